@@ -1,0 +1,7 @@
+#!/bin/sh
+# Regenerates vpp-api/generated from an installed VPP: bindings.sh [PREFIX [OUTPUT]]
+set -eu
+prefix=${1:-$(dirname "$(dirname "$(command -v vpp)")")}
+modules=acl,af_packet,arp,classify,feature,fib,gso,interface,ip,ip6_nd,ip_neighbor,punt,tapv2,urpf,vlib,vpe,vxlan
+node dist/binapi-gen/main.js --input "$prefix/share/vpp/api" --modules "$modules" \
+  --retvals "$prefix/include/vnet/error.h" --runtime ../schema.ts --extension .ts --output "${2:-vpp-api/generated}"

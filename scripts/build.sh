@@ -1,0 +1,8 @@
+#!/bin/sh
+set -eu
+cd "$(dirname "$0")/.."
+rm -rf dist
+tsc
+chmod +x dist/src/cli/main.js dist/binapi-gen/main.js
+mkdir -p dist/native
+${CC:-cc} -std=gnu11 -Os -Wall -Wextra -Werror -static -s -o dist/native/tapwright-cni src/cni/plugin.c

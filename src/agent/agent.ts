@@ -1,0 +1,235 @@
+import { isDeepStrictEqual } from "node:util";
+import { Host } from "../linux/host.ts";
+import { contains } from "../model/address.ts";
+import { type Config, ConfigProblems, Problems } from "../model/config.ts";
+import { RunPaths } from "../model/paths.ts";
+import { podKey } from "../model/pod.ts";
+import { describeFailure, type Failure, type Outcome, type PassOptions } from "../reconcile/reconciler.ts";
+import { Writer } from "../reconcile/writer.ts";
+import { Convergence, NODE } from "./convergence.ts";
+import type { Log } from "./log.ts";
+import { PodStore } from "./pod-store.ts";
+import { type PodHost, Pods } from "./pods.ts";
+import { hostProblems, hostWarnings } from "./preflight.ts";
+import { Supervisor } from "./supervisor.ts";
+
+/** A full pass runs this often or, on a large node, as often as keeps it under 1 part in `IDLE_SHARE` of a core. */
+const SWEEP_MS = 2000;
+const IDLE_SHARE = 200;
+const MAX_SWEEP_MS = 120_000;
+const NEED_RESTART = ["runDir", "dataplane", "uplinks", "vpp", "maxPods", "logDir"] as const;
+
+const concernsNode = ({ owner, key }: Failure): boolean => owner === NODE || key === undefined;
+
+/** The running node: turns every event into work for the one writer. */
+export class Agent implements PodHost {
+  config: Config;
+  convergence: Convergence | undefined;
+  readonly log: Log;
+  readonly store: PodStore;
+  readonly writer: Writer;
+  readonly pods = new Pods(this);
+  /** Settles when the agent has stopped. Rejects if it could not go on. */
+  readonly done: Promise<void>;
+  readonly #host = new Host();
+  readonly #supervisor: Supervisor;
+  readonly #stopping = new AbortController();
+  #finish: (error?: Error) => void = () => {};
+  #failures: Failure[] = [];
+  #sweeper: NodeJS.Timeout | undefined;
+  #hostChanged = false;
+
+  constructor(config: Config, log: Log) {
+    const paths = new RunPaths(config.runDir);
+    this.config = config;
+    this.log = log;
+    this.store = new PodStore(paths);
+    this.writer = new Writer((error) => log.error(error.message));
+    this.#supervisor = new Supervisor(this.#host, {
+      paths,
+      log,
+      signal: this.#stopping.signal,
+      lost: (reason) => this.#lost(reason),
+    });
+    this.done = new Promise((resolve, reject) => {
+      this.#finish = (error) => (error ? reject(error) : resolve());
+    });
+  }
+
+  start(): void {
+    for (const message of this.store.damaged) this.log.error(`${message}. That pod must be created again.`);
+    this.#host.watch(
+      () => this.writer.mark(this.#follow),
+      () => false,
+    );
+    this.writer.mark(() => this.#bringUp());
+  }
+
+  stop(): void {
+    if (this.#stopping.signal.aborted) return;
+    this.#stopping.abort();
+    this.writer.mark(() => this.#end());
+  }
+
+  /** Throws, and keeps the running config, if `config` cannot replace it. */
+  reload(config: Config): Promise<void> {
+    return this.writer.run(async () => {
+      const fixed = NEED_RESTART.filter((key) => !isDeepStrictEqual(config[key], this.config[key]));
+      const held = (ranges: readonly string[], address: string): boolean =>
+        ranges.some((range) => contains(range, address));
+      const orphans = [...this.store.pods.values()].filter(({ addresses }) =>
+        addresses.some((address) => held(this.config.self.podCidrs, address) && !held(config.self.podCidrs, address)),
+      );
+      const known = new Set(hostProblems(this.config, this.#host));
+      const problems = [
+        ...fixed.map((key) => `${key} changes only with a restart`),
+        ...orphans.map((pod) => `pod ${podKey(pod)} would be outside the node's podCidrs`),
+        ...hostProblems(config, this.#host).filter((problem) => !known.has(problem)),
+      ];
+      if (problems.length > 0) throw new ConfigProblems(problems);
+      this.config = config;
+      this.log.level = config.logLevel;
+      this.convergence?.redesign(config);
+      await this.#follow();
+    });
+  }
+
+  apply(): Promise<Outcome> {
+    return this.#pass({ full: false });
+  }
+
+  status(): object {
+    const { config, convergence } = this;
+    const { warnings = [], ...details } = convergence?.dataplane.status(config, this.#host) ?? {};
+    return {
+      ready: convergence !== undefined && !this.#stopping.signal.aborted && !this.#failures.some(concernsNode),
+      dataplane: convergence?.dataplane.name ?? null,
+      reason: this.#supervisor.reason,
+      node: config.self.name,
+      pid: process.pid,
+      ...details,
+      pods: [...this.store.pods.values()].map(({ containerId, ifName, netns, addresses }) => ({
+        containerId,
+        ifName,
+        netns,
+        addresses,
+      })),
+      peers: config.tunnels.map(({ peer, remote }) => ({
+        name: peer.name,
+        address: remote,
+        mac: peer.mac,
+        podCidrs: peer.podCidrs,
+      })),
+      tunnelMac: config.self.mac,
+      problems: this.#failures.slice(0, 100).map(describeFailure),
+      warnings: [...warnings, ...hostWarnings(config, this.#host)],
+    };
+  }
+
+  async #bringUp(lostBecause?: string): Promise<void> {
+    if (this.#stopping.signal.aborted) return;
+    try {
+      this.pods.forgetVanished();
+      this.convergence = await this.#supervisor.open(this.config, lostBecause, async (dataplane) => {
+        this.#host.refresh(true);
+        const convergence = new Convergence(dataplane, this.config, this.#host, this.store.pods);
+        await dataplane.start(this.config, this.#host, async () => {
+          const { failures } = await this.#pass({ full: true, fatal: concernsNode }, convergence);
+          const first = failures.find(concernsNode);
+          if (first) throw new Error(describeFailure(first), { cause: first.error });
+        });
+        return convergence;
+      });
+    } catch (error) {
+      const asked = this.#stopping.signal.aborted && !(error instanceof Problems);
+      this.#stopping.abort();
+      return this.#end(asked ? undefined : (error as Error));
+    }
+    // The first design was made from the NIC. The tap may already differ.
+    await this.#follow();
+    const { dataplane, reason, warnings } = this.status() as { dataplane: string; reason: string; warnings: string[] };
+    if (!lostBecause) for (const warning of warnings) this.log.warn(warning);
+    this.log.info(`ready on ${dataplane}: ${reason}`);
+    this.#scheduleSweep(0);
+  }
+
+  #lost(reason: string): void {
+    const { convergence } = this;
+    if (!convergence) return;
+    this.convergence = undefined;
+    this.log.error(reason);
+    this.writer.mark(() => {
+      convergence.dataplane.close();
+      return this.#bringUp(reason);
+    });
+  }
+
+  async #end(error?: Error): Promise<void> {
+    clearTimeout(this.#sweeper);
+    this.#host.close();
+    const dataplane = this.convergence?.dataplane;
+    this.convergence = undefined;
+    await this.#supervisor.stop(dataplane).catch((failure: Error) => {
+      if (error) this.log.error(failure.message);
+      error ??= failure;
+    });
+    this.#finish(error);
+  }
+
+  /** The convergence to work on, unless there is none or it has just turned out broken. */
+  #working(): Convergence | undefined {
+    const reason = this.convergence?.dataplane.broken();
+    if (reason) this.#lost(reason);
+    return this.#stopping.signal.aborted ? undefined : this.convergence;
+  }
+
+  /** Applies what the host's events have changed. */
+  readonly #follow = async (): Promise<void> => {
+    const convergence = this.#working();
+    if (!convergence) return;
+    const { all, node, prefixes } = this.#host.refresh();
+    this.#hostChanged ||= all || node || prefixes.size > 0;
+    if (all) convergence.redesign(this.config);
+    else convergence.routesChanged(prefixes);
+    if (node) convergence.nodeChanged();
+    // A link that went down, or lost an address, took our routes along without a word.
+    await this.#pass({ full: all });
+  };
+
+  readonly #sweep = async (): Promise<void> => {
+    const before = process.cpuUsage();
+    try {
+      const convergence = this.#working();
+      if (!convergence) return;
+      this.pods.forgetVanished();
+      this.#host.refresh(true);
+      convergence.redesign(this.config);
+      const { steps } = await this.#pass({ full: true });
+      for (const { action, kind, key } of steps.slice(0, 20)) this.log.info(`repaired: ${action} ${kind} ${key}`);
+      if (this.#hostChanged) convergence.dataplane.hostChanged?.();
+      this.#hostChanged = false;
+    } finally {
+      const { user, system } = process.cpuUsage(before);
+      this.#scheduleSweep((user + system) / 1000);
+    }
+  };
+
+  #scheduleSweep(costMs: number): void {
+    clearTimeout(this.#sweeper);
+    if (this.#stopping.signal.aborted) return;
+    const delay = Math.min(MAX_SWEEP_MS, Math.max(SWEEP_MS, costMs * IDLE_SHARE));
+    this.#sweeper = setTimeout(() => this.writer.mark(this.#sweep), delay);
+  }
+
+  async #pass(options: PassOptions, convergence = this.convergence): Promise<Outcome> {
+    if (!convergence) throw new Error("the dataplane is not running");
+    const onStep: PassOptions["onStep"] = ({ action, kind, key }) => void this.log.debug(`${action} ${kind} ${key}`);
+    const outcome = await convergence.reconciler.pass(this.log.level === "debug" ? { ...options, onStep } : options);
+    const known = new Set(this.#failures.map(describeFailure));
+    const fresh = outcome.failures.map(describeFailure).filter((line) => !known.has(line));
+    for (const line of fresh.slice(0, 20)) this.log.warn(line);
+    // A kind that failed is read again by the next pass, so each outcome has all that still fails.
+    this.#failures = outcome.failures;
+    return outcome;
+  }
+}

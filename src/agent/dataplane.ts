@@ -1,0 +1,49 @@
+import type { Host } from "../linux/host.ts";
+import type { Tunnel } from "../model/cluster.ts";
+import type { Config, DataplaneName } from "../model/config.ts";
+import type { RunPaths } from "../model/paths.ts";
+import type { Pod } from "../model/pod.ts";
+import type { Handler, Resource } from "../reconcile/kind.ts";
+import type { Log } from "./log.ts";
+
+/** What should exist, given one config and one reading of the host's links and addresses. */
+export interface Design {
+  readonly podMtu: number;
+  node(): Resource[];
+  peer(tunnel: Tunnel): Resource[];
+  pod(pod: Pod): Resource[];
+  /** For the host's routes to one prefix, where the dataplane has a table of its own. */
+  mirror?(prefix: string): Resource[];
+}
+
+export interface DataplaneStatus {
+  readonly uplinks: readonly { name: string; driver: string; mac: string; mtu: number }[];
+  readonly drops: Readonly<Record<string, number>>;
+  readonly warnings: readonly string[];
+  readonly [detail: string]: unknown;
+}
+
+export interface Dataplane {
+  readonly name: DataplaneName;
+  /** In the order of creation. */
+  readonly handlers: readonly Handler[];
+  design(config: Config, host: Host): Design;
+  /** Surrounds the first pass with whatever proves that it did no harm. */
+  start(config: Config, host: Host, firstPass: () => Promise<void>): Promise<void>;
+  /** Why the dataplane must be opened anew, if it must. */
+  broken(): string | undefined;
+  /** Told after the host's own configuration has changed. */
+  hostChanged?(): void;
+  status(config: Config, host: Host): DataplaneStatus;
+  /** Lets go of it. Forwarding goes on. */
+  close(): void;
+}
+
+export interface Surroundings {
+  readonly paths: RunPaths;
+  readonly log: Log;
+  /** The agent is stopping. */
+  readonly signal: AbortSignal;
+  /** The dataplane has stopped working. */
+  readonly lost: (reason: string) => void;
+}

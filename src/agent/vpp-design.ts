@@ -1,0 +1,55 @@
+/** Everything that a VPP node should hold, put together from its features. */
+import type { Host } from "../linux/host.ts";
+import { readSysctl } from "../linux/sysctl.ts";
+import type { Config } from "../model/config.ts";
+import { peerResources } from "../overlay/tunnel.ts";
+import { podResources } from "../pod/port.ts";
+import { puntResources } from "../punt/intent.ts";
+import { clusterRoutes, tapResources } from "../tap/intent.ts";
+import { Mirror } from "../uplink/mirror.ts";
+import type { TakeoverRecord } from "../uplink/takeover.ts";
+import { path } from "../vpp/paths.ts";
+import type { PortMode } from "../vpp/ports.ts";
+import { vppRoute } from "../vpp/route-kinds.ts";
+import { tapName, type UplinkView, wireName } from "../vpp/uplink-view.ts";
+import type { Design } from "./dataplane.ts";
+
+export function viewUplinks(
+  config: Config,
+  host: Host,
+  record: TakeoverRecord | undefined,
+): [UplinkView, ...UplinkView[]] {
+  const views = config.uplinks.map((uplink, position): UplinkView => {
+    // By index once taken: the operator may rename the tap.
+    const taken = record?.uplinks[position]?.nic;
+    const link = taken ? host.links.get(taken.index) : host.link(uplink.name);
+    if (!link) throw new Error(`${uplink.name}: no such interface`);
+    const { name, index, mac, mtu } = link;
+    const ipv6 = readSysctl(`ipv6/conf/${name}/disable_ipv6`) === "0";
+    const addresses = host.addressesOf(index).map(({ prefix }) => prefix);
+    return { position, name, index, mac, mtu, ipv6, addresses, wire: wireName(uplink.name), tap: tapName(position) };
+  });
+  return views as [UplinkView, ...UplinkView[]];
+}
+
+export function designVpp(config: Config, host: Host, uplinks: [UplinkView, ...UplinkView[]], ports: PortMode): Design {
+  const [main] = uplinks;
+  const mirror = new Mirror(host, uplinks);
+  const mtu = Math.min(...uplinks.map((uplink) => uplink.mtu));
+  const podMtu = mtu - config.overhead;
+  // Without these, a packet for an address that nothing holds would follow the default route out of the node.
+  const unassigned = [...config.self.podCidrs, ...config.serviceCidrs];
+  return {
+    podMtu,
+    node: () => [
+      ...mirror.uplinks(),
+      ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports)),
+      ...puntResources(config, uplinks),
+      ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
+      ...clusterRoutes(config, main, host, mtu),
+    ],
+    peer: (tunnel) => peerResources(config, tunnel, main.wire, podMtu),
+    pod: (pod) => podResources(pod, podMtu, main.wire, ports),
+    mirror: (prefix) => mirror.routes(prefix),
+  };
+}

@@ -1,0 +1,161 @@
+/** Opening, inspecting, trying out and releasing the VPP dataplane. */
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { VppClient } from "../../vpp-api/index.ts";
+import type { Host } from "../linux/host.ts";
+import { Namespace } from "../linux/namespace.ts";
+import { type Config, Problems } from "../model/config.ts";
+import { RunPaths } from "../model/paths.ts";
+import { ensureParking, openParking, removeParking } from "../uplink/parking.ts";
+import { Takeover } from "../uplink/takeover.ts";
+import { availablePortMode } from "../vpp/ports.ts";
+import { missingBinary, VppProcess } from "../vpp/process.ts";
+import { Vpp } from "../vpp/session.ts";
+import { findProgram } from "../vpp/startup.ts";
+import { watchVpp } from "../vpp/watchdog.ts";
+import type { Dataplane, Surroundings } from "./dataplane.ts";
+import type { Log } from "./log.ts";
+import { bufferProblems, takeoverProblems } from "./preflight.ts";
+import { VppNode } from "./vpp-node.ts";
+
+/** How long a VPP that is already running gets to answer before it is replaced. */
+const ADOPT_MS = 10_000;
+
+/** Whether the NICs are taken just as `config` wants them. */
+function isStanding(takeover: Takeover, config: Config, parking: Namespace | undefined): boolean {
+  const taken = takeover.record?.uplinks ?? [];
+  const stands = (name: string, position: number): boolean => {
+    const nic = taken[position]?.nic;
+    return (
+      nic !== undefined &&
+      [nic.name, ...nic.altNames].includes(name) &&
+      takeover.standing(position, parking) !== undefined
+    );
+  };
+  return taken.length === config.uplinks.length && config.uplinks.every(({ name }, position) => stands(name, position));
+}
+
+/** Gives the NICs back and ends VPP. Safe to repeat, and to run after any crash. */
+export async function releaseVpp(paths: RunPaths, log: Log, known?: Takeover): Promise<void> {
+  const takeover = known ?? new Takeover(paths);
+  const names = takeover.record?.uplinks.map(({ nic }) => nic.name) ?? [];
+  const parking = openParking(paths);
+  try {
+    // The NIC first: a VPP with many ports takes seconds to end, and af_packet needs nothing from it.
+    const { warnings, stranded } = await takeover.giveBack(parking);
+    for (const { message } of warnings) log.warn(`while restoring the host: ${message}`);
+    await new VppProcess(paths).stop();
+    if (stranded.length > 0) throw new Problems(stranded.map(({ message }) => `cannot give a NIC back: ${message}`));
+    removeParking(paths);
+    if (names.length > 0) log.info(`gave ${names.join(", ")} back to Linux`);
+  } finally {
+    parking?.close();
+  }
+}
+
+/** Undoes a takeover that was cut short, or that `config` no longer describes. One that stands is left for adoption. */
+export async function recoverVpp(config: Config, paths: RunPaths, log: Log): Promise<"standing" | "released"> {
+  const takeover = new Takeover(paths);
+  const parking = openParking(paths);
+  const standing = isStanding(takeover, config, parking);
+  parking?.close();
+  if (standing) return "standing";
+  await releaseVpp(paths, log, takeover);
+  return "released";
+}
+
+async function adoptOrStart(config: Config, { paths, log }: Surroundings, parking: Namespace): Promise<Vpp> {
+  const process = new VppProcess(paths);
+  if (process.pids().length > 0 && !process.isOutdated(config)) {
+    const vpp = await process.connect({ waitMs: ADOPT_MS }).catch(() => undefined);
+    if (vpp?.problems().length === 0) {
+      log.info("adopted the running VPP");
+      return vpp;
+    }
+    vpp?.client.close();
+  }
+  await process.stop();
+  return process.start(config, parking);
+}
+
+/** Starts or adopts VPP. Throws `Problems`, having touched no NIC, if it cannot serve this node. */
+export async function openVpp(config: Config, host: Host, surroundings: Surroundings): Promise<Dataplane> {
+  const { paths, signal, lost } = surroundings;
+  const takeover = new Takeover(paths);
+  const problems = [...bufferProblems(config), ...(takeover.record ? [] : takeoverProblems(config, host))];
+  if (problems.length > 0 || !findProgram(config.vpp.binary))
+    throw new Problems([...problems, ...(await tryVpp(config, paths))]);
+  const parking = ensureParking(paths);
+  let vpp: Vpp | undefined;
+  try {
+    const session = await adoptOrStart(config, surroundings, parking);
+    vpp = session;
+    const [{ vpe_pid: pid }, { version }] = await Promise.all([vpp.api.control_ping(), vpp.api.show_version()]);
+    const stopWatching = watchVpp(vpp, pid, lost);
+    const onClose = (): void => {
+      stopWatching();
+      session.client.close();
+      parking.close();
+    };
+    const mode = takeover.record?.ports ?? availablePortMode();
+    return new VppNode({ vpp, parking, takeover, mode, details: { pid, version }, inspecting: false, signal, onClose });
+  } catch (error) {
+    vpp?.client.close();
+    parking.close();
+    throw error;
+  }
+}
+
+/** What is wrong with the VPP that `config` names. Asks the node's own, or else starts one apart from everything. */
+export async function tryVpp(config: Config, paths: RunPaths): Promise<readonly string[]> {
+  if (!findProgram(config.vpp.binary)) return [missingBinary(config)];
+  const own = new VppProcess(paths);
+  const running = own.isOutdated(config)
+    ? undefined
+    : await own.connect({ timeoutMs: ADOPT_MS }).catch(() => undefined);
+  if (running) {
+    const problems = running.problems();
+    running.client.close();
+    return problems;
+  }
+  const scratch = new RunPaths(mkdtempSync(`${tmpdir()}/tapwright-`));
+  const process = new VppProcess(scratch);
+  const namespace = Namespace.create();
+  try {
+    (await process.start(config, namespace)).client.close();
+    return [];
+  } catch (error) {
+    if (error instanceof Problems) return error.problems;
+    throw error;
+  } finally {
+    await process.stop();
+    namespace.close();
+    rmSync(scratch.root, { recursive: true, force: true });
+  }
+}
+
+/** The dataplane as it is, to be read and not changed. Without a VPP, VPP's kinds are empty. */
+export async function inspectVpp(paths: RunPaths): Promise<Dataplane> {
+  const takeover = new Takeover(paths);
+  const running = await new VppProcess(paths).connect({ timeoutMs: ADOPT_MS }).catch(() => undefined);
+  const vpp = running ?? new Vpp(VppClient.disconnected());
+  const parking = openParking(paths) ?? Namespace.create();
+  const onClose = (): void => {
+    vpp.client.close();
+    parking.close();
+  };
+  const mode = takeover.record?.ports ?? availablePortMode();
+  const { signal } = new AbortController();
+  const node = new VppNode({
+    vpp,
+    parking,
+    takeover,
+    mode,
+    details: { pid: 0, version: "" },
+    inspecting: true,
+    signal,
+    onClose,
+  });
+  for (const handler of running ? [] : node.handlers) if (/^vpp-|-port$/.test(handler.kind)) handler.list = () => [];
+  return node;
+}

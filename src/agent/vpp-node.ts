@@ -1,0 +1,146 @@
+/** The VPP dataplane: its kinds in order, around one running VPP. */
+import type { Host } from "../linux/host.ts";
+import { linuxNeighbours, linuxRoutes } from "../linux/kinds.ts";
+import type { Namespace } from "../linux/namespace.ts";
+import { isPermanent, type Neighbour } from "../linux/neighbour.ts";
+import { podLinks } from "../linux/pod-link.ts";
+import { defaultPrefix, FAMILIES } from "../model/address.ts";
+import type { Config } from "../model/config.ts";
+import { vppTunnels } from "../overlay/tunnel.ts";
+import { podPorts } from "../pod/port.ts";
+import { vppFilters } from "../punt/filter-kind.ts";
+import { localStacks, puntRedirects } from "../punt/kinds.ts";
+import { multicastRoutes, sorters } from "../punt/multicast.ts";
+import type { Handler } from "../reconcile/kind.ts";
+import { acceptedMacs, hostPorts, proxyArps } from "../tap/kinds.ts";
+import { answeringGateways, expectGateways, type Probe } from "../uplink/gateway-probe.ts";
+import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../uplink/kinds.ts";
+import { parkedTap } from "../uplink/parking.ts";
+import type { Takeover } from "../uplink/takeover.ts";
+import { features, linkHandlers } from "../vpp/link-kinds.ts";
+import { type PortMode, Ports } from "../vpp/ports.ts";
+import { neighbourRequest, routeHandlers } from "../vpp/route-kinds.ts";
+import type { Vpp } from "../vpp/session.ts";
+import type { UplinkView } from "../vpp/uplink-view.ts";
+import { unlessRefused } from "../vpp/wire.ts";
+import type { Dataplane, DataplaneStatus, Design } from "./dataplane.ts";
+import { designVpp, viewUplinks } from "./vpp-design.ts";
+
+export interface VppParts {
+  readonly vpp: Vpp;
+  readonly parking: Namespace;
+  readonly takeover: Takeover;
+  readonly mode: PortMode;
+  readonly details: { readonly pid: number; readonly version: string };
+  /** For `plan` and `verify`. */
+  readonly inspecting: boolean;
+  readonly signal: AbortSignal;
+  readonly onClose: () => void;
+}
+
+export const VETH_WARNING =
+  "/dev/vhost-net or /dev/net/tun cannot be opened, so veths stand in for the tap and the tuns. They are slower and use more memory. Load the vhost_net module.";
+
+export class VppNode implements Dataplane {
+  readonly name = "vpp";
+  readonly handlers: Handler[];
+  readonly #parts: VppParts;
+  #uplinks: readonly UplinkView[] = [];
+  /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
+  #learned: Neighbour[] = [];
+
+  constructor(parts: VppParts) {
+    const { vpp, parking, takeover, mode } = parts;
+    const ports = new Ports(vpp, parking, mode);
+    const wires = (): string[] =>
+      [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(UPLINK_TAG) ? name : []));
+    this.#parts = parts;
+    this.handlers = [
+      // What needs no NIC comes before it is taken. The host is cut off from `nics` until `hostLinks`.
+      hostPorts(vpp, ports, (position) => ({
+        parking,
+        parkedName: parkedTap(position),
+        mac: this.#uplinks[position]?.mac ?? "",
+        standing: takeover.standing(position, parking),
+      })),
+      localStacks(vpp),
+      proxyArps(vpp),
+      sorters(vpp),
+      podPorts(vpp, ports),
+      vppTunnels(vpp),
+      nics(takeover, parking, mode),
+      vppUplinks(vpp, parking),
+      ...linkHandlers(vpp, wires),
+      acceptedMacs(vpp, parts.inspecting),
+      ...routeHandlers(vpp),
+      puntRedirects(vpp),
+      vppFilters(vpp),
+      multicastRoutes(vpp),
+      features(vpp),
+      hostLinks(takeover, parking, (position) => this.#teach(position)),
+      linuxNeighbours(),
+      linuxRoutes(),
+      podLinks(),
+    ];
+  }
+
+  design(config: Config, host: Host): Design {
+    const uplinks = viewUplinks(config, host, this.#parts.takeover.record);
+    this.#uplinks = uplinks;
+    return designVpp(config, host, uplinks, this.#parts.mode);
+  }
+
+  async start(config: Config, host: Host, firstPass: () => Promise<void>): Promise<void> {
+    const { vpp, parking, takeover, signal } = this.#parts;
+    const probes: Probe[] = [];
+    for (const uplink of takeover.record ? [] : this.#uplinks) {
+      probes.push({
+        uplink,
+        gateways: await answeringGateways(uplink, host),
+        timeoutMs: config.vpp.gatewaySeconds * 1000,
+      });
+    }
+    // The gateways are left for VPP to find: that is the proof that it can.
+    const defaults = FAMILIES.flatMap((family) => host.routes.get(defaultPrefix(family)) ?? []);
+    const gateways = new Set(defaults.flatMap(({ hops }) => hops.map(({ gateway }) => gateway)));
+    this.#learned = [...host.neighbours.values()].filter((each) => !isPermanent(each) && !gateways.has(each.address));
+    signal.throwIfAborted();
+    await firstPass();
+    for (const probe of probes) await expectGateways(vpp, parking, probe, signal);
+  }
+
+  broken(): string | undefined {
+    const { takeover, parking } = this.#parts;
+    const lost = this.#uplinks.find(({ position }) => !takeover.standing(position, parking));
+    return lost && `${lost.name}: the tap or the NIC has been removed`;
+  }
+
+  hostChanged(): void {
+    for (const { position } of this.#uplinks) this.#parts.takeover.remember(position, this.#parts.parking);
+  }
+
+  status(): DataplaneStatus {
+    const { mode, details } = this.#parts;
+    return {
+      uplinks: this.#uplinks.map(({ name, mac, mtu }) => ({ name, driver: "af_packet", mac, mtu })),
+      vpp: { ...details, ports: mode },
+      drops: {},
+      warnings: mode === "veth" ? [VETH_WARNING] : [],
+    };
+  }
+
+  close(): void {
+    this.#parts.onClose();
+  }
+
+  async #teach(position: number): Promise<void> {
+    const { vpp } = this.#parts;
+    const { index, wire } = this.#uplinks[position] ?? {};
+    const requests = this.#learned
+      .filter(({ link }) => link === index)
+      .map(({ address, mac = "" }) => neighbourRequest(vpp, { link: wire ?? "", address, mac }, 0));
+    await Promise.all(
+      requests.map((neighbor) => unlessRefused(vpp.api.ip_neighbor_add_del({ is_add: true, neighbor }))),
+    );
+  }
+}

@@ -1,0 +1,42 @@
+import { existsSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Locked, lock } from "../agent/lock.ts";
+import { createLog } from "../agent/log.ts";
+import { PodStore } from "../agent/pod-store.ts";
+import { machineProblems } from "../agent/preflight.ts";
+import { ask } from "../agent/socket.ts";
+import { releaseVpp } from "../agent/vpp-lifecycle.ts";
+import { removePodDevice } from "../linux/pod-link.ts";
+import { type Config, Problems } from "../model/config.ts";
+import { RunPaths } from "../model/paths.ts";
+
+const STOP_MS = 90_000;
+
+/** An agent that is running would put back what `release` takes away, so it is asked to stop first. */
+async function lockOnceStopped(paths: RunPaths): Promise<() => void> {
+  const deadline = performance.now() + STOP_MS;
+  for (;;) {
+    try {
+      return lock(paths, "release");
+    } catch (error) {
+      if (!(error instanceof Locked) || performance.now() > deadline) throw error;
+      await ask(paths.control, "stop");
+      await sleep(50);
+    }
+  }
+}
+
+export async function release(config: Config): Promise<number> {
+  const paths = new RunPaths(config.runDir);
+  if (machineProblems().length > 0) throw new Problems(machineProblems());
+  if (!existsSync(paths.root)) return 0;
+  const unlock = await lockOnceStopped(paths);
+  try {
+    await releaseVpp(paths, createLog(config));
+    // Their records stay: the containers still exist, and the next `run` connects them again.
+    for (const pod of new PodStore(paths).pods.values()) removePodDevice(pod);
+    return 0;
+  } finally {
+    unlock();
+  }
+}

@@ -1,0 +1,120 @@
+/* The CNI plugin. Hosts have no Node, so this only carries a request to the agent and its answer back. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define MAX_CONFIG (1024 * 1024)
+#define TIMEOUT_SECONDS 120
+
+enum { BAD_ENVIRONMENT = 4, IO_FAILURE = 5, UNDECODABLE = 6, BAD_CONFIG = 7, TRY_LATER = 11, UNAVAILABLE = 50 };
+
+extern char **environ;
+static char config[MAX_CONFIG + 2];
+static char version[16] = "1.1.0";
+
+static _Noreturn void fail(int code, const char *message, const char *details)
+{
+	printf("{\"cniVersion\":\"%s\",\"code\":%d,\"msg\":\"%s\",\"details\":\"%s\"}\n", version, code, message, details);
+	exit(1);
+}
+
+/* `at` is on an opening quote. Returns the closing one, or the end of the text. */
+static const char *string_end(const char *at)
+{
+	for (at++; *at && *at != '"'; at++)
+		if (*at == '\\' && at[1])
+			at++;
+	return at;
+}
+
+/* Copies the top-level string `key` if it fits and has only characters of `allowed`. The agent parses the rest. */
+static int top_level_string(const char *key, const char *allowed, char *out, size_t size)
+{
+	int depth = 0;
+
+	for (const char *at = config; *at; at++) {
+		depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+		if (*at != '"')
+			continue;
+		const char *name = at + 1;
+		at = string_end(at);
+		if (!*at)
+			break;
+		const char *colon = at + 1 + strspn(at + 1, " \t\r\n");
+		if (depth != 1 || *colon != ':' || (size_t)(at - name) != strlen(key) || strncmp(name, key, at - name))
+			continue;
+		const char *value = colon + 1 + strspn(colon + 1, " \t\r\n");
+		size_t length = 0;
+		if (*value++ != '"')
+			return -1;
+		for (; *value != '"'; value++) {
+			value += value[0] == '\\' && value[1] == '/';
+			if (!*value || !strchr(allowed, *value) || length + 1 >= size)
+				return -1;
+			out[length++] = *value;
+		}
+		out[length] = '\0';
+		return 1;
+	}
+	return 0;
+}
+
+static int send_all(int fd, const char *data, size_t size)
+{
+	for (ssize_t sent; size > 0; data += sent, size -= sent)
+		if ((sent = send(fd, data, size, MSG_NOSIGNAL)) < 0)
+			return -1;
+	return 0;
+}
+
+static int send_request(int fd, size_t size)
+{
+	for (char **entry = environ; *entry; entry++)
+		if (!strncmp(*entry, "CNI_", 4) && send_all(fd, *entry, strlen(*entry) + 1))
+			return -1;
+	return send_all(fd, "", 1) || send_all(fd, config, size) || shutdown(fd, SHUT_WR);
+}
+
+int main(void)
+{
+	static const char path_characters[] =
+		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./@+=,:-";
+	struct sockaddr_un agent = { .sun_family = AF_UNIX, .sun_path = "/run/tapwright/cni.sock" };
+	struct timeval timeout = { .tv_sec = TIMEOUT_SECONDS };
+	const char *command = getenv("CNI_COMMAND");
+	char asked[sizeof version], status;
+
+	if (!command || !*command)
+		fail(BAD_ENVIRONMENT, "CNI_COMMAND is not set", "this is a CNI plugin, for a container runtime to call");
+	size_t size = fread(config, 1, MAX_CONFIG + 1, stdin);
+	if (size > MAX_CONFIG)
+		fail(BAD_CONFIG, "the network config is larger than 1 MiB", "");
+	if (top_level_string("cniVersion", "0123456789.", asked, sizeof asked) > 0)
+		strcpy(version, asked);
+	if (!strcmp(command, "VERSION")) {
+		printf("{\"cniVersion\":\"%s\",\"supportedVersions\":[\"0.3.1\",\"0.4.0\",\"1.0.0\",\"1.1.0\"]}\n", version);
+		return 0;
+	}
+	if (config[strspn(config, " \t\r\n")] != '{')
+		fail(UNDECODABLE, "the network config is not a JSON object", "");
+	if (top_level_string("socket", path_characters, agent.sun_path, sizeof agent.sun_path) < 0)
+		fail(BAD_CONFIG, "socket is not a plain path", "");
+
+	int absent = strcmp(command, "STATUS") ? TRY_LATER : UNAVAILABLE;
+	int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) ||
+	    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout))
+		fail(IO_FAILURE, "cannot open a socket", strerror(errno));
+	if (connect(fd, (struct sockaddr *)&agent, sizeof agent))
+		fail(absent, "the tapwright agent is not running", agent.sun_path);
+	if (send_request(fd, size) || read(fd, &status, 1) != 1)
+		fail(absent, "the tapwright agent did not answer", agent.sun_path);
+	for (ssize_t got; (got = read(fd, config, MAX_CONFIG)) > 0;)
+		fwrite(config, 1, got, stdout);
+	return status != '0';
+}

@@ -1,0 +1,80 @@
+/** From a well-formed file to the model: the checks that span several keys. */
+import { bitsOf, contains, familyOf, lengthOf, overlaps, rangeOf } from "../model/address.ts";
+import { type ClusterNode, derivedMac, largestOverhead, tunnelBetween } from "../model/cluster.ts";
+import { type Config, ConfigProblems } from "../model/config.ts";
+import type { ConfigFile } from "./schema.ts";
+
+function repeated(what: string, values: readonly string[]): string[] {
+  const seen = new Set<string>();
+  const twice = new Set(values.filter((value) => seen.size === seen.add(value).size));
+  return [...twice].map((value) => `${what} ${value} is listed twice`);
+}
+
+function overlappingRanges(nodes: readonly ClusterNode[]): string[] {
+  const ranges = nodes
+    .flatMap(({ name, podCidrs }) => podCidrs.map((cidr) => ({ name, cidr, first: rangeOf(cidr)[0] })))
+    .sort(
+      (a, b) => familyOf(a.cidr) - familyOf(b.cidr) || Number(a.first - b.first) || lengthOf(a.cidr) - lengthOf(b.cidr),
+    );
+  return ranges.flatMap((range, position) => {
+    const before = ranges[position - 1];
+    if (!before || !overlaps(before.cidr, range.cidr)) return [];
+    return `nodes: ${range.cidr} of ${range.name} overlaps ${before.cidr} of ${before.name}`;
+  });
+}
+
+function nodeProblems({ name, addresses, podCidrs }: ClusterNode, cluster: ConfigFile["cluster"]): string[] {
+  const { podCidrs: clusterRanges, serviceCidrs } = cluster;
+  const problems: string[] = [];
+  for (const cidr of podCidrs) {
+    if (lengthOf(cidr) > bitsOf(familyOf(cidr)) - 2) problems.push(`${cidr} is too small to hold a pod`);
+    if (clusterRanges?.every((range) => !contains(range, cidr))) problems.push(`${cidr} is outside cluster.podCidrs`);
+  }
+  const reserved = [...(clusterRanges ?? podCidrs), ...serviceCidrs];
+  for (const address of addresses) {
+    const range = reserved.find((each) => contains(each, address));
+    if (range) problems.push(`its address ${address} lies in the pod or service range ${range}`);
+  }
+  return problems.map((problem) => `node ${name}: ${problem}`);
+}
+
+export function resolveConfig({ node, nodes: listed, cluster, ...settings }: ConfigFile): Config {
+  const nodes = listed.map((each): ClusterNode => ({ ...each, mac: each.mac ?? derivedMac(each.name) }));
+  const found = nodes.find(({ name }) => name === node);
+  const self = found ?? { name: node, addresses: [], podCidrs: [], mac: derivedMac(node) };
+  const peers = nodes.filter(({ name }) => name !== node);
+  const podCidrs = cluster.podCidrs ?? nodes.flatMap((each) => each.podCidrs);
+  const problems = [
+    ...repeated(
+      "uplinks: interface",
+      settings.uplinks.map(({ name }) => name),
+    ),
+    ...repeated(
+      "nodes: name",
+      nodes.map(({ name }) => name),
+    ),
+    ...repeated(
+      "nodes: address",
+      nodes.flatMap(({ addresses }) => addresses),
+    ),
+    ...repeated("cluster: range", [...(cluster.podCidrs ?? []), ...cluster.serviceCidrs]),
+    ...overlappingRanges(nodes),
+    ...nodes.flatMap((each) => nodeProblems(each, cluster)),
+    ...cluster.serviceCidrs.flatMap((range) =>
+      podCidrs
+        .filter((pods) => overlaps(pods, range))
+        .map((pods) => `cluster: service range ${range} overlaps pod range ${pods}`),
+    ),
+  ];
+  if (nodes.length > 0 && !found)
+    problems.push(`nodes: this node, "${node}", is not listed. Add it, or correct "node".`);
+  const tunnels = peers.flatMap((peer) => {
+    const tunnel = tunnelBetween(self, peer);
+    if (!tunnel && found)
+      problems.push(`node ${peer.name}: it shares no address family with ${node}. Give both an address.`);
+    return tunnel ?? [];
+  });
+  if (problems.length > 0) throw new ConfigProblems(problems);
+  const overhead = largestOverhead(self, tunnels);
+  return { ...settings, self, tunnels, podCidrs, serviceCidrs: cluster.serviceCidrs, overhead };
+}

@@ -1,0 +1,56 @@
+import type { z } from "zod";
+import { address, choice, integer, list, mac, network, plainPath, section, text } from "./fields.ts";
+
+/** A Unix socket's path has 107 bytes, and the longest of ours adds 15 to runDir. */
+const MAX_RUN_DIR = 90;
+/** Carries forwarded NodePort traffic. */
+const RESERVED_VNI = 0xca11c0;
+
+const nodeName = text.regex(/^[\w.-]{1,253}$/, "expected a name of letters, digits, dots and dashes");
+
+const uplink = section({
+  name: text.regex(/^(?!\.\.?$)[^\s/:\0]{1,15}$/, "expected an interface name of at most 15 characters"),
+  driver: choice("auto", "af_packet").default("auto"),
+});
+
+const node = section({
+  name: nodeName,
+  addresses: list(address, 16).default([]),
+  podCidrs: list(network, 16).default([]),
+  mac: mac.optional(),
+});
+
+export const configSchema = section({
+  node: nodeName,
+  dataplane: choice("auto", "vpp", "ebpf").default("auto"),
+  runDir: plainPath
+    .refine((path) => path.length <= MAX_RUN_DIR, `at most ${MAX_RUN_DIR} characters fit a socket's path`)
+    .refine((path) => path !== "/", "expected a folder of its own")
+    .default("/run/tapwright"),
+  logDir: text.startsWith("/", "expected an absolute path").optional(),
+  logLevel: choice("error", "warn", "info", "debug").default("info"),
+  uplinks: list(uplink, 8).refine((uplinks) => uplinks.length > 0, "name the interface that may be taken"),
+  cluster: section({
+    podCidrs: list(network, 64).optional(),
+    serviceCidrs: list(network, 64).default([]),
+  }).prefault({}),
+  nodes: list(node, 10_000).default([]),
+  maxPods: integer(1, 1000).default(110),
+  overlay: section({
+    vni: integer(1, 0xffffff)
+      .refine((vni) => vni !== RESERVED_VNI, "0xca11c0 is reserved for NodePort forwarding")
+      .default(4096),
+    port: integer(1, 65535).default(4789),
+  }).prefault({}),
+  vpp: section({
+    binary: text.min(1).default("vpp"),
+    pluginPath: plainPath.optional(),
+    plugins: list(text.regex(/^[\w-]+$/, "expected a plugin's name, such as dhcp"), 200).default([]),
+    workers: integer(0, 64).default(0),
+    buffers: integer(2048, 4_000_000).optional(),
+    gatewaySeconds: integer(1, 600).default(5),
+    extraConfig: text.max(65536).default(""),
+  }).prefault({}),
+});
+
+export type ConfigFile = z.output<typeof configSchema>;

@@ -1,0 +1,95 @@
+/** What hangs on a NIC and could not follow it to the tap. Each is a reason to refuse, with its remedy. */
+import { Attributes, textOf } from "./attributes.ts";
+import { ignoring } from "./libc.ts";
+import { listLinks } from "./link.ts";
+import { Namespace } from "./namespace.ts";
+import { listNeighbours, NTF } from "./neighbour.ts";
+import { NETLINK_NETFILTER, Netlink } from "./netlink.ts";
+import { TABLE } from "./route.ts";
+import type { Snapshot } from "./snapshot.ts";
+
+const RTM_GETQDISC = 38;
+const RTM_GETNEXTHOP = 106;
+const NFT_GETCHAIN = (10 << 8) | 4;
+const NFT_GETFLOWTABLE = (10 << 8) | 23;
+const ABSENT = ["EOPNOTSUPP", "ENOTSUP", "EINVAL", "EPROTONOSUPPORT", "EPERM"];
+
+/** The kernel's default qdiscs have handle 0, and come back by themselves. */
+function configuredQdiscs(index: number): string[] {
+  return Namespace.own.netlink.dump("list qdiscs", RTM_GETQDISC, Buffer.alloc(20), (body) =>
+    body.readInt32LE(4) === index && body.readUInt32LE(8) !== 0 ? new Attributes(body, 20).text(1) : undefined,
+  );
+}
+
+function nexthopObjects(index: number): number[] {
+  const parse = (body: Buffer): number | undefined => {
+    const attributes = new Attributes(body, 8);
+    return attributes.u32(5) === index ? attributes.u32(1) : undefined;
+  };
+  return (
+    ignoring(ABSENT, () => Namespace.own.netlink.dump("list nexthops", RTM_GETNEXTHOP, Buffer.alloc(8), parse)) ?? []
+  );
+}
+
+function nftablesHooks(link: string): string[] {
+  const netlink = ignoring(ABSENT, () => new Netlink(NETLINK_NETFILTER));
+  const hooked = (type: number, what: string, at: { name: number; hook: number; devices: number }): string[] =>
+    ignoring(ABSENT, () =>
+      netlink?.dump(`list ${what}s`, type, Buffer.alloc(4), (body) => {
+        const attributes = new Attributes(body, 4);
+        const hook = attributes.nested(at.hook);
+        const devices = [at.devices === 4 && hook.text(3), ...hook.nested(at.devices).all(1).map(textOf)];
+        return devices.includes(link)
+          ? `${what} ${attributes.text(at.name)} of table ${attributes.text(1)}`
+          : undefined;
+      }),
+    ) ?? [];
+  try {
+    return [
+      ...hooked(NFT_GETCHAIN, "chain", { name: 3, hook: 4, devices: 4 }),
+      ...hooked(NFT_GETFLOWTABLE, "flowtable", { name: 2, hook: 3, devices: 3 }),
+    ];
+  } finally {
+    netlink?.close();
+  }
+}
+
+/** Routes whose effect VPP, which follows the main table by destination alone, would not reproduce. */
+export function unmirroredRoutes({ link, routes }: Snapshot): string[] {
+  const through = routes.filter(({ hops }) => hops.some((hop) => hop.link === link.index));
+  const tables = new Map(
+    through.filter(({ table }) => table < TABLE.MAIN || table > TABLE.LOCAL).map((r) => [r.table, r.prefix]),
+  );
+  return [
+    ...[...tables].map(
+      ([table, prefix]) => `route ${prefix} is in table ${table}, and VPP follows only the main table`,
+    ),
+    ...through
+      .filter(({ unsupported }) => unsupported)
+      .slice(0, 10)
+      .map((route) => `route ${route.prefix} ${route.unsupported}`),
+  ];
+}
+
+export function dependents(snapshot: Snapshot): string[] {
+  const { link, sysctls } = snapshot;
+  const { netlink } = Namespace.own;
+  const links = listLinks(netlink);
+  const master = links.find(({ index }) => index === link.master);
+  const proxied = listNeighbours(netlink, NTF.PROXY).filter((each) => each.link === link.index);
+  const found = [
+    ...(master ? [`it is a port of ${master.kind} ${master.name}`] : []),
+    ...links.filter((each) => each.master === link.index).map(({ name }) => `${name} is a port of it`),
+    ...links
+      .filter((each) => each.lower === link.index && each.index !== link.index)
+      .map(({ kind, name }) => `${kind} ${name} is stacked on it`),
+    ...configuredQdiscs(link.index).map((kind) => `it has the qdisc ${kind}`),
+    ...(link.xdp ? ["it has an XDP program"] : []),
+    ...nftablesHooks(link.name).map((hook) => `the nftables ${hook} is bound to it`),
+    ...nexthopObjects(link.index).map((id) => `nexthop object ${id} uses it`),
+    ...unmirroredRoutes(snapshot),
+    ...proxied.map(({ address }) => `it answers for ${address} by proxy`),
+    ...(sysctls[`ipv4/conf/${link.name}/proxy_arp`] === "1" ? ["it has proxy_arp on"] : []),
+  ];
+  return found.map((what) => `${link.name}: cannot hand it to VPP: ${what}. Remove that, or set dataplane: ebpf.`);
+}

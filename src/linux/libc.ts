@@ -1,0 +1,92 @@
+import { getSystemErrorMap } from "node:util";
+import koffi from "koffi";
+
+const library = koffi.load("libc.so.6");
+
+export class SystemError extends Error {
+  /** Such as ENODEV. */
+  readonly code: string;
+
+  constructor(what: string, errno: number, detail?: string) {
+    const [code, meaning] = getSystemErrorMap().get(-errno) ?? [`errno ${errno}`, "failed"];
+    super(`${what}: ${detail ?? meaning} (${code})`);
+    this.code = code;
+  }
+}
+
+/** Runs `action`, and gives `undefined` if it fails in one of the named ways. */
+export function ignoring<T>(codes: readonly string[], action: () => T): T | undefined {
+  try {
+    return action();
+  } catch (error) {
+    if (codes.includes((error as NodeJS.ErrnoException).code ?? "")) return undefined;
+    throw error;
+  }
+}
+
+function call<Args extends unknown[]>(signature: string): (...args: Args) => number {
+  const raw = library.func(signature) as unknown as (...args: Args) => number;
+  const name = /(\w+)\(/.exec(signature)?.[1] ?? signature;
+  return (...args) => {
+    for (;;) {
+      const result = raw(...args);
+      if (result >= 0) return result;
+      const errno = koffi.errno();
+      if (errno !== koffi.os.errno.EINTR) throw new SystemError(name, errno);
+    }
+  };
+}
+
+koffi.struct("ifreq_data", {
+  name: koffi.array("char", 16, "String"),
+  data: "void *",
+  padding: koffi.array("uint8_t", 16),
+});
+
+export const SOCK_CLOEXEC = 0x80000;
+export const MSG_DONTWAIT = 0x40;
+
+export const libc = {
+  socket: call<[domain: number, type: number, protocol: number]>("int socket(int, int, int)"),
+  bind: call<[fd: number, address: Buffer, size: number]>("int bind(int, void *, uint32_t)"),
+  send: call<[fd: number, data: Uint8Array, size: number, flags: number]>("long send(int, void *, size_t, int)"),
+  recv: call<[fd: number, data: Buffer, size: number, flags: number]>("long recv(int, void *, size_t, int)"),
+  setsockopt: call<[number, number, number, Int32Array, number]>("int setsockopt(int, int, int, void *, uint32_t)"),
+  getsockopt: call<[number, number, number, Buffer, Int32Array]>("int getsockopt(int, int, int, void *, void *)"),
+  ioctl: call<[fd: number, request: number, { name: string; data: Uint32Array }]>(
+    "int ioctl(int, unsigned long, ifreq_data *)",
+  ),
+  setns: call<[fd: number, type: number]>("int setns(int, int)"),
+  unshare: call<[flags: number]>("int unshare(int)"),
+  mount: call<[source: string, target: string, type: string | null, flags: number, data: string | null]>(
+    "int mount(const char *, const char *, const char *, unsigned long, const char *)",
+  ),
+  umount2: call<[target: string, flags: number]>("int umount2(const char *, int)"),
+  fchdir: call<[fd: number]>("int fchdir(int)"),
+  chroot: call<[path: string]>("int chroot(const char *)"),
+  flock: call<[fd: number, operation: number]>("int flock(int, int)"),
+};
+
+interface Poller {
+  poll(fd: number, options: { readable: true }, callback: (status: number) => void): { close(): void };
+}
+
+/** Calls `ready` whenever `fd` is readable or has an error to report. Returns what stops it. */
+export function watchDescriptor(fd: number, ready: () => void): () => void {
+  let stopped = false;
+  const start = (): { close(): void } =>
+    (koffi.node as unknown as Poller).poll(fd, { readable: true }, (status) => {
+      if (stopped) return;
+      ready();
+      // libuv stops watching after an error, such as netlink's ENOBUFS.
+      if (status < 0 && !stopped) {
+        handle.close();
+        handle = start();
+      }
+    });
+  let handle = start();
+  return () => {
+    stopped = true;
+    handle.close();
+  };
+}

@@ -1,0 +1,102 @@
+/**
+ * Mounts that must outlive the agent: the namespace that holds the NIC, and the BPF pins.
+ *
+ * `ip netns exec` and systemd's sandboxing start a process in a mount namespace that dies with it, and would take
+ * these along. So they are mounted in the outermost namespace, among our ancestors', that shows the same runDir.
+ */
+import { closeSync, openSync, readFileSync, readlinkSync, rmSync, statfsSync, statSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { ignoring, libc } from "./libc.ts";
+import { Namespace } from "./namespace.ts";
+
+const CLONE_FS = 0x200;
+const CLONE_NEWNS = 0x20000;
+const MS_BIND = 0x1000;
+const MNT_DETACH = 2;
+const UNREADABLE = ["ENOENT", "EACCES", "EPERM", "ESRCH", "ENOTDIR"];
+
+export const FILESYSTEM = { NAMESPACE: 0x6e736673, BPF: 0xcafe4a11 } as const;
+
+/** A process for each mount namespace that shows the folder of `path`: ours first, the outermost last. */
+function viewers(path: string): number[] {
+  const own = ignoring(["ENOENT"], () => statSync(dirname(path), { bigint: true }));
+  const byNamespace = new Map<string, number>();
+  for (let pid = process.pid; own && pid > 0; ) {
+    ignoring(UNREADABLE, () => {
+      const seen = statSync(`/proc/${pid}/root${dirname(path)}`, { bigint: true });
+      if (seen.dev === own.dev && seen.ino === own.ino) byNamespace.set(readlinkSync(`/proc/${pid}/ns/mnt`), pid);
+    });
+    const status = ignoring(UNREADABLE, () => readFileSync(`/proc/${pid}/status`, "utf8"));
+    pid = Number(/^PPid:\s+(\d+)/m.exec(status ?? "")?.[1] ?? 0);
+  }
+  return [...byNamespace.values()];
+}
+
+const isOurs = (pid: number): boolean => readlinkSync(`/proc/${pid}/ns/mnt`) === readlinkSync("/proc/self/ns/mnt");
+
+function inMountNamespaceOf(pid: number, action: () => void): void {
+  if (isOurs(pid)) return action();
+  const open = (path: string): number => openSync(path, "r");
+  const [there, theirRoot] = [open(`/proc/${pid}/ns/mnt`), open(`/proc/${pid}/root`)];
+  const [home, root, cwd] = [open("/proc/self/ns/mnt"), open("/"), open(".")];
+  const enter = (namespace: number, top: number): void => {
+    libc.setns(namespace, CLONE_NEWNS);
+    libc.fchdir(top);
+    libc.chroot(".");
+  };
+  // Only a thread that shares its root and working folder with no other may change mount namespace.
+  libc.unshare(CLONE_FS);
+  try {
+    enter(there, theirRoot);
+    action();
+  } finally {
+    enter(home, root);
+    libc.fchdir(cwd);
+    for (const fd of [there, theirRoot, home, root, cwd]) closeSync(fd);
+  }
+}
+
+const holds = (path: string, filesystem: number): boolean =>
+  ignoring(UNREADABLE, () => statfsSync(path).type >>> 0) === filesystem;
+
+/** How this process reaches the mount at `path`, if there is one. */
+export function findMount(path: string, filesystem: number): string | undefined {
+  return [
+    path,
+    ...viewers(path)
+      .map((pid) => `/proc/${pid}/root${path}`)
+      .reverse(),
+  ].find((each) => holds(each, filesystem));
+}
+
+/** Mounts at `path`, which must exist, and returns how this process reaches it. */
+export function mountLasting(path: string, filesystem: number, mount: () => void): string {
+  inMountNamespaceOf(viewers(path).at(-1) ?? process.pid, mount);
+  const reachable = findMount(path, filesystem);
+  if (!reachable) throw new Error(`${path}: the new mount cannot be reached`);
+  return reachable;
+}
+
+export function removeMount(path: string, filesystem: number): void {
+  for (const pid of viewers(path).reverse()) {
+    if (holds(`/proc/${pid}/root${path}`, filesystem)) inMountNamespaceOf(pid, () => libc.umount2(path, MNT_DETACH));
+  }
+  rmSync(path, { force: true, recursive: true });
+}
+
+export function openLastingNamespace(path: string): Namespace | undefined {
+  const reachable = findMount(path, FILESYSTEM.NAMESPACE);
+  return reachable === undefined ? undefined : new Namespace(reachable);
+}
+
+export function createLastingNamespace(path: string): Namespace {
+  const namespace = Namespace.create();
+  try {
+    writeFileSync(path, "", { mode: 0o400 });
+    mountLasting(path, FILESYSTEM.NAMESPACE, () => void libc.mount(namespace.path, path, null, MS_BIND, null));
+    return namespace;
+  } catch (error) {
+    namespace.close();
+    throw error;
+  }
+}

@@ -1,0 +1,90 @@
+/** The inside of a pod: its one device, with host addresses and default routes. The same on every dataplane. */
+import { defaultPrefix, familyOf, hostPrefix } from "../model/address.ts";
+import { type Pod, podKey } from "../model/pod.ts";
+import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { IFA_F, listAddresses, putAddress } from "./address.ts";
+import { ignoring } from "./libc.ts";
+import { changeLink, deleteLink, findLink, IFF, isUp, requireLink } from "./link.ts";
+import { Namespace } from "./namespace.ts";
+import { addRoute, listRoutes, ownRoute } from "./route.ts";
+import { writeSysctl } from "./sysctl.ts";
+
+export interface PodLink {
+  readonly pod: Pod;
+  readonly mtu: number;
+  /** Up, with its addresses, and the pod has a default route for each of their families. */
+  readonly configured: boolean;
+}
+
+export const podLink = defineKind<PodLink>("pod-link", ({ pod }) => podKey(pod));
+
+const GONE = ["ENOENT", "EINVAL", "ESRCH", "ENOTDIR"];
+
+/** Absent if nothing is at the path, or no network namespace. */
+export function openNamespace(path: string): Namespace | undefined {
+  const namespace = ignoring(GONE, () => new Namespace(path));
+  if (ignoring(GONE, () => namespace?.netlink)) return namespace;
+  namespace?.close();
+  return undefined;
+}
+
+/** The caller closes it soon: an open namespace outlives its container. */
+export function openPod(pod: Pod): Namespace | undefined {
+  const namespace = openNamespace(pod.netns);
+  if (namespace?.netlink.namespaceCookie === pod.netnsCookie) return namespace;
+  namespace?.close();
+  return undefined;
+}
+
+/** Gives `undefined` if the pod's namespace is gone. */
+export function inPod<T>(pod: Pod, action: (namespace: Namespace) => T): T | undefined {
+  const namespace = openPod(pod);
+  try {
+    return namespace && action(namespace);
+  } finally {
+    namespace?.close();
+  }
+}
+
+export function readPodLink(pod: Pod): PodLink | undefined {
+  return inPod(pod, ({ netlink }) => {
+    const link = findLink(netlink, pod.ifName);
+    if (!link) return undefined;
+    const held = new Set(listAddresses(netlink, link.index).map(({ prefix }) => prefix));
+    const routed = new Set(listRoutes(netlink).map(({ prefix }) => prefix));
+    const usable = (address: string): boolean =>
+      held.has(hostPrefix(address)) && routed.has(defaultPrefix(familyOf(address)));
+    return { pod, mtu: link.mtu, configured: isUp(link) && pod.addresses.every(usable) };
+  });
+}
+
+function configure({ pod, mtu }: PodLink): void {
+  const done = inPod(pod, (namespace) => {
+    const { netlink } = namespace;
+    const link = requireLink(netlink, pod.ifName);
+    changeLink(netlink, link, { mtu, set: IFF.UP });
+    for (const address of pod.addresses) {
+      const v6 = familyOf(address) === 6;
+      if (v6) namespace.run(() => writeSysctl(`ipv6/conf/${pod.ifName}/disable_ipv6`, "0"));
+      putAddress(netlink, { link: link.index, prefix: hostPrefix(address), flags: v6 ? IFA_F.NODAD : 0 });
+      // A pod's second interface leaves the default route to the first.
+      const route = ownRoute(defaultPrefix(familyOf(address)), { link: link.index, onlink: false });
+      ignoring(["EEXIST"], () => addRoute(netlink, route, "exclusive"));
+    }
+    return true;
+  });
+  if (!done) throw new Error(`the namespace ${pod.netns} is gone`);
+}
+
+export const removePodDevice = (pod: Pod): void => inPod(pod, ({ netlink }) => deleteLink(netlink, pod.ifName));
+
+export function podLinks(): Handler {
+  return handle(podLink, {
+    list: (wanted) => [...wanted].flatMap(({ pod }) => readPodLink(pod) ?? []),
+    create: configure,
+    update: configure,
+    // It goes with its port.
+    remove: () => {},
+    witness: ({ pod }) => `nsenter --net=${pod.netns} ip address show ${pod.ifName}`,
+  });
+}

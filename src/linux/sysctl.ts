@@ -1,0 +1,25 @@
+/** Network settings, named by their path under /proc/sys/net. They belong to the calling thread's namespace. */
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { ignoring } from "./libc.ts";
+
+const ROOT = "/proc/sys/net";
+/** Read-only; older spellings of the `_ms` settings; and one that reading alone would log as deprecated. */
+const SKIPPED = /\/(mc_forwarding|retrans_time|base_reachable_time)$/;
+
+/** Absent if there is no such setting or, like an unset stable_secret, it has no value. */
+export const readSysctl = (name: string): string | undefined =>
+  ignoring(["ENOENT", "EIO"], () => readFileSync(`${ROOT}/${name}`, "utf8").trim());
+
+/** Does nothing where the setting is absent or already so: some settings act on every write. */
+export function writeSysctl(name: string, value: string): void {
+  if (readSysctl(name) !== value) ignoring(["ENOENT"], () => writeFileSync(`${ROOT}/${name}`, value, { flag: "r+" }));
+}
+
+export function linkSysctls(link: string): Record<string, string> {
+  const folders = ["ipv4/conf", "ipv4/neigh", "ipv6/conf", "ipv6/neigh"].map((folder) => `${folder}/${link}`);
+  const names = folders.flatMap((folder) =>
+    (ignoring(["ENOENT"], () => readdirSync(`${ROOT}/${folder}`)) ?? []).map((name) => `${folder}/${name}`),
+  );
+  const entries = names.filter((name) => !SKIPPED.test(name)).map((name) => [name, readSysctl(name)] as const);
+  return Object.fromEntries(entries.filter((entry): entry is [string, string] => entry[1] !== undefined));
+}

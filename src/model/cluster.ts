@@ -1,0 +1,50 @@
+import { createHash } from "node:crypto";
+import { type Family, familyOf, fromNumber, macFromBytes, ofFamily, rangeOf } from "./address.ts";
+
+export interface ClusterNode {
+  readonly name: string;
+  readonly addresses: readonly string[];
+  readonly podCidrs: readonly string[];
+  /** The inner MAC of its tunnel end. */
+  readonly mac: string;
+}
+
+/** A peer with the two ends of the tunnel that reaches it. */
+export interface Tunnel {
+  readonly peer: ClusterNode;
+  readonly local: string;
+  readonly remote: string;
+}
+
+/** Every node computes every other's from the name, so no MAC has to be published. */
+export function derivedMac(name: string): string {
+  return macFromBytes(Uint8Array.of(0x66, ...createHash("sha256").update(name).digest().subarray(0, 5)));
+}
+
+/** The node's own address in a pod range. Pods start after it. */
+export const tunnelAddress = (podCidr: string): string => fromNumber(rangeOf(podCidr)[0] + 1n, familyOf(podCidr));
+
+/** Both ends must choose alike: each node's first IPv4 address if both have one, else their first IPv6 address. */
+export function tunnelBetween(self: ClusterNode, peer: ClusterNode): Tunnel | undefined {
+  for (const family of [4, 6] as const) {
+    const [local] = ofFamily(self.addresses, family);
+    const [remote] = ofFamily(peer.addresses, family);
+    if (local && remote) return { peer, local, remote };
+  }
+  return undefined;
+}
+
+/** Outer IP, UDP, VXLAN and inner Ethernet headers. */
+export const tunnelOverhead = (underlay: Family): number => (underlay === 4 ? 20 : 40) + 8 + 8 + 14;
+
+/** A node that has an IPv4 address tunnels over IPv6 only to peers that have none. */
+export function largestOverhead(self: ClusterNode, tunnels: readonly Tunnel[]): number {
+  const onlyIPv6 = self.addresses.length > 0 && ofFamily(self.addresses, 4).length === 0;
+  return tunnelOverhead(onlyIPv6 || tunnels.some(({ remote }) => familyOf(remote) === 6) ? 6 : 4);
+}
+
+/** The MTU of a VPP host's routes to the pod and service ranges. */
+export const hostRouteMtu = (uplinkMtu: number, overhead: number): number => uplinkMtu - Math.max(60, overhead);
+
+/** Linux turns IPv6 off on a link below this. */
+export const MIN_IPV6_MTU = 1280;

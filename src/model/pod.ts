@@ -1,0 +1,55 @@
+import { FAMILIES, familyOf, fromNumber, ofFamily, rangeOf } from "./address.ts";
+
+/** One interface of one container. */
+export interface Pod {
+  readonly containerId: string;
+  readonly ifName: string;
+  /** The CNI network that it was added to. */
+  readonly network: string;
+  readonly netns: string;
+  /** Tells the pod's namespace from a later one at the same path. */
+  readonly netnsCookie: string;
+  /** The N of tunN. */
+  readonly slot: number;
+  readonly addresses: readonly string[];
+}
+
+export const podKey = (pod: Pick<Pod, "containerId" | "ifName">): string => `${pod.containerId}/${pod.ifName}`;
+
+/** Both ends of a pod's veth carry it, so that neither has to resolve the other. */
+export const POD_MAC = "02:ca:11:c0:fe:01";
+
+/**
+ * Hands out pod addresses round robin, so that a freed one rests before another pod gets it: peers may
+ * still hold connections to it. The first two of a range, and the last, are not for pods.
+ */
+export class AddressPool {
+  readonly #cursors = new Map<string, bigint>();
+
+  /** One address of each family that `ranges` has. */
+  take(ranges: readonly string[], used: (address: string) => boolean): string[] {
+    return FAMILIES.flatMap((family) => {
+      const candidates = ofFamily(ranges, family);
+      for (const range of candidates) {
+        const address = this.#next(range, used);
+        if (address) return address;
+      }
+      if (candidates.length > 0) throw new Error(`no address is free in ${candidates.join(", ")}`);
+      return [];
+    });
+  }
+
+  #next(range: string, used: (address: string) => boolean): string | undefined {
+    const [first, last] = rangeOf(range);
+    const size = last - first - 2n;
+    const start = this.#cursors.get(range) ?? 0n;
+    for (let step = 0n; step < size; step++) {
+      const position = (start + step) % size;
+      const address = fromNumber(first + 2n + position, familyOf(range));
+      if (used(address)) continue;
+      this.#cursors.set(range, position + 1n);
+      return address;
+    }
+    return undefined;
+  }
+}

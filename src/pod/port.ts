@@ -1,0 +1,71 @@
+/** A pod on a VPP node. */
+import { createHash } from "node:crypto";
+import { findLink } from "../linux/link.ts";
+import { inPod, openPod, podLink } from "../linux/pod-link.ts";
+import { FAMILIES, hostPrefix } from "../model/address.ts";
+import { POD_MAC, type Pod, podKey } from "../model/pod.ts";
+import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
+import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { path } from "../vpp/paths.ts";
+import type { PortMode, Ports } from "../vpp/ports.ts";
+import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
+import { TAG, type Vpp } from "../vpp/session.ts";
+import { POD_RING } from "../vpp/startup.ts";
+
+/** `pod` is absent from a port that serves no pod of ours, or has lost its device. */
+const podPort = defineKind<{ name: string; pod: Pod | undefined }>("pod-port", ({ name }) => name);
+
+const POD_TAG = `${TAG} pod`;
+
+export const portName = ({ slot }: Pod): string => `tun${slot}`;
+
+function tagOf(pod: Pod): string {
+  const digest = createHash("sha256")
+    .update(`${podKey(pod)} ${pod.netnsCookie}`)
+    .digest("hex");
+  return `${POD_TAG} ${pod.containerId.slice(0, 24)} ${digest.slice(0, 16)}`;
+}
+
+export function podPorts(vpp: Vpp, ports: Ports): Handler {
+  return handle(podPort, {
+    list(wanted) {
+      const pods = new Map([...wanted].map(({ name, pod }) => [name, pod]));
+      const serves = (pod: Pod | undefined, tag: string): boolean =>
+        pod !== undefined &&
+        tagOf(pod) === tag &&
+        inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName)) !== undefined;
+      return [...vpp.interfaces]
+        .filter(([, { tag }]) => tag.startsWith(POD_TAG))
+        .map(([name, { tag }]) => ({ name, pod: serves(pods.get(name), tag) ? pods.get(name) : undefined }));
+    },
+    async create({ name, pod }) {
+      const namespace = pod && openPod(pod);
+      if (!pod || !namespace) throw new Error(`the namespace ${pod?.netns} is gone`);
+      try {
+        const linux = { namespace, name: pod.ifName, mac: POD_MAC };
+        await ports.create({ name, id: pod.slot, tag: tagOf(pod), layer: 3, vppMac: POD_MAC, ring: POD_RING, linux });
+      } finally {
+        namespace.close();
+      }
+    },
+    remove: ({ name }) => ports.remove(name),
+    witness: ({ name }) => `vppctl show interface ${name}`,
+    serial: true,
+  });
+}
+
+export function podResources(pod: Pod, mtu: number, uplink: string, ports: PortMode): Resource[] {
+  const link = portName(pod);
+  const ethernet = ports === "veth";
+  return [
+    podPort({ name: link, pod }),
+    ...FAMILIES.map((family) => vppSourceCheck({ link, family })),
+    vppLink({ name: link, mtu, up: true, mac: ethernet ? POD_MAC : undefined }),
+    vppUnnumbered({ link, uses: uplink }),
+    ...pod.addresses.flatMap((address) => [
+      ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),
+      vppRoute({ table: 0, prefix: hostPrefix(address), paths: [path({ link })] }),
+    ]),
+    podLink({ pod, mtu, configured: true }),
+  ];
+}

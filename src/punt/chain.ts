@@ -1,0 +1,80 @@
+/** Chains of classifier tables in VPP. */
+import type { Vpp } from "../vpp/session.ts";
+import { NONE, unlessRefused } from "../vpp/wire.ts";
+import { ETHERNET_HEADER, type Stage, VECTOR, type Verdict } from "./match.ts";
+
+export interface Chain {
+  readonly stages: readonly Stage[];
+  readonly otherwise: Verdict;
+}
+
+/** The next-node index of each verdict, in the node that will walk the chain. */
+export type Exits = Readonly<Record<Verdict, number>>;
+
+/** Any index past the node's exits continues along the feature arc. A match stores 16 bits of it. */
+export const PASS = 0xffff;
+const TABLE_MEMORY = 256 * 1024;
+
+const hex = (bytes: Uint8Array): string => Buffer.from(bytes).toString("hex");
+
+/** Returns the first table. Every match carries `mark`, by which `findMarked` knows the chain. */
+export async function createChain(
+  { api }: Vpp,
+  { stages, otherwise }: Chain,
+  exits: Exits,
+  { mark, advance }: { mark: number; advance: number },
+): Promise<number> {
+  let next = NONE;
+  for (const { mask, matches, verdict } of stages.toReversed()) {
+    const { new_table_index } = await api.classify_add_del_table({
+      is_add: true,
+      nbuckets: 16,
+      memory_size: TABLE_MEMORY,
+      match_n_vectors: mask.length / 2 / VECTOR,
+      mask: Buffer.from(mask, "hex"),
+      next_table_index: next,
+      miss_next_index: exits[otherwise],
+      // From the IP header back, since drivers differ in where a frame starts in its buffer.
+      current_data_flag: 1,
+      current_data_offset: -ETHERNET_HEADER,
+    });
+    next = new_table_index;
+    const session = { is_add: true, table_index: next, hit_next_index: exits[verdict], opaque_index: mark, advance };
+    await Promise.all(
+      matches.map((match) => api.classify_add_del_session({ ...session, match: Buffer.from(match, "hex") })),
+    );
+  }
+  return next;
+}
+
+export async function readChain({ api }: Vpp, first: number, exits: Exits): Promise<Chain | undefined> {
+  const verdictOf = (index: number | undefined): Verdict =>
+    (Object.keys(exits) as Verdict[]).find((verdict) => exits[verdict] === index) ?? "drop";
+  const stages: Stage[] = [];
+  for (let table_id = first; stages.length < 1000; ) {
+    const table = await unlessRefused(api.classify_table_info({ table_id }));
+    if (!table) break;
+    const sessions = await api.classify_session_dump({ table_id }).toArray();
+    const matches = sessions.map(({ match }) => hex(match)).sort();
+    stages.push({ mask: hex(table.mask), matches, verdict: verdictOf(sessions[0]?.hit_next_index) });
+    if (table.next_table_index === NONE) return { stages, otherwise: verdictOf(table.miss_next_index) };
+    table_id = table.next_table_index;
+  }
+  return undefined;
+}
+
+/** The first tables of the chains that carry `mark`. */
+export async function findMarked({ api }: Vpp, mark: number): Promise<number[]> {
+  const marked = new Map<number, number>();
+  for (const table_id of (await api.classify_table_ids()).ids) {
+    const [session] = await api.classify_session_dump({ table_id }).toArray();
+    if (session?.opaque_index === mark)
+      marked.set(table_id, (await api.classify_table_info({ table_id })).next_table_index);
+  }
+  const following = new Set(marked.values());
+  return [...marked.keys()].filter((table) => !following.has(table));
+}
+
+export async function deleteChain({ api }: Vpp, first: number): Promise<void> {
+  await unlessRefused(api.classify_add_del_table({ is_add: false, del_chain: true, table_index: first }));
+}

@@ -1,0 +1,110 @@
+/** Classifier chains and the three places where they hang. */
+import type { Family } from "../model/address.ts";
+import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import type { Vpp } from "../vpp/session.ts";
+import { NONE, unlessRefused } from "../vpp/wire.ts";
+import { type Chain, createChain, deleteChain, type Exits, findMarked, PASS, readChain } from "./chain.ts";
+import { ETHERNET_HEADER } from "./match.ts";
+
+export interface Filter extends Chain {
+  /** Unicast that arrives on `link`, whatever leaves by it, or everything that is punted. */
+  readonly place: "input" | "output" | "punt";
+  readonly family: Family;
+  readonly link: string | undefined;
+}
+
+export const vppFilter = defineKind<Filter>(
+  "vpp-filter",
+  ({ place, family, link }) => `IPv${family} ${place}${link ? ` on ${link}` : ""}`,
+);
+
+const NODES = { input: "inacl", output: "outacl", punt: "punt-acl" } as const;
+const MARKS = { input: 0x74770100, output: 0x74770200, punt: 0x74770300 } as const;
+
+class Filters {
+  readonly #vpp: Vpp;
+  readonly #exits = new Map<string, Promise<Exits>>();
+
+  constructor(vpp: Vpp) {
+    this.#vpp = vpp;
+  }
+
+  async read(spec: Filter): Promise<Filter[]> {
+    const first = await this.#find(spec);
+    const chain = first === NONE ? undefined : await readChain(this.#vpp, first, await this.#exitsOf(spec));
+    return chain && (await this.#isHanging(spec)) ? [{ ...spec, ...chain }] : [];
+  }
+
+  async put(spec: Filter): Promise<void> {
+    const old = await this.#find(spec);
+    // On output the buffer starts at the Ethernet header, and the nodes that a match leads to expect IP.
+    const matches = { mark: MARKS[spec.place] + spec.family, advance: spec.place === "output" ? ETHERNET_HEADER : 0 };
+    const first = await createChain(this.#vpp, spec, await this.#exitsOf(spec), matches);
+    // Sent in one write, so that no packet falls between the two.
+    await Promise.all([
+      old === NONE ? undefined : unlessRefused(this.#hang(spec, old, false)),
+      this.#hang(spec, first, true),
+    ]);
+    if (old !== NONE && old !== first) await deleteChain(this.#vpp, old);
+  }
+
+  async remove(spec: Filter): Promise<void> {
+    const old = await this.#find(spec);
+    if (old === NONE) return;
+    await this.#hang(spec, old, false);
+    await deleteChain(this.#vpp, old);
+  }
+
+  #exitsOf({ place, family }: Filter): Promise<Exits> {
+    const node_name = `ip${family}-${NODES[place]}`;
+    const exit = async (name: string): Promise<number> =>
+      (await this.#vpp.api.add_node_next({ node_name, next_name: `ip${family}-${name}` })).next_index;
+    const ask = async (): Promise<Exits> => ({
+      pass: PASS,
+      drop: await exit("drop"),
+      punt: await exit("punt"),
+      local: await exit("local"),
+    });
+    if (!this.#exits.has(node_name)) this.#exits.set(node_name, ask());
+    return this.#exits.get(node_name) as Promise<Exits>;
+  }
+
+  async #find({ place, family, link = "" }: Filter): Promise<number> {
+    const { api } = this.#vpp;
+    if (place === "punt") return (await api.punt_acl_get())[`ip${family}_table_index`];
+    if (!this.#vpp.interfaces.has(link)) return NONE;
+    // VPP does not report an interface's output table. There is one such filter in each family, known by its mark.
+    if (place === "output") return (await findMarked(this.#vpp, MARKS.output + family))[0] ?? NONE;
+    return (await api.classify_table_by_interface({ sw_if_index: this.#vpp.index(link) }))[`ip${family}_table_id`];
+  }
+
+  async #isHanging({ place, family, link = "" }: Filter): Promise<boolean> {
+    if (place === "punt") return true;
+    const arc_name = `ip${family}-${place === "input" ? "unicast" : "output"}`;
+    const request = { sw_if_index: this.#vpp.index(link), arc_name, feature_name: `ip${family}-${NODES[place]}` };
+    return (await this.#vpp.api.feature_is_enabled(request)).is_enabled;
+  }
+
+  #hang({ place, family, link = "" }: Filter, first: number, is_add: boolean): Promise<unknown> {
+    const { api } = this.#vpp;
+    const tables = {
+      ip4_table_index: family === 4 ? first : NONE,
+      ip6_table_index: family === 6 ? first : NONE,
+      is_add,
+    };
+    if (place === "punt") return api.punt_acl_add_del(tables);
+    return api[`${place}_acl_set_interface`]({ ...tables, l2_table_index: NONE, sw_if_index: this.#vpp.index(link) });
+  }
+}
+
+export function vppFilters(vpp: Vpp): Handler {
+  const filters = new Filters(vpp);
+  return handle(vppFilter, {
+    list: async (wanted) => (await Promise.all([...wanted].map((spec) => filters.read(spec)))).flat(),
+    create: (spec) => filters.put(spec),
+    update: (spec) => filters.put(spec),
+    remove: (spec) => filters.remove(spec),
+    witness: () => "vppctl show classify tables verbose",
+    serial: true,
+  });
+}

@@ -1,0 +1,178 @@
+/**
+ * The path between the wire and the host. Both directions go through VPP's punt redirect, which unlike routing
+ * leaves the TTL alone.
+ */
+import {
+  addressOf,
+  defaultPrefix,
+  FAMILIES,
+  type Family,
+  fromNumber,
+  hostPrefix,
+  lengthOf,
+  ofFamily,
+  rangeOf,
+} from "../model/address.ts";
+import type { Config } from "../model/config.ts";
+import type { Resource } from "../reconcile/kind.ts";
+import { vppFeature, vppLink } from "../vpp/link-kinds.ts";
+import { type Path, path } from "../vpp/paths.ts";
+import { UNLIMITED_MTU } from "../vpp/ports.ts";
+import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
+import { globalPrefixes, hostTable, toHost, type UplinkView } from "../vpp/uplink-view.ts";
+import { vppFilter } from "./filter-kind.ts";
+import { localStack, puntRedirect } from "./kinds.ts";
+import * as match from "./match.ts";
+import { type Bits, type Stage, when } from "./match.ts";
+import { multicastRoute, SORTER, SORTER_MAC, sorter } from "./multicast.ts";
+
+const UDP = 17;
+const FRAGMENT = 44;
+const ICMP6 = 58;
+const SOLICITATION = 135;
+const ADVERTISEMENT = 136;
+/** An advertisement with a link-layer address in it. */
+const ADVERTISEMENT_WITH_MAC = 32;
+const LINK_LOCAL = "fe80::/64";
+
+/**
+ * VPP keeps the link-scope IPv6 groups for itself, in entries that outrank the API's. Longer prefixes win over
+ * those, and the multicast table takes 129 as a length that is longer than 128 and still ignores the source.
+ */
+const GROUPS = [
+  "224.0.0.0/4",
+  "ff00::/8",
+  "ff02::1/129",
+  "ff02::2/129",
+  "ff02::16/129",
+  "ff02::1:ff00:0/105",
+  "ff02::1:ff80:0/105",
+];
+
+const icmp6 = (type: number): Bits[] => [match.protocol(6, ICMP6), match.firstPayloadByte(type)];
+const NEIGHBOUR_DISCOVERY = [icmp6(SOLICITATION), icmp6(ADVERTISEMENT)];
+
+/** VPP keeps what is for its pods and tunnels. Linux judges all else, as it did when it had the NIC. */
+function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
+  const own = globalPrefixes(uplink, family).map((prefix) => match.destination(hostPrefix(addressOf(prefix))));
+  const ends = config.tunnels.length > 0 ? own : [];
+  const pods = when(
+    "pass",
+    ofFamily(config.self.podCidrs, family).map((range) => [match.destination(range)]),
+  );
+  const tunnels = when(
+    "pass",
+    ends.map((to) => [to, match.protocol(family, UDP), match.destinationPort(family, config.overlay.port)]),
+  );
+  // A fragment does not show whether it is a tunnel's. VPP reassembles those of UDP, and punts the ones that are not.
+  if (family === 4) {
+    return [
+      ...pods,
+      ...tunnels,
+      ...when("punt", [[match.unfragmented4]]),
+      ...when(
+        "pass",
+        ends.map((to) => [to, match.protocol(4, UDP)]),
+      ),
+    ];
+  }
+  return [
+    ...pods,
+    ...tunnels,
+    ...when("pass", NEIGHBOUR_DISCOVERY),
+    ...when(
+      "pass",
+      ends.map((to) => [to, match.protocol(6, FRAGMENT), match.firstPayloadByte(UDP)]),
+    ),
+  ];
+}
+
+/** Broadcast, multicast and link-local packets leave as the host framed them. The rest is routed. */
+function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
+  const bridge = path({ type: "bridge", link: uplink.wire });
+  const rest: [string, Path] = [defaultPrefix(family), path({ table: 0 })];
+  if (family === 6) return [rest, ["ff00::/8", bridge], [LINK_LOCAL, bridge]];
+  const subnets = globalPrefixes(uplink, 4).filter((prefix) => lengthOf(prefix) < 31);
+  const broadcasts = new Set(subnets.map((prefix) => hostPrefix(fromNumber(rangeOf(prefix)[1], 4))));
+  // In halves, to outrank the route with which VPP drops all of 224.0.0.0/4.
+  return [
+    rest,
+    ...["224.0.0.0/5", "232.0.0.0/5", "255.255.255.255/32", ...broadcasts].map((prefix): [string, Path] => [
+      prefix,
+      bridge,
+    ]),
+  ];
+}
+
+/**
+ * A bridging path turns on a node that leaves the output arc early, ahead of any filter, and by an exit that VPP
+ * never registered. Without it the frame follows the arc to its end, and is sent.
+ */
+const noReinjection = (link: string, family: Family): Resource =>
+  vppFeature({ link, arc: `ip${family}-output`, node: `ip${family}-dvr-reinject`, on: false });
+
+function uplinkResources(config: Config, uplink: UplinkView, family: Family): Resource[] {
+  const table = hostTable(uplink);
+  return [
+    vppTable({ id: table, family }),
+    ...fromHost(uplink, family).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
+    noReinjection(uplink.wire, family),
+    puntRedirect({ from: uplink.position === 0 ? undefined : uplink.wire, family, path: toHost(uplink, family) }),
+    puntRedirect({ from: uplink.tap, family, path: path({ table }) }),
+    vppFilter({ place: "input", family, link: uplink.tap, stages: when("punt", [[]]), otherwise: "punt" }),
+    vppFilter({
+      place: "input",
+      family,
+      link: uplink.wire,
+      stages: fromWire(config, uplink, family),
+      otherwise: "punt",
+    }),
+  ];
+}
+
+function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
+  const links = uplinks.flatMap(({ wire, tap }) => [wire, tap]).sort();
+  const hostFrames = when(
+    "punt",
+    uplinks.map(({ mac }) => [match.sourceMac(mac)]),
+  );
+  const sort = (family: Family, stages: Stage[]): Resource =>
+    vppFilter({ place: "output", family, link: SORTER, stages: [...stages, ...when("punt", [[]])], otherwise: "drop" });
+  // VPP hands what arrives for these two groups to the host by itself, but would not let the host send to them.
+  const sources = uplinks.flatMap((uplink) => globalPrefixes(uplink, 4).map(addressOf));
+  const sent = ["224.0.0.1/32", "224.0.0.2/32"].flatMap((group) =>
+    sources.map((source) => multicastRoute({ group, source, links })),
+  );
+  return [
+    sorter({ name: SORTER }),
+    vppLink({ name: SORTER, mtu: UNLIMITED_MTU, mac: SORTER_MAC, up: true }),
+    ...GROUPS.map((group) => multicastRoute({ group, source: undefined, links })),
+    ...sent,
+    ...FAMILIES.map((family) => noReinjection(SORTER, family)),
+    sort(4, []),
+    sort(6, [...hostFrames, ...when("local", NEIGHBOUR_DISCOVERY)]),
+  ];
+}
+
+export function puntResources(config: Config, uplinks: readonly UplinkView[]): Resource[] {
+  // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
+  const globalRanges = [
+    ...Array.from({ length: 16 }, (_, step) => `${(0x2000 + step * 0x200).toString(16)}::/7`),
+    "fc00::/7",
+  ];
+  const realMacs = globalRanges.map((range) => [
+    ...icmp6(ADVERTISEMENT),
+    match.payloadLength6(ADVERTISEMENT_WITH_MAC),
+    match.advertisedTarget(range),
+  ]);
+  return [
+    ...FAMILIES.flatMap((family) => [
+      // 64 kB in fragments of 576 bytes. The ageing finds a neighbour whose MAC has changed.
+      localStack({ family, maxFragments: 128, neighbourSeconds: 20 }),
+      ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family)),
+    ]),
+    ...multicastResources(uplinks),
+    // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.
+    vppFilter({ place: "punt", family: 6, link: undefined, stages: when("drop", realMacs), otherwise: "pass" }),
+  ];
+}

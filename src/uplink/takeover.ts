@@ -1,0 +1,145 @@
+/** Swapping NICs for taps and back. Every step can be cut short, and `giveBack` recovers from any of them. */
+import { rmSync } from "node:fs";
+import { changeLink, deleteLink, findLink, IFF, type Link, requireLink } from "../linux/link.ts";
+import { Namespace } from "../linux/namespace.ts";
+import { readRecord, writeRecord } from "../linux/record.ts";
+import { applySnapshot, type Snapshot, takeSnapshot } from "../linux/snapshot.ts";
+import type { RunPaths } from "../model/paths.ts";
+import type { PortMode } from "../vpp/ports.ts";
+import { parkedNic, parkedTap } from "./parking.ts";
+
+export interface TakenUplink {
+  /** Only while "standing" is the tap the authority on the host's configuration. Otherwise `snapshot` is. */
+  readonly phase: "taking" | "standing" | "returning";
+  /** The NIC as it was found. */
+  readonly nic: Link;
+  readonly snapshot: Snapshot;
+}
+
+export interface TakeoverRecord {
+  readonly ports: PortMode;
+  /** The namespace that the NICs came from. */
+  readonly hostCookie: string;
+  readonly uplinks: readonly TakenUplink[];
+}
+
+export class Takeover {
+  readonly #paths: RunPaths;
+  #record: TakeoverRecord | undefined;
+
+  constructor(paths: RunPaths) {
+    this.#paths = paths;
+    this.#record = readRecord<TakeoverRecord>(paths.takeover);
+    if (this.#record && this.#record.hostCookie !== Namespace.own.netlink.namespaceCookie) {
+      throw new Error(
+        `${paths.root} belongs to an agent of another network namespace. Run there, or choose another runDir.`,
+      );
+    }
+  }
+
+  get record(): TakeoverRecord | undefined {
+    return this.#record;
+  }
+
+  /** The host's tap, if the swap was completed and both it and the NIC are still where they were put. */
+  standing(position: number, parking: Namespace | undefined): Link | undefined {
+    const uplink = this.#record?.uplinks[position];
+    if (uplink?.phase !== "standing" || !parking || !findLink(parking.netlink, parkedNic(position))) return undefined;
+    return findLink(Namespace.own.netlink, uplink.nic.index);
+  }
+
+  /** From here until `standTap`, the host has no such interface. */
+  park(position: number, index: number, parking: Namespace, ports: PortMode): void {
+    const { netlink } = Namespace.own;
+    const nic = requireLink(netlink, index);
+    this.#note(position, { phase: "taking", nic, snapshot: takeSnapshot(nic) }, ports);
+    changeLink(netlink, nic, { namespace: parking, name: parkedNic(position) });
+  }
+
+  /**
+   * The tap arrives whole, with the NIC's name, MAC and index: udev sees no random MAC to replace, and sockets
+   * bound to the interface stay valid.
+   */
+  async standTap(position: number, parking: Namespace): Promise<void> {
+    const uplink = this.#uplink(position);
+    const { name, index } = uplink.nic;
+    const tap = requireLink(parking.netlink, parkedTap(position));
+    changeLink(parking.netlink, tap, { namespace: Namespace.own, name, newIndex: index });
+    const [error] = await applySnapshot(uplink.snapshot);
+    if (error) throw error;
+    this.#note(position, { ...uplink, phase: "standing" });
+  }
+
+  /** Keeps the record close to the tap, for the case that the tap itself is lost. */
+  remember(position: number, parking: Namespace | undefined): void {
+    const tap = this.standing(position, parking);
+    if (tap) this.#note(position, { ...this.#uplink(position), snapshot: takeSnapshot(tap) });
+  }
+
+  /** Returns what could not be put back. The record stays if a NIC is still parked, so that this can be repeated. */
+  async giveBack(parking: Namespace | undefined): Promise<{ warnings: Error[]; stranded: Error[] }> {
+    const outcome = { warnings: [] as Error[], stranded: [] as Error[] };
+    for (const position of this.#record?.uplinks.keys() ?? []) {
+      try {
+        await this.#giveBack(position, parking, outcome.warnings);
+      } catch (error) {
+        outcome.stranded.push(error as Error);
+      }
+    }
+    if (outcome.stranded.length === 0) {
+      rmSync(this.#paths.takeover, { force: true });
+      this.#record = undefined;
+    }
+    return outcome;
+  }
+
+  async #giveBack(position: number, parking: Namespace | undefined, warnings: Error[]): Promise<void> {
+    const { netlink } = Namespace.own;
+    let uplink = this.#uplink(position);
+    const { index } = uplink.nic;
+    const parked = parking && findLink(parking.netlink, parkedNic(position));
+    const occupant = findLink(netlink, index);
+    const isTap = occupant && (parked !== undefined || uplink.phase === "standing");
+    if (uplink.phase === "standing") {
+      uplink = { ...uplink, phase: "returning", snapshot: isTap ? takeSnapshot(occupant) : uplink.snapshot };
+      try {
+        this.#note(position, uplink);
+      } catch (error) {
+        // A full disk must not keep the NIC from the host.
+        warnings.push(error as Error);
+      }
+    }
+    const { name } = uplink.snapshot.link;
+    if (isTap) deleteLink(netlink, index);
+    if (parking && parked) changeLink(parking.netlink, parked, { namespace: Namespace.own, name, newIndex: index });
+    else if (isTap || !occupant) {
+      if (!this.#reclaim(position)) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
+    }
+    warnings.push(...(await applySnapshot(uplink.snapshot)));
+  }
+
+  /** When the parking namespace is destroyed, Linux moves a real NIC to the machine's first namespace, as it is named. */
+  #reclaim(position: number): boolean {
+    const { netlink } = Namespace.own;
+    const { nic, snapshot } = this.#uplink(position);
+    const stray = findLink(netlink, parkedNic(position));
+    if (!stray || stray.kind !== nic.kind || stray.index !== nic.index) return false;
+    changeLink(netlink, stray, { clear: IFF.UP });
+    changeLink(netlink, stray, { name: snapshot.link.name });
+    return true;
+  }
+
+  #uplink(position: number): TakenUplink {
+    const uplink = this.#record?.uplinks[position];
+    if (!uplink) throw new Error(`uplink ${position} is not in the takeover record`);
+    return uplink;
+  }
+
+  #note(position: number, uplink: TakenUplink, ports = this.#record?.ports ?? "tap"): void {
+    const uplinks = [...(this.#record?.uplinks ?? [])];
+    uplinks[position] = uplink;
+    const record = { ports, hostCookie: Namespace.own.netlink.namespaceCookie, uplinks };
+    writeRecord(this.#paths.takeover, record);
+    this.#record = record;
+  }
+}

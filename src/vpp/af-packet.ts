@@ -1,0 +1,41 @@
+import { AfPacketFlags, AfPacketMode } from "../../vpp-api/generated/types.ts";
+import { macToBytes } from "../model/address.ts";
+import type { Vpp } from "./session.ts";
+import { unlessRefused } from "./wire.ts";
+
+/** Holds a whole 64 kB offloaded segment with its headers. VPP drops what does not fit. */
+const FRAME = 66 * 1024;
+
+export interface AfPacket {
+  /** A link in VPP's own namespace. */
+  readonly link: string;
+  readonly mac: string;
+  /** In each direction. Each costs a FRAME of locked memory. */
+  readonly frames: number;
+}
+
+export async function createAfPacket({ api }: Vpp, { link, mac, frames }: AfPacket): Promise<number> {
+  await deleteAfPacket({ api }, link);
+  const { sw_if_index } = await api.af_packet_create_v3({
+    mode: AfPacketMode.AF_PACKET_API_MODE_ETHERNET,
+    host_if_name: link,
+    hw_addr: macToBytes(mac),
+    rx_frame_size: FRAME,
+    tx_frame_size: FRAME,
+    rx_frames_per_block: frames,
+    tx_frames_per_block: frames,
+    // Version 3 holds packets back for up to a millisecond to fill a block.
+    flags:
+      AfPacketFlags.AF_PACKET_API_FLAG_VERSION_2 |
+      AfPacketFlags.AF_PACKET_API_FLAG_CKSUM_GSO |
+      AfPacketFlags.AF_PACKET_API_FLAG_QDISC_BYPASS,
+  });
+  await api.feature_gso_enable_disable({ sw_if_index, enable_disable: true });
+  return sw_if_index;
+}
+
+export async function deleteAfPacket({ api }: Pick<Vpp, "api">, link: string): Promise<void> {
+  const existing = await api.af_packet_dump().toArray();
+  if (existing.some(({ host_if_name }) => host_if_name === link))
+    await unlessRefused(api.af_packet_delete({ host_if_name: link }));
+}

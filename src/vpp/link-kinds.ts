@@ -1,0 +1,160 @@
+/** The settings and addresses of our VPP interfaces. */
+import { IfStatusFlags, UrpfMode } from "../../vpp-api/generated/types.ts";
+import { FAMILIES, type Family, fromBytes, macFromBytes, macToBytes, toBytes } from "../model/address.ts";
+import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import type { Vpp } from "./session.ts";
+import { af, fromPrefix, toPrefix, unlessRefused } from "./wire.ts";
+
+export interface VppLink {
+  readonly name: string;
+  readonly mtu: number;
+  readonly up: boolean;
+  /** Absent for a tun. */
+  readonly mac: string | undefined;
+}
+
+export const vppLink = defineKind<VppLink>("vpp-link", ({ name }) => name);
+export const vppAddress = defineKind<{ link: string; prefix: string }>(
+  "vpp-address",
+  ({ link, prefix }) => `${prefix} on ${link}`,
+);
+export const vppLinkLocal = defineKind<{ link: string; address: string }>("vpp-link-local", ({ link }) => link);
+export const vppUnnumbered = defineKind<{ link: string; uses: string }>("vpp-unnumbered", ({ link }) => link);
+export const vppFeature = defineKind<{ link: string; arc: string; node: string; on: boolean }>(
+  "vpp-feature",
+  ({ link, node }) => `${node} on ${link}`,
+);
+/** Only sources that VPP would route back to the link get in. */
+export const vppSourceCheck = defineKind<{ link: string; family: Family }>(
+  "vpp-source-check",
+  ({ link, family }) => `IPv${family} on ${link}`,
+);
+
+const NO_MAC = "00:00:00:00:00:00";
+
+function links(vpp: Vpp): Handler {
+  const { api } = vpp;
+  const put = async ({ name, mtu, up, mac }: VppLink, current?: VppLink): Promise<void> => {
+    const sw_if_index = vpp.index(name);
+    const known = current?.mac ?? macFromBytes(vpp.interfaces.get(name)?.l2_address ?? new Uint8Array());
+    if (mac && mac !== known) await api.sw_interface_set_mac_address({ sw_if_index, mac_address: macToBytes(mac) });
+    await api.sw_interface_set_mtu({ sw_if_index, mtu: [mtu, 0, 0, 0] });
+    await api.sw_interface_set_flags({ sw_if_index, flags: up ? IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP : 0 });
+  };
+  return handle(vppLink, {
+    list: () =>
+      [...vpp.interfaces.values()].map(({ interface_name, mtu, flags, l2_address }) => ({
+        name: interface_name,
+        mtu: mtu[1] || mtu[2] || (mtu[0] ?? 0),
+        up: (flags & IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP) !== 0,
+        mac: macFromBytes(l2_address) === NO_MAC ? undefined : macFromBytes(l2_address),
+      })),
+    create: put,
+    update: put,
+    // The settings go with the interface.
+    remove: () => {},
+    witness: ({ name }) => `vppctl show interface ${name}`,
+  });
+}
+
+/** Only uplinks have addresses. The others would report those that they borrow. */
+function addresses(vpp: Vpp, uplinks: () => string[]): Handler {
+  const change = (is_add: boolean) => (spec: { link: string; prefix: string }) =>
+    vpp.api.sw_interface_add_del_address({ is_add, sw_if_index: vpp.index(spec.link), prefix: toPrefix(spec.prefix) });
+  const read = async (link: string, family: Family): Promise<{ link: string; prefix: string }[]> => {
+    const rows = await vpp.api.ip_address_dump({ sw_if_index: vpp.index(link), is_ipv6: family === 6 }).toArray();
+    return rows.map(({ prefix }) => ({ link, prefix: fromPrefix(prefix) }));
+  };
+  return handle(vppAddress, {
+    list: async () =>
+      (await Promise.all(uplinks().flatMap((link) => FAMILIES.map((family) => read(link, family))))).flat(),
+    create: change(true),
+    remove: change(false),
+    witness: ({ link }) => `vppctl show interface address ${link}`,
+    serial: true,
+    // VPP refuses an address whose prefix overlaps one of another length.
+    removeFirst: true,
+  });
+}
+
+function linkLocals(vpp: Vpp): Handler {
+  const { api } = vpp;
+  const put = async ({ link, address }: { link: string; address: string }): Promise<void> => {
+    const sw_if_index = vpp.index(link);
+    await unlessRefused(api.sw_interface_ip6_enable_disable({ sw_if_index, enable: true }));
+    await api.sw_interface_ip6_set_link_local_address({ sw_if_index, ip: toBytes(address) });
+  };
+  const read = async (link: string): Promise<{ link: string; address: string }[]> => {
+    if (!vpp.interfaces.has(link)) return [];
+    const reply = await unlessRefused(api.sw_interface_ip6_get_link_local_address({ sw_if_index: vpp.index(link) }));
+    return reply ? [{ link, address: fromBytes(reply.ip) }] : [];
+  };
+  return handle(vppLinkLocal, {
+    list: async (wanted) => (await Promise.all([...wanted].map(({ link }) => read(link)))).flat(),
+    create: put,
+    update: put,
+    remove: () => {},
+    witness: ({ link }) => `vppctl show ip6 interface ${link}`,
+  });
+}
+
+function unnumbered(vpp: Vpp): Handler {
+  const change = (is_add: boolean) => (spec: { link: string; uses: string }) =>
+    vpp.api.sw_interface_set_unnumbered({
+      is_add,
+      unnumbered_sw_if_index: vpp.index(spec.link),
+      sw_if_index: vpp.interfaces.get(spec.uses)?.sw_if_index ?? vpp.index(is_add ? spec.uses : spec.link),
+    });
+  return handle(vppUnnumbered, {
+    async list() {
+      const rows = await vpp.api.ip_unnumbered_dump().toArray();
+      return rows.flatMap((row) => {
+        const link = vpp.name(row.sw_if_index);
+        return link ? { link, uses: vpp.name(row.ip_sw_if_index) ?? "" } : [];
+      });
+    },
+    create: change(true),
+    remove: change(false),
+    witness: ({ link }) => `vppctl show interface address ${link}`,
+  });
+}
+
+export function features(vpp: Vpp): Handler {
+  type Spec = Parameters<typeof vppFeature>[0];
+  const request = ({ link, arc, node }: Spec) => ({ sw_if_index: vpp.index(link), arc_name: arc, feature_name: node });
+  const read = async (spec: Spec): Promise<Spec[]> =>
+    vpp.interfaces.has(spec.link)
+      ? [{ ...spec, on: (await vpp.api.feature_is_enabled(request(spec))).is_enabled }]
+      : [];
+  const put = (spec: Spec): Promise<unknown> => vpp.api.feature_enable_disable({ ...request(spec), enable: spec.on });
+  return handle(vppFeature, {
+    list: async (wanted) => (await Promise.all([...wanted].map(read))).flat(),
+    create: put,
+    update: put,
+    remove: (spec) => put({ ...spec, on: false }),
+    witness: ({ link }) => `vppctl show interface features ${link}`,
+  });
+}
+
+function sourceChecks(vpp: Vpp): Handler {
+  const change = (mode: number) => (spec: { link: string; family: Family }) =>
+    vpp.api.urpf_update_v2({ mode, af: af(spec.family), sw_if_index: vpp.index(spec.link) });
+  return handle(vppSourceCheck, {
+    async list() {
+      const rows = await vpp.api.urpf_interface_dump().toArray();
+      return rows.flatMap((row) => {
+        const link = vpp.name(row.sw_if_index);
+        const strict = row.is_input && row.mode === UrpfMode.URPF_API_MODE_STRICT;
+        return link && strict ? { link, family: row.af === af(4) ? (4 as const) : (6 as const) } : [];
+      });
+    },
+    create: change(UrpfMode.URPF_API_MODE_STRICT),
+    remove: change(UrpfMode.URPF_API_MODE_OFF),
+    witness: ({ link }) => `vppctl show interface features ${link}`,
+  });
+}
+
+/** In the order of creation. Up comes before addressing: on a down interface VPP adds no connected route. */
+export function linkHandlers(vpp: Vpp, uplinks: () => string[]): Handler[] {
+  return [sourceChecks(vpp), links(vpp), linkLocals(vpp), addresses(vpp, uplinks), unnumbered(vpp)];
+}

@@ -1,0 +1,113 @@
+/** How the host and the pods reach VPP: by tap and tun or, without vhost-net, by a veth that VPP reads with af_packet. */
+import { closeSync, openSync } from "node:fs";
+import { RxMode, TapFlags } from "../../vpp-api/generated/types.ts";
+import { changeLink, createVeth, deleteLink, findLink, IFF } from "../linux/link.ts";
+import type { Namespace } from "../linux/namespace.ts";
+import { macToBytes } from "../model/address.ts";
+import { createAfPacket, deleteAfPacket } from "./af-packet.ts";
+import type { Vpp } from "./session.ts";
+import { unlessRefused } from "./wire.ts";
+
+export type PortMode = "tap" | "veth";
+
+/** VPP's own MTU for the interface is what limits packets, so the veth ends that only VPP sees never do. */
+export const UNLIMITED_MTU = 65535;
+
+export function availablePortMode(): PortMode {
+  try {
+    for (const device of ["/dev/net/tun", "/dev/vhost-net"]) closeSync(openSync(device, "r+"));
+    return "tap";
+  } catch {
+    return "veth";
+  }
+}
+
+export interface Port {
+  /** In VPP, and of the veth end that VPP reads. */
+  readonly name: string;
+  /** Taps and tuns share one range of ids. */
+  readonly id: number;
+  readonly tag: string;
+  readonly layer: 2 | 3;
+  readonly vppMac: string;
+  readonly ring: number;
+  readonly linux: { readonly namespace: Namespace; readonly name: string; readonly mac: string };
+}
+
+export class Ports {
+  readonly mode: PortMode;
+  readonly #vpp: Vpp;
+  readonly #parking: Namespace;
+
+  constructor(vpp: Vpp, parking: Namespace, mode: PortMode) {
+    this.#vpp = vpp;
+    this.#parking = parking;
+    this.mode = mode;
+  }
+
+  /** Takes up the Linux device that an earlier VPP left, with its addresses, or else makes it. */
+  async create(port: Port): Promise<void> {
+    try {
+      const index = this.mode === "tap" ? await this.#createTap(port) : await this.#createVeth(port);
+      await this.#vpp.adopt(index, port.name, port.tag);
+    } catch (error) {
+      // The first error is the one to report. What this leaves, the next `create` clears.
+      await this.#detach(port.name).catch(() => {});
+      throw error;
+    }
+  }
+
+  /** The Linux device goes too. */
+  async remove(name: string): Promise<void> {
+    await this.#detach(name);
+    this.#vpp.forget(name);
+    deleteLink(this.#parking.netlink, name);
+  }
+
+  async #detach(name: string): Promise<void> {
+    if (this.mode === "veth") return deleteAfPacket(this.#vpp, name);
+    const sw_if_index = this.#vpp.interfaces.get(name)?.sw_if_index ?? (await this.#vpp.find(name));
+    if (sw_if_index !== undefined) await unlessRefused(this.#vpp.api.tap_delete_v2({ sw_if_index }));
+  }
+
+  async #createTap({ name, id, layer, vppMac, ring, linux }: Port): Promise<number> {
+    const { api } = this.#vpp;
+    await this.#detach(name);
+    const found = findLink(linux.namespace.netlink, linux.name);
+    if (found && found.kind !== "tun") deleteLink(linux.namespace.netlink, found.index);
+    // Persistent, so that the device keeps its addresses and its connections while VPP restarts.
+    const flags = TapFlags.TAP_API_FLAG_PERSIST | TapFlags.TAP_API_FLAG_ATTACH | TapFlags.TAP_API_FLAG_GSO;
+    const { sw_if_index } = await api.tap_create_v3({
+      id,
+      tap_flags: flags | (layer === 3 ? TapFlags.TAP_API_FLAG_TUN : 0),
+      use_random_mac: false,
+      mac_address: macToBytes(vppMac),
+      rx_ring_sz: ring,
+      tx_ring_sz: ring,
+      host_namespace_set: true,
+      host_namespace: linux.namespace.path,
+      host_if_name_set: true,
+      host_if_name: linux.name,
+      host_mac_addr_set: true,
+      host_mac_addr: macToBytes(linux.mac),
+    });
+    await api.sw_interface_set_rx_mode({ sw_if_index, mode: RxMode.RX_MODE_API_INTERRUPT });
+    await api.feature_gso_enable_disable({ sw_if_index, enable_disable: true });
+    // The host addresses link-local and static neighbours by their real MACs.
+    if (layer === 2) await api.sw_interface_set_promisc({ sw_if_index, promisc_on: true });
+    return sw_if_index;
+  }
+
+  async #createVeth({ name, layer, vppMac, ring, linux }: Port): Promise<number> {
+    const { netlink } = this.#parking;
+    let near = findLink(netlink, name);
+    if (!near || !findLink(linux.namespace.netlink, linux.name)) {
+      deleteLink(netlink, name);
+      deleteLink(linux.namespace.netlink, linux.name);
+      const far = { name: linux.name, mac: linux.mac, namespace: linux.namespace, set: layer === 3 ? IFF.NOARP : 0 };
+      near = createVeth(netlink, { name, mtu: UNLIMITED_MTU }, far);
+    }
+    changeLink(netlink, near, { set: IFF.UP });
+    return createAfPacket(this.#vpp, { link: name, mac: vppMac, frames: ring / 2 });
+  }
+}

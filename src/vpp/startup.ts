@@ -1,0 +1,49 @@
+import { accessSync, constants, readFileSync, statSync } from "node:fs";
+import { delimiter, join, resolve } from "node:path";
+import type { Config } from "../model/config.ts";
+import { packaged, type RunPaths } from "../model/paths.ts";
+import { PLUGIN_OPERATIONS } from "./api.ts";
+
+/** Entries in each ring of a pod's tun. Its receive ring holds that many buffers even while idle. */
+export const POD_RING = 256;
+export const HOST_RING = 1024;
+/** For packets in flight, segmentation and reassembly. */
+const WORKING_BUFFERS = 12288;
+
+/** A ring's worth per pod, and a quarter more for what waits in transmit rings. */
+export const buffersFor = (pods: number, uplinks: number): number =>
+  WORKING_BUFFERS + uplinks * HOST_RING * 2 + pods * POD_RING * 1.25;
+
+/** How many tuns a pool of the operator's own size can hold and still forward. */
+export const podsFor = (buffers: number, uplinks: number): number =>
+  Math.max(0, Math.floor((buffers - 1024 - uplinks * HOST_RING) / POD_RING));
+
+export function startupConfig({ vpp, maxPods, uplinks }: Config, paths: RunPaths): string {
+  const plugins = new Set([
+    ...Object.keys(PLUGIN_OPERATIONS),
+    ...vpp.plugins.map((name) => name.replace(/_plugin$/, "")),
+  ]);
+  const values: Record<string, string | number> = {
+    folder: paths.vpp,
+    instance: paths.instance,
+    buffers: vpp.buffers ?? buffersFor(maxPods, uplinks.length),
+    workers: vpp.workers,
+    pluginPath: vpp.pluginPath ? `path ${vpp.pluginPath}` : "",
+    plugins: [...plugins].map((name) => `  plugin ${name}_plugin.so { enable }`).join("\n"),
+    extra: vpp.extraConfig,
+  };
+  const template = readFileSync(packaged("config/vpp-startup.conf"), "utf8");
+  return template.replace(/{{(\w+)}}/g, (_, name: string) => String(values[name]));
+}
+
+export function findProgram(name: string): string | undefined {
+  const folders = (process.env.PATH ?? "").split(delimiter);
+  return (name.includes("/") ? [resolve(name)] : folders.map((folder) => join(folder, name))).find((path) => {
+    try {
+      accessSync(path, constants.X_OK);
+      return statSync(path).isFile();
+    } catch {
+      return false;
+    }
+  });
+}

@@ -1,0 +1,65 @@
+import { spawnSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { homedir } from "node:os";
+import { parseArgs } from "node:util";
+import { Lab } from "../rig/lab.js";
+import { Machine } from "../rig/machine.js";
+import { installVpp } from "./install-vpp.js";
+
+const heading = (text) => console.log(`\n=== ${text}`);
+
+async function findVpp(install) {
+  const cache = `${process.env.TAPWRIGHT_CACHE ?? `${process.env.XDG_CACHE_HOME ?? `${homedir()}/.cache`}/tapwright`}/vpp`;
+  if (install) await installVpp(cache, process.env.TAPWRIGHT_VPP_REPOSITORY);
+  if (existsSync(`${cache}/bin/vpp`)) process.env.PATH = `${cache}/bin:${process.env.PATH}`;
+  return spawnSync("sh", ["-c", "command -v vpp"]).status === 0;
+}
+
+async function transfer(lab, source, sink, address) {
+  const { seconds } = await lab.tcp(source, sink, address, 50_000_000);
+  console.log(`${source} <-> ${address}: 50 MB each way, hashes equal, ${(0.8 / seconds).toFixed(1)} Gbit/s`);
+}
+
+async function show(lab) {
+  const { a } = lab;
+  const host = async () => console.log(await a.sh("ip -brief link; ip -brief address show eth0; ip route"));
+  heading("Node a, before");
+  await host();
+  const before = await a.state();
+  const connection = await lab.connect("ext", "a", a.addresses[0]);
+
+  heading("tapwright run");
+  await a.configure({ nodes: [a.entry] });
+  const status = await a.start();
+  console.log(`node a: ${status.dataplane} (${status.reason})`);
+  const pods = [await a.addPod("pod1"), await a.addPod("pod2")];
+  heading("Node a, with VPP holding the NIC");
+  await host();
+  console.log(await a.vppctl("show interface address"));
+
+  heading("Traffic");
+  await connection.exchange();
+  console.log("a TCP connection opened before the start still works");
+  await transfer(lab, "a", "ext", Lab.EXT[0]);
+  await transfer(lab, "pod1", "a", a.addresses[0]);
+  for (const address of pods[1].addresses) await transfer(lab, "pod1", "pod2", address);
+
+  heading("Node a, after release");
+  await a.cli("release");
+  await host();
+  await connection.exchange();
+  await lab.until(async () => (await a.state()) === before);
+  console.log("links, addresses, routes and settings are as they were, and that connection still works");
+}
+
+try {
+  const { values } = parseArgs({ options: { "install-vpp": { type: "boolean" } } });
+  if (!(await findVpp(values["install-vpp"]))) throw new Error("no vpp on PATH. Try: npm run demo -- --install-vpp");
+  const machine = Machine.namespaces();
+  await Lab.build(machine)
+    .then(show)
+    .finally(() => machine.stop());
+} catch (error) {
+  console.error(`demo: ${error.message}`);
+  process.exitCode = 1;
+}

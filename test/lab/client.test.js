@@ -1,0 +1,104 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
+import { afterAll, beforeAll, expect, it } from "vitest";
+import { parseConfig } from "../../src/config/load.ts";
+import { startupConfig } from "../../src/vpp/startup.ts";
+import { service as interfaces } from "../../vpp-api/generated/interface.ts";
+import { service as ip } from "../../vpp-api/generated/ip.ts";
+import { VppClient, VppTimeoutError } from "../../vpp-api/index.ts";
+import { Machine, ROOT } from "../rig/machine.js";
+import { describeWithVpp } from "../rig/requirements.js";
+
+describeWithVpp("the API client on real VPP", () => {
+  let machine, folder, pid, client, api;
+  const startVpp = async () => {
+    pid = await machine.call("spawn", { argv: ["vpp", "-c", `${folder}/startup.conf`], log: `${folder}/log` });
+  };
+
+  beforeAll(async () => {
+    machine = Machine.namespaces();
+    folder = mkdtempSync(`${tmpdir()}/tapwright-vpp-`);
+    const config = parseConfig("{ node: a, uplinks: [{ name: eth0 }], maxPods: 1 }");
+    writeFileSync(`${folder}/startup.conf`, startupConfig(config, { vpp: folder, instance: "test" }));
+    await startVpp();
+    client = await VppClient.connect({ path: `${folder}/api.sock`, waitMs: 30_000, reconnect: true });
+    api = client.service({ ...interfaces, ...ip });
+  });
+  afterAll(async () => {
+    client?.close();
+    await machine.stop();
+    rmSync(folder, { recursive: true, force: true });
+  });
+
+  const address = (n) => ({ un: { ip4: Uint8Array.of(10, n >> 16, (n >> 8) & 255, n & 255) } });
+
+  it("loses none of 100,000 routes to a reader that pauses and makes calls of its own", async () => {
+    const add = (n) =>
+      api.ip_route_add_del({ route: { prefix: { address: address(n), len: 32 }, paths: [{ type: 2 }] } });
+    await Promise.all(Array.from({ length: 100_000 }, (_, n) => add(n)));
+    const seen = [];
+    for await (const { route } of api.ip_route_dump()) {
+      if (route.prefix.address.un.ip4[0] !== 10) continue;
+      if (seen.push(route.prefix.address.un.ip4.join()) % 25_000 === 1)
+        await Promise.all([sleep(100), api.sw_interface_dump().toArray()]);
+    }
+    expect([seen.length, new Set(seen).size]).toEqual([100_000, 100_000]);
+  });
+
+  it("goes on after a dump is abandoned", async () => {
+    for await (const row of api.ip_route_dump()) if (row) break;
+    expect((await api.sw_interface_dump().toArray()).map((row) => row.interface_name)).toEqual(["local0"]);
+  });
+
+  it("reads a cursor stream to its end", async () => {
+    const { sw_if_index } = await api.create_loopback();
+    expect(await api.ip_path_mtu_get().toArray()).toEqual([]);
+    await Promise.all(
+      Array.from({ length: 5000 }, (_, n) => api.ip_path_mtu_update({ pmtu: { nh: address(n), path_mtu: 1300 } })),
+    );
+    expect(new Set((await api.ip_path_mtu_get().toArray()).map(({ pmtu }) => pmtu.nh.un.ip4.join())).size).toBe(5000);
+    await api.delete_loopback({ sw_if_index });
+  });
+
+  it("gives VPP's name for an error", async () => {
+    await expect(api.sw_interface_set_flags({ sw_if_index: 999 })).rejects.toMatchObject({
+      code: "INVALID_SW_IF_INDEX",
+    });
+  });
+
+  it("generates from the running VPP what it generates from its files", () => {
+    const flags = ["-m", "ip,interface,tapv2", "--runtime", "../schema.ts", "--extension", ".ts"];
+    execFileSync("node", [
+      `${ROOT}dist/binapi-gen/main.js`,
+      "-s",
+      `${folder}/api.sock`,
+      "-o",
+      `${folder}/out`,
+      ...flags,
+    ]);
+    for (const name of ["ip.ts", "interface.ts", "tapv2.ts"]) {
+      expect(readFileSync(`${folder}/out/${name}`, "utf8")).toBe(
+        readFileSync(`${ROOT}vpp-api/generated/${name}`, "utf8"),
+      );
+    }
+  });
+
+  it("does not hang on a stopped VPP, and gets events again from a restarted one", async () => {
+    const events = [];
+    api.sw_interface_event((event) => events.push(event));
+    await api.want_interface_events({ enable_disable: 1 });
+    await machine.call("kill", { pid, signal: "STOP" });
+    await expect(api.create_loopback({}, { timeoutMs: 200 })).rejects.toThrow(VppTimeoutError);
+    const back = once(client, "connect");
+    await machine.call("kill", { pid, signal: "KILL" });
+    await machine.call("wait", { pid, timeout: 30 });
+    await startVpp();
+    await back;
+    const { sw_if_index } = await api.create_loopback();
+    await api.sw_interface_set_flags({ sw_if_index, flags: 1 });
+    await expect.poll(() => events.at(-1), { timeout: 5000 }).toMatchObject({ sw_if_index, deleted: false });
+  });
+});

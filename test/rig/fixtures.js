@@ -1,0 +1,36 @@
+import { afterAll, afterEach, beforeAll } from "vitest";
+import { Lab } from "./lab.js";
+import { Machine } from "./machine.js";
+
+export const namespaces = () => Machine.namespaces();
+
+/** One machine for a whole suite. Gives what builds a lab on it; each lab is dismantled after its test. */
+export function labPerTest(boot = namespaces) {
+  let machine;
+  let lab;
+  beforeAll(async () => {
+    machine = await boot();
+  });
+  afterEach(async () => {
+    await lab?.dismantle();
+    lab = undefined;
+  });
+  afterAll(() => machine?.stop());
+  return async (options) => {
+    lab = await Lab.build(machine, options);
+    return lab;
+  };
+}
+
+/** One lab for a whole suite. The returned object has `lab` and whatever `prepare` gives, once the tests run. */
+export function sharedLab(boot, options, prepare) {
+  const shared = {};
+  let machine;
+  beforeAll(async () => {
+    machine = await boot();
+    shared.lab = await Lab.build(machine, options);
+    Object.assign(shared, await prepare(shared.lab));
+  });
+  afterAll(() => machine?.stop());
+  return shared;
+}

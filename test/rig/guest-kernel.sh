@@ -1,0 +1,42 @@
+#!/bin/sh
+# Unpacks the distribution's kernel into the cache (it is never installed), makes an initrd, and prints the folder.
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+folder=${TAPWRIGHT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tapwright}/guest
+mkdir -p "$folder"
+cd "$folder"
+exec 9>lock
+flock 9
+
+if [ ! -e vmlinuz ]; then
+  depends() { apt-cache depends "$@" 2>/dev/null | sed -nE 's/.*Depends: (linux-(image|modules)(-extra)?-[0-9].*)/\1/p'; }
+  images=$(depends linux-image-amd64)
+  [ -n "$images" ] || images=$(depends linux-image-generic)
+  rm -rf root ./*.deb
+  # shellcheck disable=SC2046,SC2086
+  apt-get download -qq $images $(depends $images) >&2
+  for package in ./*.deb; do dpkg-deb -x "$package" root; done
+  [ -e root/lib ] || ln -s usr/lib root/lib
+  depmod -b root "$(ls root/lib/modules)"
+  rm ./*.deb
+  cp root/boot/vmlinuz-* vmlinuz
+fi
+
+if ! cmp -s "$here/guest-init.sh" tree/init || [ ! -e initrd ]; then
+  rm -rf tree initrd
+  mkdir -p tree/bin tree/modules
+  cp "$(command -v busybox)" tree/bin/busybox
+  install -m 755 "$here/guest-init.sh" tree/init
+  modprobe -d root -S "$(ls root/lib/modules)" --show-depends -a virtio_pci virtio_console 9pnet_virtio 9p overlay |
+    awk '$1 == "insmod" && !seen[$2]++ { print ++n + 100, $2 }' |
+    while read -r order module; do
+      case $module in
+        *.zst) zstd -dc "$module" ;;
+        *.xz) xz -dc "$module" ;;
+        *) cat "$module" ;;
+      esac >"tree/modules/$order.ko"
+    done
+  (cd tree && find . | cpio --quiet -o -H newc) >initrd.new
+  mv initrd.new initrd
+fi
+pwd

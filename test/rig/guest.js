@@ -1,0 +1,47 @@
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { Machine, PROBE, ROOT } from "./machine.js";
+
+/** A QEMU guest with the distribution's kernel. It sees this computer's files read-only, and has no NIC. */
+export async function bootGuest(extra = []) {
+  const folder = execFileSync("sh", [`${ROOT}test/rig/guest-kernel.sh`], { encoding: "utf8" }).trim();
+  const scratch = mkdtempSync(`${tmpdir()}/tapwright-guest-`);
+  const options = `console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 PROBE=${PROBE} KERNEL=${folder} SEARCH=${process.env.PATH}`;
+  const machine = new Machine(
+    [
+      [
+        "qemu-system-x86_64",
+        "-accel",
+        "tcg,thread=multi",
+        "-machine",
+        "q35",
+        "-cpu",
+        "Nehalem",
+        "-smp",
+        "2",
+        "-m",
+        "3G",
+      ],
+      ["-nodefaults", "-display", "none", "-no-reboot", "-serial", `file:${scratch}/console`],
+      ["-kernel", `${folder}/vmlinuz`, "-initrd", `${folder}/initrd`, "-append", options],
+      ["-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"],
+      ["-device", "virtio-serial", "-chardev", "stdio,id=probe,signal=off", "-device", "virtserialport,chardev=probe"],
+      extra,
+    ].flat(),
+    { slow: 8 },
+  );
+  const stop = machine.stop.bind(machine);
+  machine.stop = () => stop().finally(() => rmSync(scratch, { recursive: true, force: true }));
+  const giveUp = setTimeout(() => void stop(), 180_000);
+  try {
+    await machine.sh("modprobe -a tun vhost_net veth bridge vxlan");
+    return machine;
+  } catch (error) {
+    error.message += readFileSync(`${scratch}/console`, "utf8");
+    await machine.stop();
+    throw error;
+  } finally {
+    clearTimeout(giveUp);
+  }
+}

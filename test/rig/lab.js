@@ -1,0 +1,154 @@
+import { LabNode } from "./node.js";
+
+/**
+ *   a ─┐
+ *   b ─┼─ wire (a bridge) ── rtr ── ext
+ *   c ─┘  192.168.0.0/24, fd00::/64     203.0.113.0/24, 2001:db8::/64
+ *
+ * The veths keep their default offloads, so frames arrive with unfinished checksums, unless `wire: "physical"`.
+ */
+export class Lab {
+  static EXT = ["203.0.113.2", "2001:db8::2"];
+  static RTR = ["192.168.0.254", "fd00::254"];
+
+  static async build(machine, { nodes = ["a"], wire = "veth" } = {}) {
+    const lab = new Lab(machine);
+    const join = (name, host) => `
+      ip link add name to-${name} netns wire type veth peer name eth0 address 52:54:00:00:00:${host.toString(16).padStart(2, "0")} netns ${name}
+      ip -n wire link set dev to-${name} mtu 9000 master lan up
+      ${wire === "physical" ? `ip netns exec wire ethtool -K to-${name} tx off >/dev/null` : ""}
+      ip -n ${name} -batch - <<END
+link set lo up
+address add 192.168.0.${host}/24 brd + dev eth0
+address add fd00::${host}/64 dev eth0 nodad
+link set eth0 up
+END`;
+    const hostOf = (name) => name.charCodeAt(0) - 96;
+    await machine.sh(`
+      for name in wire rtr ext ${nodes.join(" ")}; do
+        ip netns add $name
+        nsenter --net=/run/netns/$name sysctl -qw net.ipv4.ip_forward=0 net.ipv6.conf.default.dad_transmits=0
+      done
+      nsenter --net=/run/netns/wire sysctl -qew net.ipv6.conf.default.disable_ipv6=1 net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0
+      ip -n wire link add lan up type bridge mcast_snooping 0
+      ${join("rtr", 254)}
+      ip netns exec rtr sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+      ip -n rtr link add eth1 up type veth peer name eth0 netns ext
+      ip -n rtr address add 203.0.113.1/24 dev eth1
+      ip -n rtr address add 2001:db8::1/64 dev eth1 nodad
+      ip -n ext -batch - <<END
+link set lo up
+link set eth0 up
+address add 203.0.113.2/24 dev eth0
+address add 2001:db8::2/64 dev eth0 nodad
+route add default via 203.0.113.1
+route add default via 2001:db8::1
+END
+      ${nodes
+        .map(
+          (name) => `${join(name, hostOf(name))}
+      ip -n ${name} route add default via 192.168.0.254 proto dhcp src 192.168.0.${hostOf(name)} metric 100
+      ip -n ${name} route add default via fd00::254 metric 100
+      ip -n rtr route add 10.244.${hostOf(name)}.0/24 via 192.168.0.${hostOf(name)}
+      ip -n rtr route add fd10:244:0:${hostOf(name)}::/64 via fd00::${hostOf(name)}`,
+        )
+        .join("\n")}`);
+    for (const name of nodes) lab[name] = new LabNode(lab, name, hostOf(name));
+    lab.nodes = nodes.map((name) => lab[name]);
+    // Linux reports carrier up to a second late, and only then starts IPv6 on the link.
+    const ready = (name) => `ip -n ${name} -6 address show dev eth0 scope link -tentative | grep -q fe80`;
+    await machine.until(() => machine.sh(`${["rtr", "ext", ...nodes].map(ready).join("\n")}\necho ready`));
+    return lab;
+  }
+
+  constructor(machine) {
+    this.machine = machine;
+  }
+
+  sh(namespace, script) {
+    return this.machine.sh(script, namespace);
+  }
+
+  async ip(namespace, command) {
+    return JSON.parse((await this.sh(namespace, `ip -json ${command}`)) || "[]");
+  }
+
+  until(attempt, seconds) {
+    return this.machine.until(attempt, seconds);
+  }
+
+  /** A connection from `source` to `address`, which `sink` holds. */
+  async connect(source, sink, address, options = {}) {
+    const { machine } = this;
+    const { handle, peer } = await machine.call("connect", {
+      source,
+      sink,
+      address,
+      timeout: 10 * machine.slow,
+      ...options,
+    });
+    return {
+      peer,
+      /** Moves `size` bytes each way, and throws unless the hashes agree. */
+      async exchange(size = 100_000) {
+        const result = await machine.call("exchange", { handle, size });
+        if (result.sent.join() !== result.received.join()) throw new Error(`${source} to ${address}: the bytes differ`);
+        return result;
+      },
+      close: () => machine.call("close", { handle }),
+    };
+  }
+
+  async tcp(source, sink, address, size = 1_000_000, options = {}) {
+    const connection = await this.connect(source, sink, address, options);
+    try {
+      return { peer: connection.peer, ...(await connection.exchange(size)) };
+    } finally {
+      await connection.close();
+    }
+  }
+
+  /** For each size, `{ intact, ttl, from }` or null. */
+  datagrams(source, sink, address, sizes, options = {}) {
+    return this.machine.call("datagrams", { source, sink, address, sizes, timeout: this.machine.slow, ...options });
+  }
+
+  async delivers(source, sink, address, sizes = [100], options = {}) {
+    return (await this.datagrams(source, sink, address, sizes, options)).every((each) => each?.intact);
+  }
+
+  async pings(source, address, options = "") {
+    const seconds = 3 * this.machine.slow;
+    const { code } = await this.machine.run([
+      "sh",
+      "-c",
+      `nsenter --net=/run/netns/${source} ping -c 1 -i 0.2 -w ${seconds} ${options} ${address}`,
+    ]);
+    return code === 0;
+  }
+
+  /** Numbered datagrams, until the returned function is called. That gives `{ sent, lost, longestGap }`. */
+  async stream(source, sink, address, rate = 1000) {
+    const handle = await this.machine.call("stream_start", { source, sink, address, rate });
+    return () => this.machine.call("stream_stop", { handle });
+  }
+
+  /** The returned function gives the frames that `link` has received since. */
+  async capture(name, link) {
+    const handle = await this.machine.call("capture_start", { name, link });
+    return async (quiet = 0.1) =>
+      (await this.machine.call("capture_stop", { handle, quiet: quiet * this.machine.slow })).map((hex) =>
+        Buffer.from(hex, "hex"),
+      );
+  }
+
+  send(source, link, frames) {
+    return this.machine.call("send_frames", { source, link, frames: frames.map((frame) => frame.toString("hex")) });
+  }
+
+  /** Empties the machine for another lab. */
+  async dismantle() {
+    await Promise.all(this.nodes.map((node) => node.abandon()));
+    await this.machine.sh("ip -all netns delete; rm -rf /run/lab");
+  }
+}

@@ -1,0 +1,86 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+
+export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+export const PROBE = `${ROOT}test/rig/probe.py`;
+
+/** Where a test runs things. It sees the project's files, and none of this computer's network. */
+export class Machine {
+  #child;
+  #pending = new Map();
+  #next = 0;
+  #noise = "";
+  #closed;
+
+  /** `slow` scales every wait. */
+  constructor(argv, { slow = 1, env = {} } = {}) {
+    this.slow = slow;
+    this.#child = spawn(argv[0], argv.slice(1), { env: { ...process.env, PYTHONDONTWRITEBYTECODE: "1", ...env } });
+    this.#child.stdin.on("error", () => {});
+    this.#child.stderr.on("data", (chunk) => (this.#noise += chunk));
+    createInterface(this.#child.stdout).on("line", (line) => {
+      const { id, result, error } = JSON.parse(line);
+      this.#pending.get(id)?.({ result, error });
+      this.#pending.delete(id);
+    });
+    this.#closed = once(this.#child, "close").then(() => {
+      for (const settle of this.#pending.values()) settle({ error: `the test machine ended: ${this.#noise}` });
+    });
+  }
+
+  /** New network, mount and pid namespaces. Whatever a test leaves in them ends with their first process. */
+  static namespaces() {
+    const prepare =
+      "mount -t tmpfs lab /run && mount -t tmpfs lab /dev/shm && mount -t sysfs sysfs /sys && mkdir /run/netns";
+    const unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    return new Machine([...unshare, "sh", "-c", `${prepare} && exec /usr/bin/python3 "$0"`, PROBE]);
+  }
+
+  async call(op, args) {
+    if (this.#child.exitCode !== null) throw new Error(`the test machine has ended: ${this.#noise}`);
+    const id = this.#next++;
+    this.#child.stdin.write(`${JSON.stringify({ id, op, args })}\n`);
+    const { result, error } = await new Promise((settle) => this.#pending.set(id, settle));
+    if (error) throw new Error(error);
+    return result;
+  }
+
+  run(argv, options = {}) {
+    return this.call("run", { argv, timeout: 120 * this.slow, ...options });
+  }
+
+  /** Runs a script, in a named network namespace if one is given, and returns its output. Throws if it fails. */
+  async sh(script, namespace) {
+    const enter = namespace ? ["nsenter", `--net=/run/netns/${namespace}`] : [];
+    const { code, stdout, stderr } = await this.run([...enter, "sh", "-ec", script]);
+    if (code !== 0)
+      throw new Error(`${script}\nfailed in ${namespace ?? "the machine"} with ${code}: ${stdout}${stderr}`);
+    return stdout;
+  }
+
+  /** Repeats `attempt` until it gives something true without throwing. */
+  async until(attempt, seconds = 15) {
+    const deadline = performance.now() + seconds * 1000 * this.slow;
+    for (;;) {
+      const last = performance.now() > deadline;
+      try {
+        const result = await attempt();
+        if (result !== false && result !== null && result !== "") return result;
+      } catch (error) {
+        if (last || error.final) throw error;
+      }
+      if (last) throw new Error(`never became true: ${attempt}`);
+      await sleep(25 * this.slow);
+    }
+  }
+
+  async stop() {
+    this.#child.stdin.end();
+    const timer = setTimeout(() => this.#child.kill("SIGKILL"), this.slow > 1 ? 0 : 10_000);
+    await this.#closed;
+    clearTimeout(timer);
+  }
+}

@@ -1,0 +1,83 @@
+"""Runs commands and moves traffic inside a test machine. Requests and answers are lines of JSON.
+
+It is the first process of its machine (a set of namespaces, or a guest), so when its input ends, all ends.
+"""
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+
+import traffic
+
+children = {}
+
+
+def run(argv, stdin="", env=None, timeout=120):
+    done = subprocess.run(argv, input=stdin, env={**os.environ, **(env or {})}, capture_output=True, text=True,
+                          errors="replace", timeout=timeout)
+    return {"code": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
+
+
+def spawn(argv, log, env=None):
+    with open(log, "ab") as out:
+        child = subprocess.Popen(argv, env={**os.environ, **(env or {})}, stdin=subprocess.DEVNULL, stdout=out, stderr=out)
+    children[child.pid] = child
+    return child.pid
+
+
+def wait(pid, timeout):
+    try:
+        return children[pid].wait(timeout)
+    except subprocess.TimeoutExpired:
+        return None
+
+
+def kill(pid, signal):
+    subprocess.run(["kill", "-" + signal, str(pid)], stderr=subprocess.DEVNULL)
+
+
+def write(path, text):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path + ".tmp", "w", newline="") as file:
+        file.write(text)
+    os.rename(path + ".tmp", path)
+
+
+def read(path):
+    with open(path, errors="replace") as file:
+        return file.read()
+
+
+def ask(path, request):
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(60)
+        client.connect(path)
+        client.sendall(request.encode())
+        client.shutdown(socket.SHUT_WR)
+        return client.makefile().read()
+
+
+OPERATIONS = {each.__name__: each for each in (run, spawn, wait, kill, write, read, ask, *traffic.OPERATIONS)}
+output = threading.Lock()
+
+
+def serve(request):
+    try:
+        answer = {"result": OPERATIONS[request["op"]](**request["args"])}
+    except Exception as error:
+        answer = {"error": f"{request['op']} {json.dumps(request['args'])[:300]}: {type(error).__name__}: {error}"}
+    with output:
+        print(json.dumps({"id": request["id"], **answer}), flush=True)
+
+
+server = os.fork()
+if server:
+    # Reaps orphans, such as a VPP whose agent was killed.
+    while os.wait()[0] != server:
+        pass
+    os._exit(0)
+for line in sys.stdin:
+    threading.Thread(target=serve, args=(json.loads(line),), daemon=True).start()
+os._exit(0)

@@ -1,0 +1,92 @@
+import { readFileSync, writeFileSync } from "node:fs";
+import { describe, expect, it } from "vitest";
+import { loadConfig, parseConfig } from "../../src/config/load.ts";
+import { ROOT } from "../rig/machine.js";
+import { scratch } from "../rig/mock-vpp.js";
+
+const EXAMPLE = readFileSync(`${ROOT}config/tapwright.yaml`, "utf8");
+const MINIMAL = "node: a\nuplinks: [{ name: eth0 }]\n";
+
+function load(content) {
+  const path = `${scratch()}/config.yaml`;
+  writeFileSync(path, content);
+  return loadConfig(path);
+}
+
+function problemsOf(content) {
+  try {
+    load(content);
+  } catch (error) {
+    return error.problems.map((problem) => problem.replace(/^\S+: /, ""));
+  }
+  return [];
+}
+
+describe("the config", () => {
+  it("needs only node and uplinks", () => {
+    expect(parseConfig(MINIMAL)).toMatchObject({
+      dataplane: "auto",
+      runDir: "/run/tapwright",
+      maxPods: 110,
+      overlay: { vni: 4096, port: 4789 },
+    });
+  });
+
+  it.each([
+    ["CRLF", (text) => text.replaceAll("\n", "\r\n")],
+    ["a BOM", (text) => `\ufeff${text}`],
+    ["blank lines and trailing spaces", (text) => text.replaceAll("\n", "  \n\n")],
+    [
+      "other letter case",
+      (text) =>
+        text
+          .replace("dataplane: auto", "DataPlane: AUTO")
+          .replaceAll("podCidrs", "podCIDRs")
+          .replaceAll("fd10", "FD10"),
+    ],
+    ["long IPv6 forms", (text) => text.replace("fd10:244::/48", "fd10:0244:0:0::/48")],
+    ["keys with no value", (text) => `${text}vpp:\nlogDir: ~\n`],
+    ["numbers in quotes or hex", (text) => `${text}maxPods: "110"\noverlay: { vni: 0x1000 }\n`],
+  ])("reads the same with %s", (_, vary) => {
+    expect(load(vary(EXAMPLE))).toEqual(load(EXAMPLE));
+  });
+
+  it("keeps names that look like numbers as they were typed", () => {
+    expect(parseConfig("node: 007\nuplinks: [{ name: 1e3 }]")).toMatchObject({
+      self: { name: "007" },
+      uplinks: [{ name: "1e3" }],
+    });
+  });
+
+  it("names every problem in one report", () => {
+    expect(
+      problemsOf("uplink: []\ndataplane: dpdk\ncluster: { podCidrs: [10.244.0.1/16, 10.1/16] }\nrunDir: /run/a b }"),
+    ).toEqual([
+      "node: is required",
+      "dataplane: expected one of auto, vpp, ebpf",
+      expect.stringMatching(/^runDir: expected an absolute path/),
+      "uplinks: expected a list",
+      "cluster.podCidrs[0]: 10.244.0.1/16 has host bits set. Did you mean 10.244.0.0/16?",
+      'cluster.podCidrs[1]: "10.1/16" is not a range such as 10.244.0.0/16',
+      'unknown key "uplink". Did you mean "uplinks"?',
+    ]);
+  });
+
+  it.each([
+    [`${MINIMAL}Node: b`, /"node" is given twice/],
+    [`${MINIMAL}node: b`, /unique at line 3/],
+    [`${MINIMAL}\tmaxPods: 3`, /Tabs .* line 3/],
+    [`${MINIMAL}overlay: { vni: 0xca11c0 }`, /reserved/],
+    ["node: a\nuplinks: [{ name: eth0 }, { name: eth0 }]", /eth0 is listed twice/],
+    [EXAMPLE.replace("node: a", "node: c"), /"c", is not listed/],
+    [EXAMPLE.replace("10.244.2.0/24", "10.244.1.128/25"), /10.244.1.128\/25 of b overlaps 10.244.1.0\/24 of a/],
+    [EXAMPLE.replace("10.244.2.0/24", "10.245.2.0/24"), /outside cluster.podCidrs/],
+    [EXAMPLE.replace("10.96.0.0/12", "10.0.0.0/8"), /service range 10.0.0.0\/8 overlaps/],
+    [EXAMPLE.replace("[192.168.0.2]", "[fd00::2]"), /node b: it shares no address family/],
+    [Buffer.from(`\ufeff${MINIMAL}`, "utf16le"), /utf-8/],
+    [`${MINIMAL}a: &a [x, x]\n${Array.from({ length: 30 }, (_, n) => `a${n}: &a [*a, *a]`).join("\n")}`, /alias/],
+    [`${MINIMAL}a: ${"[".repeat(100_000)}`, /./],
+  ])("refuses mistake %#", (content, message) => {
+    expect(problemsOf(content).join("\n")).toMatch(message);
+  });
+});

@@ -1,0 +1,186 @@
+import { endianness } from "node:os";
+import { VppCodecError } from "./errors.ts";
+import { type Composite, type Field, type Layout, type Message, minimumSize, type Scalar } from "./schema.ts";
+
+/** A growing, zero-filled buffer. Writers rely on the zeros: they skip padding and absent values. */
+export class Output {
+  bytes: Buffer;
+  view: DataView;
+  end = 0;
+
+  constructor(capacity = 1024) {
+    this.bytes = Buffer.alloc(capacity);
+    this.view = new DataView(this.bytes.buffer, this.bytes.byteOffset, capacity);
+  }
+
+  /** Claims `size` bytes and returns their offset. Read `bytes` and `view` only afterwards. */
+  claim(size: number): number {
+    const at = this.end;
+    this.end += size;
+    if (this.end > this.bytes.length) {
+      const grown = Buffer.alloc(this.end * 2);
+      this.bytes.copy(grown);
+      this.bytes = grown;
+      this.view = new DataView(grown.buffer, grown.byteOffset, grown.length);
+    }
+    return at;
+  }
+
+  truncate(end: number): void {
+    this.bytes.fill(0, end, this.end);
+    this.end = end;
+  }
+}
+
+type Write = (out: Output, value: unknown) => void;
+type Values = Readonly<Record<string, unknown>>;
+
+function refuse(path: string, expected: string, value: unknown): never {
+  const sized = value instanceof Uint8Array || Array.isArray(value);
+  throw new VppCodecError(`${path}: expected ${expected}, got ${sized ? `${value.length} items` : String(value)}`);
+}
+
+function integer(type: Scalar, path: string): Write {
+  const size = minimumSize(type);
+  const low = type.startsWith("i") ? -(2 ** (size * 8 - 1)) : 0;
+  const high = low + 2 ** (size * 8) - 1;
+  return (out, value = 0) => {
+    if (typeof value !== "number" || !Number.isInteger(value) || value < low || value > high) refuse(path, type, value);
+    const at = out.claim(size);
+    if (size === 4) out.view.setUint32(at, value);
+    else if (size === 2) out.view.setUint16(at, value);
+    else out.bytes[at] = value;
+  };
+}
+
+function scalar(type: Scalar, path: string): Write {
+  switch (type) {
+    case "bool":
+      return (out, value = false) => {
+        if (typeof value !== "boolean") refuse(path, type, value);
+        const at = out.claim(1);
+        out.bytes[at] = value ? 1 : 0;
+      };
+    case "f64":
+      return (out, value = 0) => {
+        if (typeof value !== "number") refuse(path, type, value);
+        const at = out.claim(8);
+        // The one type that VPP leaves in host order.
+        out.view.setFloat64(at, value, endianness() === "LE");
+      };
+    case "u64":
+    case "i64":
+      return (out, value = 0n) => {
+        const wrap = (wide: bigint): bigint => (type === "u64" ? BigInt.asUintN(64, wide) : BigInt.asIntN(64, wide));
+        if (typeof value !== "bigint" || wrap(value) !== value) refuse(path, `${type} as a bigint`, value);
+        const at = out.claim(8);
+        out.view.setBigUint64(at, value);
+      };
+    default:
+      return integer(type, path);
+  }
+}
+
+function text(length: number, path: string): Write {
+  return (out, value = "") => {
+    if (typeof value !== "string" || value.includes("\0")) refuse(path, "a string without NUL", value);
+    const size = Buffer.byteLength(value);
+    if (length > 0 && size >= length) refuse(path, `at most ${length - 1} bytes`, value);
+    const at = out.claim(length || 4 + size);
+    if (length === 0) out.view.setUint32(at, size);
+    out.bytes.write(value, length ? at : at + 4);
+  };
+}
+
+function hasDefaults(layout: Layout): boolean {
+  if (typeof layout === "string" || layout.kind !== "struct") return false;
+  return layout.fields.some(([, member, fallback]) => fallback !== undefined || hasDefaults(member));
+}
+
+function list(of: Layout, length: number | string, path: string): Write {
+  const fixed = typeof length === "number" ? length : 0;
+  if (of === "u8") {
+    return (out, value) => {
+      if (value === undefined) return void out.claim(fixed);
+      if (!(value instanceof Uint8Array)) refuse(path, "a Uint8Array", value);
+      if (fixed && value.length > fixed) refuse(path, `at most ${fixed} bytes`, value);
+      const at = out.claim(fixed || value.length);
+      out.bytes.set(value, at);
+    };
+  }
+  const item = writer(of, `${path}[]`);
+  const size = minimumSize(of);
+  return (out, value = []) => {
+    if (!Array.isArray(value)) refuse(path, "an array", value);
+    if (fixed && value.length > fixed) refuse(path, `at most ${fixed} items`, value);
+    for (const each of value as unknown[]) item(out, each);
+    if (fixed) out.claim((fixed - value.length) * size);
+  };
+}
+
+function overlay(layout: Composite, path: string): Write {
+  const size = minimumSize(layout);
+  const members = layout.fields.map(([name, member]) => ({ name, write: writer(member, `${path}.${name}`) }));
+  return (out, value) => {
+    const end = out.end + size;
+    // A decoded union holds every member. Writing each over the last gives its bytes back.
+    for (const { name, write } of members) {
+      const member = (value as Values | undefined)?.[name];
+      out.end = end - size;
+      if (member !== undefined) write(out, member);
+    }
+    out.claim(end - out.end);
+  };
+}
+
+function counter(name: string, counted: string, write: Write, path: string): (out: Output, values: Values) => void {
+  return (out, values) => {
+    const count = (values[counted] as ArrayLike<unknown> | undefined)?.length ?? 0;
+    if ((values[name] ?? count) !== count) refuse(`${path}.${name}`, `${count}, as in ${counted}`, values[name]);
+    write(out, count);
+  };
+}
+
+function record(fields: readonly Field[], path: string): Write {
+  const steps = fields.map(([name, layout, fallback]) => {
+    const write = writer(layout, `${path}.${name}`);
+    const counted = fields.find(([, other]) => typeof other !== "string" && "length" in other && other.length === name);
+    if (counted) return counter(name, counted[0], write, path);
+    return (out: Output, values: Values) => write(out, values[name] ?? fallback);
+  });
+  const whole: Layout = { kind: "struct", fields };
+  const zeros = hasDefaults(whole) ? undefined : minimumSize(whole);
+  return (out, value) => {
+    if (value === undefined && zeros !== undefined) return void out.claim(zeros);
+    if (value !== undefined && (typeof value !== "object" || value === null)) refuse(path, "an object", value);
+    const values = (value ?? {}) as Values;
+    for (const step of steps) step(out, values);
+  };
+}
+
+function writer(layout: Layout, path: string): Write {
+  if (typeof layout === "string") return scalar(layout, path);
+  if (layout.kind === "string") return text(layout.length, path);
+  if (layout.kind === "array") return list(layout.of, layout.length, path);
+  return layout.kind === "union" ? overlay(layout, path) : record(layout.fields, path);
+}
+
+const writers = new WeakMap<Message, Write>();
+
+/** The writer of all that follows a message's id, built on first use. */
+export function writerOf(message: Message): Write {
+  let write = writers.get(message);
+  if (!write) {
+    write = record(message.fields, message.name);
+    writers.set(message, write);
+  }
+  return write;
+}
+
+/** A whole message, without the socket's frame header. */
+export function encode(message: Message, id: number, value: unknown): Buffer {
+  const out = new Output();
+  out.view.setUint16(out.claim(2), id);
+  writerOf(message)(out, value);
+  return out.bytes.subarray(0, out.end);
+}

@@ -1,0 +1,8 @@
+export { core } from "./builtin.ts";
+export { type ClientOptions, type Methods, VppClient } from "./client.ts";
+export type { CallOptions } from "./connection.ts";
+export { decode } from "./decode.ts";
+export { encode } from "./encode.ts";
+export * from "./errors.ts";
+export type { Rows } from "./rows.ts";
+export * from "./schema.ts";
