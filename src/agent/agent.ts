@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { isPodVeth } from "../ebpf/pod-veth.ts";
 import { Host } from "../linux/host.ts";
 import { contains } from "../model/address.ts";
 import { type Config, ConfigProblems, Problems } from "../model/config.ts";
@@ -17,7 +18,7 @@ import { Supervisor } from "./supervisor.ts";
 const SWEEP_MS = 2000;
 const IDLE_SHARE = 200;
 const MAX_SWEEP_MS = 120_000;
-const NEED_RESTART = ["runDir", "dataplane", "uplinks", "vpp", "maxPods", "logDir"] as const;
+const NEED_RESTART = ["runDir", "dataplane", "uplinks", "vpp", "maxPods", "logDir", "fragments"] as const;
 
 const concernsNode = ({ owner, key }: Failure): boolean => owner === NODE || key === undefined;
 
@@ -58,10 +59,7 @@ export class Agent implements PodHost {
 
   start(): void {
     for (const message of this.store.damaged) this.log.error(`${message}. That pod must be created again.`);
-    this.#host.watch(
-      () => this.writer.mark(this.#follow),
-      () => false,
-    );
+    this.#host.watch(() => this.writer.mark(this.#follow), isPodVeth);
     this.writer.mark(() => this.#bringUp());
   }
 
@@ -177,15 +175,15 @@ export class Agent implements PodHost {
   }
 
   /** The convergence to work on, unless there is none or it has just turned out broken. */
-  #working(): Convergence | undefined {
-    const reason = this.convergence?.dataplane.broken();
+  #working(thorough: boolean): Convergence | undefined {
+    const reason = this.convergence?.dataplane.broken(thorough);
     if (reason) this.#lost(reason);
     return this.#stopping.signal.aborted ? undefined : this.convergence;
   }
 
   /** Applies what the host's events have changed. */
   readonly #follow = async (): Promise<void> => {
-    const convergence = this.#working();
+    const convergence = this.#working(false);
     if (!convergence) return;
     const { all, node, prefixes } = this.#host.refresh();
     this.#hostChanged ||= all || node || prefixes.size > 0;
@@ -199,7 +197,7 @@ export class Agent implements PodHost {
   readonly #sweep = async (): Promise<void> => {
     const before = process.cpuUsage();
     try {
-      const convergence = this.#working();
+      const convergence = this.#working(true);
       if (!convergence) return;
       this.pods.forgetVanished();
       this.#host.refresh(true);

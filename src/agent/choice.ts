@@ -1,33 +1,86 @@
-/** Which dataplane serves the node, and why. */
+/** Which dataplane would serve the node, and why. Nothing here changes anything. */
+import { HostRecord } from "../ebpf/host-record.ts";
 import type { Host } from "../linux/host.ts";
-import { type Config, type DataplaneName, Problems } from "../model/config.ts";
+import type { Config, DataplaneName } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
 import { Takeover } from "../uplink/takeover.ts";
 import { availablePortMode } from "../vpp/ports.ts";
-import { bufferProblems, hostProblems, hostWarnings, machineProblems, takeoverProblems } from "./preflight.ts";
+import { missingBinary } from "../vpp/process.ts";
+import { findProgram } from "../vpp/startup.ts";
+import { ebpfProblems, firewallWarnings, tryEbpf } from "./ebpf-node.ts";
+import {
+  bufferProblems,
+  hostProblems,
+  hostWarnings,
+  machineProblems,
+  takeoverProblems,
+  takeoverWarnings,
+} from "./preflight.ts";
 import { tryVpp } from "./vpp-lifecycle.ts";
 import { VETH_WARNING } from "./vpp-node.ts";
 
-export interface Assessment {
-  readonly dataplane: DataplaneName | undefined;
+export interface Choice {
+  readonly dataplane: DataplaneName;
   readonly reason: string;
+}
+
+export interface Assessment extends Choice {
+  /** Empty if the node can run. */
   readonly problems: readonly string[];
   readonly warnings: readonly string[];
 }
 
-/** What `run` would choose now, and all that would stop it. Changes nothing. */
-export async function assess(config: Config, paths: RunPaths, host: Host): Promise<Assessment> {
-  const machine = machineProblems();
-  const problems = [...machine, ...hostProblems(config, host), ...bufferProblems(config)];
-  if (machine.length === 0) {
-    if (!new Takeover(paths).record) problems.push(...takeoverProblems(config, host));
-    problems.push(...(await tryVpp(config, paths)));
-  }
-  const warnings = [...hostWarnings(config, host), ...(availablePortMode() === "veth" ? [VETH_WARNING] : [])];
-  return { dataplane: problems.length === 0 ? "vpp" : undefined, reason: "VPP can run", problems, warnings };
+export const VPP_CAN_RUN: Choice = { dataplane: "vpp", reason: "VPP can run" };
+
+export const insteadOfVpp = (problems: readonly string[]): Choice => ({
+  dataplane: "ebpf",
+  reason: `VPP cannot run: ${problems.join(" ")}`,
+});
+
+/** The choice that the config, or an installed eBPF datapath, has made already. */
+export function settledChoice({ dataplane }: Config, paths: RunPaths): Choice | undefined {
+  if (dataplane !== "auto") return { dataplane, reason: "the config asks for it" };
+  const { reason } = new HostRecord(paths);
+  // Changing over would interrupt traffic, which a restart must not.
+  return reason === undefined
+    ? undefined
+    : { dataplane: "ebpf", reason: `it is already installed (${reason}). After a release, auto chooses again.` };
 }
 
-export async function requireFit(config: Config, paths: RunPaths, host: Host): Promise<void> {
-  if (machineProblems().length + hostProblems(config, host).length > 0)
-    throw new Problems((await assess(config, paths, host)).problems);
+export async function assess(config: Config, paths: RunPaths, host: Host): Promise<Assessment> {
+  const machine = machineProblems();
+  const common = [...machine, ...hostProblems(config, host)];
+  if (machine.length > 0) {
+    const absent = config.dataplane === "vpp" && !findProgram(config.vpp.binary) ? [missingBinary(config)] : [];
+    return {
+      dataplane: config.dataplane === "vpp" ? "vpp" : "ebpf",
+      reason: "",
+      problems: [...common, ...absent],
+      warnings: [],
+    };
+  }
+  const warnings = hostWarnings(config, host);
+  let choice = settledChoice(config, paths);
+  if (choice?.dataplane !== "ebpf") {
+    // An eBPF datapath is released before the takeover, and its own qdisc with it.
+    const untouched = !new Takeover(paths).record && new HostRecord(paths).reason === undefined;
+    const problems = [
+      ...bufferProblems(config),
+      ...(untouched ? takeoverProblems(config, host) : []),
+      ...(await tryVpp(config, paths)),
+    ];
+    if (choice || problems.length === 0) {
+      warnings.push(
+        ...(untouched ? takeoverWarnings(config, host) : []),
+        ...(availablePortMode() === "veth" ? [VETH_WARNING] : []),
+      );
+      return { ...(choice ?? VPP_CAN_RUN), problems: [...common, ...problems], warnings };
+    }
+    choice = insteadOfVpp(problems);
+  }
+  return {
+    ...choice,
+    problems: [...common, ...ebpfProblems(config, host), ...tryEbpf(config)],
+    warnings: [...warnings, ...firewallWarnings()],
+  };
 }

@@ -30,8 +30,10 @@ export interface Dataplane {
   design(config: Config, host: Host): Design;
   /** Surrounds the first pass with whatever proves that it did no harm. */
   start(config: Config, host: Host, firstPass: () => Promise<void>): Promise<void>;
-  /** Why the dataplane must be opened anew, if it must. */
-  broken(): string | undefined;
+  /** Why the dataplane must be opened anew, if it must. Only a `thorough` look may cost more on a larger node. */
+  broken(thorough: boolean): string | undefined;
+  /** Why, if a process that it depends on has ended. */
+  died?(): string | undefined;
   /** Told after the host's own configuration has changed. */
   hostChanged?(): void;
   status(config: Config, host: Host): DataplaneStatus;

@@ -6,13 +6,18 @@ const EXCLUSIVE_NOW = 2 | 4;
 
 export class Locked extends Error {}
 
-/** Makes this process the only one that may change what `paths` covers. The kernel lets go when it dies. */
+/** Makes this process the only one that may change what `paths` covers. */
 export function lock(paths: RunPaths, command: string): () => void {
   mkdirSync(paths.root, { recursive: true, mode: 0o700 });
-  const fd = openSync(paths.lock, constants.O_RDWR | constants.O_CREAT, 0o600);
+  return lockFile(paths.lock, command, paths.root);
+}
+
+/** The kernel lets go when the process dies. `guarded` names what the lock stands for. */
+export function lockFile(path: string, command: string, guarded: string): () => void {
+  const fd = openSync(path, constants.O_RDWR | constants.O_CREAT, 0o600);
   if (ignoring(["EAGAIN"], () => libc.flock(fd, EXCLUSIVE_NOW)) === undefined) {
     closeSync(fd);
-    throw new Locked(`${paths.root} is in use by ${readFileSync(paths.lock, "utf8") || "another tapwright"}`);
+    throw new Locked(`${guarded} is in use by ${readFileSync(path, "utf8") || "another tapwright"}`);
   }
   ftruncateSync(fd);
   // Only a courtesy to the next caller, and `release` has to work on a full disk.

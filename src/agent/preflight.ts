@@ -4,6 +4,7 @@ import { release } from "node:os";
 import { dependents } from "../linux/dependents.ts";
 import type { Host } from "../linux/host.ts";
 import { ETHERNET, isUp } from "../linux/link.ts";
+import { packetSocketOwners } from "../linux/packet-sockets.ts";
 import { takeSnapshot } from "../linux/snapshot.ts";
 import { addressOf, familyOf, ofFamily, overlaps } from "../model/address.ts";
 import { hostRouteMtu, MIN_IPV6_MTU } from "../model/cluster.ts";
@@ -33,7 +34,7 @@ export function machineProblems(): string[] {
 export function hostProblems(config: Config, host: Host): string[] {
   const ranges = [...config.podCidrs, ...config.serviceCidrs];
   const links = config.uplinks.map(({ name }) => host.link(name));
-  const problems = config.uplinks.flatMap(({ name }, position) => {
+  return config.uplinks.flatMap(({ name }, position) => {
     const link = links[position];
     if (!link) {
       const present = [...host.links.values()].filter(({ type }) => type === ETHERNET).map((each) => each.name);
@@ -56,11 +57,20 @@ export function hostProblems(config: Config, host: Host): string[] {
       ),
     ];
   });
-  const taken = ranges.filter((range) =>
-    host.routes.get(range)?.some(({ metric }) => metric === (familyOf(range) === 4 ? 0 : 1024)),
+}
+
+/** What keeps the NICs, as they stand in Linux, from being handed to VPP. */
+export function takeoverProblems(config: Config, host: Host): string[] {
+  const links = config.uplinks.flatMap(({ name }) => host.link(name) ?? []).filter(({ type }) => type === ETHERNET);
+  const ours = (range: string): number => (familyOf(range) === 4 ? 0 : 1024);
+  const taken = [...config.podCidrs, ...config.serviceCidrs].filter((range) =>
+    host.routes.get(range)?.some(({ metric }) => metric === ours(range)),
   );
   return [
-    ...problems,
+    ...links.flatMap((link) => [
+      ...(isUp(link) ? [] : [`${link.name}: it is down. Bring it up first.`]),
+      ...dependents(takeSnapshot(link)),
+    ]),
     ...taken.map(
       (range) =>
         `the host already has a route to ${range}, where tapwright needs its own. Delete it, or raise its metric.`,
@@ -68,13 +78,16 @@ export function hostProblems(config: Config, host: Host): string[] {
   ];
 }
 
-/** What keeps the NICs, as they stand in Linux, from being handed to VPP. */
-export function takeoverProblems(config: Config, host: Host): string[] {
-  const links = config.uplinks.flatMap(({ name }) => host.link(name) ?? []).filter(({ type }) => type === ETHERNET);
-  return links.flatMap((link) => [
-    ...(isUp(link) ? [] : [`${link.name}: it is down. Bring it up first.`]),
-    ...dependents(takeSnapshot(link)),
-  ]);
+/** Programs that will not notice that the NIC has become a tap. */
+export function takeoverWarnings(config: Config, host: Host): string[] {
+  return config.uplinks
+    .flatMap(({ name }) => host.link(name) ?? [])
+    .flatMap(({ name, index }) =>
+      packetSocketOwners(index).map(
+        (owner) =>
+          `${name}: ${owner} has a packet socket on it, which Linux cuts off when the NIC leaves. Restart it after the takeover and after the release, unless it reopens the socket itself.`,
+      ),
+    );
 }
 
 export function bufferProblems({ vpp, uplinks, maxPods }: Config): string[] {

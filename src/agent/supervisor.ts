@@ -1,41 +1,131 @@
 /** Gets a dataplane running and, when it cannot, leaves the host as it was. */
+import { HostRecord } from "../ebpf/host-record.ts";
 import type { Host } from "../linux/host.ts";
-import type { Config } from "../model/config.ts";
-import { requireFit } from "./choice.ts";
+import { type Config, Problems } from "../model/config.ts";
+import { VppProcess } from "../vpp/process.ts";
+import { assess, type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
 import type { Dataplane, Surroundings } from "./dataplane.ts";
-import { openVpp, recoverVpp, releaseVpp } from "./vpp-lifecycle.ts";
+import { ebpfProblems, openEbpf, releaseEbpf, tryEbpf } from "./ebpf-node.ts";
+import { hostProblems, takeoverWarnings } from "./preflight.ts";
+import { openVpp, releaseVpp, tryVpp, undoUnlessStanding } from "./vpp-lifecycle.ts";
+
+/** VPP "keeps dying" at this many losses within this time. */
+const CRASH_LIMIT = 5;
+const CRASH_WINDOW_MS = 60_000;
+
+type Start<T> = (dataplane: Dataplane) => Promise<T>;
+
+const problemsOf = (error: unknown): readonly string[] =>
+  error instanceof Problems ? error.problems : [(error as Error).message];
 
 export class Supervisor {
   reason = "starting";
   readonly #host: Host;
   readonly #surroundings: Surroundings;
+  #losses: number[] = [];
+  #running: Dataplane["name"] | undefined;
 
   constructor(host: Host, surroundings: Surroundings) {
     this.#host = host;
     this.#surroundings = surroundings;
   }
 
-  async open<T>(
-    config: Config,
-    _lostBecause: string | undefined,
-    start: (dataplane: Dataplane) => Promise<T>,
-  ): Promise<T> {
-    const { paths, log } = this.#surroundings;
-    await recoverVpp(config, paths, log);
+  /** `start` makes the first pass. `lostBecause` is set when this replaces a dataplane that stopped working. */
+  async open<T>(config: Config, lostBecause: string | undefined, start: Start<T>): Promise<T> {
+    const { paths, log, signal } = this.#surroundings;
+    await undoUnlessStanding(paths, log);
     this.#host.refresh(true);
-    await requireFit(config, paths, this.#host);
-    const dataplane = await openVpp(config, this.#host, this.#surroundings);
-    this.reason = "VPP can run";
+    if (!lostBecause && hostProblems(config, this.#host).length > 0) await this.#refuse(config);
+    let choice = settledChoice(config, paths);
+    if (choice?.dataplane !== "ebpf") {
+      try {
+        if (lostBecause) this.#countLoss(lostBecause);
+        return await this.#openVpp(config, choice ?? VPP_CAN_RUN, start);
+      } catch (error) {
+        await this.#release();
+        if (choice || signal.aborted) throw error;
+        choice = insteadOfVpp(problemsOf(error));
+        log.warn(choice.reason);
+      }
+    }
+    return this.#openEbpf(config, choice, start);
+  }
+
+  /** A VPP node gives its NICs back. An eBPF node keeps forwarding. */
+  async stop(dataplane: Dataplane | undefined): Promise<void> {
+    dataplane?.close();
+    if (this.#running === "vpp") await releaseVpp(this.#surroundings.paths, this.#surroundings.log);
+  }
+
+  /** A bad config changes nothing, unless the NIC is parked with no VPP to serve it. */
+  async #refuse(config: Config): Promise<never> {
+    const { paths } = this.#surroundings;
+    const { problems } = await assess(config, paths, this.#host);
+    if (new VppProcess(paths).pids().length === 0) await this.#release();
+    throw new Problems(problems);
+  }
+
+  /** The error that led here is the one to report, so this one is only logged. */
+  async #release(): Promise<void> {
+    const { paths, log } = this.#surroundings;
+    await releaseVpp(paths, log).catch((error: Error) => log.error(error.message));
+    this.#running = undefined;
+  }
+
+  #countLoss(reason: string): void {
+    const now = performance.now();
+    this.#losses = [...this.#losses.filter((time) => now - time < CRASH_WINDOW_MS), now];
+    if (this.#losses.length < CRASH_LIMIT) return;
+    const { lastWords } = new VppProcess(this.#surroundings.paths);
+    throw new Error(
+      `VPP was lost ${CRASH_LIMIT} times in ${CRASH_WINDOW_MS / 1000} s. The last time: ${reason}. ${lastWords}`.trim(),
+    );
+  }
+
+  async #openVpp<T>(config: Config, { reason }: Choice, start: Start<T>): Promise<T> {
+    const { paths, log } = this.#surroundings;
+    if (new HostRecord(paths).reason !== undefined) {
+      const problems = await tryVpp(config, paths);
+      if (problems.length > 0) throw new Problems(problems);
+      releaseEbpf(paths);
+    }
+    await undoUnlessStanding(paths, log, config);
+    this.#host.refresh(true);
+    const warnings = takeoverWarnings(config, this.#host);
+    // A VPP that this agent has lost may be hung, and is not worth waiting for.
+    const dataplane = await openVpp(config, this.#host, this.#surroundings, this.#running !== "vpp");
+    if (!this.#running) for (const warning of warnings) log.warn(warning);
+    this.#running = "vpp";
+    this.reason = reason;
     try {
       return await start(dataplane);
     } catch (error) {
+      const died = dataplane.died?.();
       dataplane.close();
-      throw error;
+      if (!died || this.#surroundings.signal.aborted) throw error;
+      this.#countLoss(died);
+      return this.#openVpp(config, { dataplane: "vpp", reason }, start);
     }
   }
 
-  async stop(dataplane: Dataplane | undefined): Promise<void> {
-    dataplane?.close();
-    await releaseVpp(this.#surroundings.paths, this.#surroundings.log);
+  async #openEbpf<T>(config: Config, { reason }: Choice, start: Start<T>): Promise<T> {
+    const { paths, log } = this.#surroundings;
+    const installed = new HostRecord(paths).reason !== undefined;
+    const afterVpp = new VppProcess(paths).pids().length > 0;
+    const problems = [...ebpfProblems(config, this.#host), ...(afterVpp ? tryEbpf(config) : [])];
+    if (problems.length > 0) throw new Problems(problems);
+    await releaseVpp(paths, log);
+    let dataplane: Dataplane | undefined;
+    try {
+      dataplane = openEbpf(config, paths, reason);
+      this.#running = "ebpf";
+      this.reason = reason;
+      return await start(dataplane);
+    } catch (error) {
+      dataplane?.close();
+      // One that was forwarding before is left to go on.
+      if (!installed) releaseEbpf(paths);
+      throw error;
+    }
   }
 }

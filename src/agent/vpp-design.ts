@@ -2,15 +2,20 @@
 import type { Host } from "../linux/host.ts";
 import { readSysctl } from "../linux/sysctl.ts";
 import type { Config } from "../model/config.ts";
+import type { Pod } from "../model/pod.ts";
 import { peerResources } from "../overlay/tunnel.ts";
-import { podResources } from "../pod/port.ts";
+import { podResources, portName } from "../pod/port.ts";
+import { policed, policyResources } from "../policy/acl.ts";
 import { puntResources } from "../punt/intent.ts";
+import type { Resource } from "../reconcile/kind.ts";
 import { clusterRoutes, tapResources } from "../tap/intent.ts";
+import { finisher } from "../uplink/af-packet.ts";
 import { Mirror } from "../uplink/mirror.ts";
 import type { TakeoverRecord } from "../uplink/takeover.ts";
 import { path } from "../vpp/paths.ts";
 import type { PortMode } from "../vpp/ports.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
+import { segmentation } from "../vpp/segmentation.ts";
 import { tapName, type UplinkView, wireName } from "../vpp/uplink-view.ts";
 import type { Design } from "./dataplane.ts";
 
@@ -39,17 +44,30 @@ export function designVpp(config: Config, host: Host, uplinks: [UplinkView, ...U
   const podMtu = mtu - config.overhead;
   // Without these, a packet for an address that nothing holds would follow the default route out of the node.
   const unassigned = [...config.self.podCidrs, ...config.serviceCidrs];
+  const policing = config.policy.length > 0;
+  const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
+  const segment = (link: string, pod?: Pod): Resource[] =>
+    ports === "veth" ? [segmentation({ pod, link, offloaded: config.tunnels.length === 0 })] : [];
+  const own = host.localPrefixes();
+  const local = [...new Set([...config.self.podCidrs, ...own])];
   return {
     podMtu,
     node: () => [
       ...mirror.uplinks(),
+      ...uplinks.map(({ position }) => finisher({ position, finishing: config.tunnels.length > 0 })),
+      ...(policing ? policyResources(config, own, local) : []),
+      ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
       ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports)),
-      ...puntResources(config, uplinks),
+      ...puntResources(config, uplinks, policing ? local : []),
       ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
       ...clusterRoutes(config, main, host, mtu),
     ],
     peer: (tunnel) => peerResources(config, tunnel, main.wire, podMtu),
-    pod: (pod) => podResources(pod, podMtu, main.wire, ports),
+    pod: (pod) => [
+      ...podResources(pod, podMtu, main.wire, ports),
+      ...police(portName(pod)),
+      ...segment(pod.ifName, pod),
+    ],
     mirror: (prefix) => mirror.routes(prefix),
   };
 }

@@ -21,23 +21,9 @@ import { VppNode } from "./vpp-node.ts";
 /** How long a VPP that is already running gets to answer before it is replaced. */
 const ADOPT_MS = 10_000;
 
-/** Whether the NICs are taken just as `config` wants them. */
-function isStanding(takeover: Takeover, config: Config, parking: Namespace | undefined): boolean {
-  const taken = takeover.record?.uplinks ?? [];
-  const stands = (name: string, position: number): boolean => {
-    const nic = taken[position]?.nic;
-    return (
-      nic !== undefined &&
-      [nic.name, ...nic.altNames].includes(name) &&
-      takeover.standing(position, parking) !== undefined
-    );
-  };
-  return taken.length === config.uplinks.length && config.uplinks.every(({ name }, position) => stands(name, position));
-}
-
 /** Gives the NICs back and ends VPP. Safe to repeat, and to run after any crash. */
-export async function releaseVpp(paths: RunPaths, log: Log, known?: Takeover): Promise<void> {
-  const takeover = known ?? new Takeover(paths);
+export async function releaseVpp(paths: RunPaths, log: Log): Promise<void> {
+  const takeover = new Takeover(paths);
   const names = takeover.record?.uplinks.map(({ nic }) => nic.name) ?? [];
   const parking = openParking(paths);
   try {
@@ -53,20 +39,28 @@ export async function releaseVpp(paths: RunPaths, log: Log, known?: Takeover): P
   }
 }
 
-/** Undoes a takeover that was cut short, or that `config` no longer describes. One that stands is left for adoption. */
-export async function recoverVpp(config: Config, paths: RunPaths, log: Log): Promise<"standing" | "released"> {
+/** Undoes a takeover that was cut short, or that is of other NICs than `config` names. One that stands is left. */
+export async function undoUnlessStanding(paths: RunPaths, log: Log, config?: Config): Promise<void> {
   const takeover = new Takeover(paths);
+  const taken = takeover.record?.uplinks;
+  if (!taken) return;
   const parking = openParking(paths);
-  const standing = isStanding(takeover, config, parking);
+  const standing = taken.every((_, position) => takeover.standing(position, parking));
   parking?.close();
-  if (standing) return "standing";
-  await releaseVpp(paths, log, takeover);
-  return "released";
+  const named = ({ name }: { name: string }, position: number): boolean =>
+    taken[position]?.nic.name === name || taken[position]?.nic.altNames.includes(name) === true;
+  if (!standing || (config && (config.uplinks.length !== taken.length || !config.uplinks.every(named))))
+    await releaseVpp(paths, log);
 }
 
-async function adoptOrStart(config: Config, { paths, log }: Surroundings, parking: Namespace): Promise<Vpp> {
+async function adoptOrStart(
+  config: Config,
+  { paths, log }: Surroundings,
+  parking: Namespace,
+  adopt: boolean,
+): Promise<Vpp> {
   const process = new VppProcess(paths);
-  if (process.pids().length > 0 && !process.isOutdated(config)) {
+  if (adopt && process.pids().length > 0 && !process.isOutdated(config)) {
     const vpp = await process.connect({ waitMs: ADOPT_MS }).catch(() => undefined);
     if (vpp?.problems().length === 0) {
       log.info("adopted the running VPP");
@@ -79,16 +73,23 @@ async function adoptOrStart(config: Config, { paths, log }: Surroundings, parkin
 }
 
 /** Starts or adopts VPP. Throws `Problems`, having touched no NIC, if it cannot serve this node. */
-export async function openVpp(config: Config, host: Host, surroundings: Surroundings): Promise<Dataplane> {
+export async function openVpp(
+  config: Config,
+  host: Host,
+  surroundings: Surroundings,
+  adopt: boolean,
+): Promise<Dataplane> {
   const { paths, signal, lost } = surroundings;
   const takeover = new Takeover(paths);
   const problems = [...bufferProblems(config), ...(takeover.record ? [] : takeoverProblems(config, host))];
   if (problems.length > 0 || !findProgram(config.vpp.binary))
     throw new Problems([...problems, ...(await tryVpp(config, paths))]);
+  // Without a takeover, whatever is there is left from an attempt that never got as far.
+  if (!takeover.record) await releaseVpp(paths, surroundings.log);
   const parking = ensureParking(paths);
   let vpp: Vpp | undefined;
   try {
-    const session = await adoptOrStart(config, surroundings, parking);
+    const session = await adoptOrStart(config, surroundings, parking, adopt);
     vpp = session;
     const [{ vpe_pid: pid }, { version }] = await Promise.all([vpp.api.control_ping(), vpp.api.show_version()]);
     const stopWatching = watchVpp(vpp, pid, lost);

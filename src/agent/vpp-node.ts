@@ -8,11 +8,13 @@ import { defaultPrefix, FAMILIES } from "../model/address.ts";
 import type { Config } from "../model/config.ts";
 import { vppTunnels } from "../overlay/tunnel.ts";
 import { podPorts } from "../pod/port.ts";
+import { aclHandlers } from "../policy/acl.ts";
 import { vppFilters } from "../punt/filter-kind.ts";
 import { localStacks, puntRedirects } from "../punt/kinds.ts";
 import { multicastRoutes, sorters } from "../punt/multicast.ts";
 import type { Handler } from "../reconcile/kind.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../tap/kinds.ts";
+import { finishers } from "../uplink/af-packet.ts";
 import { answeringGateways, expectGateways, type Probe } from "../uplink/gateway-probe.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../uplink/kinds.ts";
 import { parkedTap } from "../uplink/parking.ts";
@@ -20,6 +22,7 @@ import type { Takeover } from "../uplink/takeover.ts";
 import { features, linkHandlers } from "../vpp/link-kinds.ts";
 import { type PortMode, Ports } from "../vpp/ports.ts";
 import { neighbourRequest, routeHandlers } from "../vpp/route-kinds.ts";
+import { segmentations } from "../vpp/segmentation.ts";
 import type { Vpp } from "../vpp/session.ts";
 import type { UplinkView } from "../vpp/uplink-view.ts";
 import { unlessRefused } from "../vpp/wire.ts";
@@ -68,7 +71,9 @@ export class VppNode implements Dataplane {
       sorters(vpp),
       podPorts(vpp, ports),
       vppTunnels(vpp),
+      ...aclHandlers(vpp),
       nics(takeover, parking, mode),
+      finishers(parking),
       vppUplinks(vpp, parking),
       ...linkHandlers(vpp, wires),
       acceptedMacs(vpp, parts.inspecting),
@@ -78,6 +83,7 @@ export class VppNode implements Dataplane {
       multicastRoutes(vpp),
       features(vpp),
       hostLinks(takeover, parking, (position) => this.#teach(position)),
+      segmentations(),
       linuxNeighbours(),
       linuxRoutes(),
       podLinks(),
@@ -113,6 +119,10 @@ export class VppNode implements Dataplane {
     const { takeover, parking } = this.#parts;
     const lost = this.#uplinks.find(({ position }) => !takeover.standing(position, parking));
     return lost && `${lost.name}: the tap or the NIC has been removed`;
+  }
+
+  died(): string | undefined {
+    return this.#parts.vpp.client.connected ? undefined : "VPP died";
   }
 
   hostChanged(): void {

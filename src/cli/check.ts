@@ -4,7 +4,8 @@ import type { Config } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
 
 export async function check(config: Config, json: boolean): Promise<number> {
-  const { dataplane, reason, problems, warnings } = await assess(config, new RunPaths(config.runDir), Host.read());
+  const { reason, problems, warnings, ...choice } = await assess(config, new RunPaths(config.runDir), Host.read());
+  const dataplane = problems.length === 0 ? choice.dataplane : undefined;
   const uplinks = config.uplinks.map(({ name }) => ({
     name,
     driver: dataplane && (dataplane === "vpp" ? "af_packet" : "kernel"),

@@ -57,6 +57,7 @@ command(program, "run", "run the node in the foreground", async (config, flags) 
 );
 report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
 report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
+report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
 report("status", "show the running node; exit 1 unless it is ready", async () => (await import("./status.ts")).status);
 command(program, "release", "give everything back to Linux", async (config) =>
   (await import("./release.ts")).release(config),

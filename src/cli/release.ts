@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
+import { releaseEbpf } from "../agent/ebpf-node.ts";
 import { Locked, lock } from "../agent/lock.ts";
 import { createLog } from "../agent/log.ts";
 import { PodStore } from "../agent/pod-store.ts";
@@ -32,7 +33,9 @@ export async function release(config: Config): Promise<number> {
   if (!existsSync(paths.root)) return 0;
   const unlock = await lockOnceStopped(paths);
   try {
-    await releaseVpp(paths, createLog(config));
+    const log = createLog(config);
+    await releaseVpp(paths, log);
+    if (releaseEbpf(paths)) log.info("removed the eBPF datapath");
     // Their records stay: the containers still exist, and the next `run` connects them again.
     for (const pod of new PodStore(paths).pods.values()) removePodDevice(pod);
     return 0;

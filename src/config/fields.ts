@@ -1,6 +1,6 @@
 /** The kinds of value that a config holds, read as people type them. */
 import { z } from "zod";
-import { networkOf, parseAddress, parsePrefix } from "../model/address.ts";
+import { hostPrefix, networkOf, parseAddress, parsePrefix } from "../model/address.ts";
 
 function distance(a: string, b: string): number {
   let row = Array.from({ length: b.length + 1 }, (_, j) => j);
@@ -73,6 +73,15 @@ export const network = parsed(parsePrefix, "a range such as 10.244.0.0/16").supe
   const message = `${prefix} has host bits set. Did you mean ${networkOf(prefix)}?`;
   if (networkOf(prefix) !== prefix) context.addIssue({ code: "custom", message });
 });
+
+/** A bare address stands for itself alone. */
+export const addressOrNetwork = text
+  .transform((written) => (parseAddress(written) ? hostPrefix(written) : written))
+  .pipe(network);
+
+export const flag = choice("true", "false", "yes", "no", "on", "off").transform((word) =>
+  ["true", "yes", "on"].includes(word),
+);
 
 export const mac = parsed(
   (written) => /^[\da-f][02468ace]([:-][\da-f]{2}){5}$/i.exec(written)?.[0].toLowerCase().replaceAll("-", ":"),

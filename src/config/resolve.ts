@@ -2,6 +2,7 @@
 import { bitsOf, contains, familyOf, lengthOf, overlaps, rangeOf } from "../model/address.ts";
 import { type ClusterNode, derivedMac, largestOverhead, tunnelBetween } from "../model/cluster.ts";
 import { type Config, ConfigProblems } from "../model/config.ts";
+import { flatSize, MAX_CONFIGURED_RULES } from "../model/policy.ts";
 import type { ConfigFile } from "./schema.ts";
 
 function repeated(what: string, values: readonly string[]): string[] {
@@ -68,6 +69,17 @@ export function resolveConfig({ node, nodes: listed, cluster, ...settings }: Con
   ];
   if (nodes.length > 0 && !found)
     problems.push(`nodes: this node, "${node}", is not listed. Add it, or correct "node".`);
+  const own = [...settings.policy, ...settings.failsafes.filter((each) => typeof each !== "string")];
+  const size = own.reduce((sum, rule) => sum + flatSize(rule), 0);
+  if (size > MAX_CONFIGURED_RULES) {
+    problems.push(
+      `policy: its lists multiply out to ${size} rules, and at most ${MAX_CONFIGURED_RULES} fit. Use port ranges and wider prefixes.`,
+    );
+  }
+  settings.policy.forEach((rule, position) => {
+    if (flatSize(rule) === 0)
+      problems.push(`policy[${position}]: it can match nothing, since its parts share no address family`);
+  });
   const tunnels = peers.flatMap((peer) => {
     const tunnel = tunnelBetween(self, peer);
     if (!tunnel && found)

@@ -1,5 +1,7 @@
 import type { z } from "zod";
-import { address, choice, integer, list, mac, network, plainPath, section, text } from "./fields.ts";
+import { FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
+import { address, choice, flag, integer, list, mac, network, plainPath, section, text } from "./fields.ts";
+import { failsafe, policyRule } from "./policy.ts";
 
 /** A Unix socket's path has 107 bytes, and the longest of ours adds 15 to runDir. */
 const MAX_RUN_DIR = 90;
@@ -41,6 +43,14 @@ export const configSchema = section({
       .refine((vni) => vni !== RESERVED_VNI, "0xca11c0 is reserved for NodePort forwarding")
       .default(4096),
     port: integer(1, 65535).default(4789),
+    offload: flag.default(true),
+  }).prefault({}),
+  policy: list(policyRule, MAX_CONFIGURED_RULES).default([]),
+  failsafes: list(failsafe, 32).default([...FAILSAFES]),
+  fragments: section({
+    enabled: flag.default(true),
+    entries: integer(16, 1_000_000).default(8192),
+    timeoutSeconds: integer(1, 600).optional(),
   }).prefault({}),
   vpp: section({
     binary: text.min(1).default("vpp"),

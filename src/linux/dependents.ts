@@ -1,25 +1,15 @@
 /** What hangs on a NIC and could not follow it to the tap. Each is a reason to refuse, with its remedy. */
-import { Attributes, textOf } from "./attributes.ts";
+import { Attributes } from "./attributes.ts";
+import { nftablesBoundTo } from "./firewall.ts";
 import { ignoring } from "./libc.ts";
 import { listLinks } from "./link.ts";
 import { Namespace } from "./namespace.ts";
 import { listNeighbours, NTF } from "./neighbour.ts";
-import { NETLINK_NETFILTER, Netlink } from "./netlink.ts";
 import { TABLE } from "./route.ts";
 import type { Snapshot } from "./snapshot.ts";
+import { configuredQdiscs } from "./tc.ts";
 
-const RTM_GETQDISC = 38;
 const RTM_GETNEXTHOP = 106;
-const NFT_GETCHAIN = (10 << 8) | 4;
-const NFT_GETFLOWTABLE = (10 << 8) | 23;
-const ABSENT = ["EOPNOTSUPP", "ENOTSUP", "EINVAL", "EPROTONOSUPPORT", "EPERM"];
-
-/** The kernel's default qdiscs have handle 0, and come back by themselves. */
-function configuredQdiscs(index: number): string[] {
-  return Namespace.own.netlink.dump("list qdiscs", RTM_GETQDISC, Buffer.alloc(20), (body) =>
-    body.readInt32LE(4) === index && body.readUInt32LE(8) !== 0 ? new Attributes(body, 20).text(1) : undefined,
-  );
-}
 
 function nexthopObjects(index: number): number[] {
   const parse = (body: Buffer): number | undefined => {
@@ -27,31 +17,9 @@ function nexthopObjects(index: number): number[] {
     return attributes.u32(5) === index ? attributes.u32(1) : undefined;
   };
   return (
-    ignoring(ABSENT, () => Namespace.own.netlink.dump("list nexthops", RTM_GETNEXTHOP, Buffer.alloc(8), parse)) ?? []
+    ignoring(["ENOTSUP"], () => Namespace.own.netlink.dump("list nexthops", RTM_GETNEXTHOP, Buffer.alloc(8), parse)) ??
+    []
   );
-}
-
-function nftablesHooks(link: string): string[] {
-  const netlink = ignoring(ABSENT, () => new Netlink(NETLINK_NETFILTER));
-  const hooked = (type: number, what: string, at: { name: number; hook: number; devices: number }): string[] =>
-    ignoring(ABSENT, () =>
-      netlink?.dump(`list ${what}s`, type, Buffer.alloc(4), (body) => {
-        const attributes = new Attributes(body, 4);
-        const hook = attributes.nested(at.hook);
-        const devices = [at.devices === 4 && hook.text(3), ...hook.nested(at.devices).all(1).map(textOf)];
-        return devices.includes(link)
-          ? `${what} ${attributes.text(at.name)} of table ${attributes.text(1)}`
-          : undefined;
-      }),
-    ) ?? [];
-  try {
-    return [
-      ...hooked(NFT_GETCHAIN, "chain", { name: 3, hook: 4, devices: 4 }),
-      ...hooked(NFT_GETFLOWTABLE, "flowtable", { name: 2, hook: 3, devices: 3 }),
-    ];
-  } finally {
-    netlink?.close();
-  }
 }
 
 /** Routes whose effect VPP, which follows the main table by destination alone, would not reproduce. */
@@ -83,9 +51,9 @@ export function dependents(snapshot: Snapshot): string[] {
     ...links
       .filter((each) => each.lower === link.index && each.index !== link.index)
       .map(({ kind, name }) => `${kind} ${name} is stacked on it`),
-    ...configuredQdiscs(link.index).map((kind) => `it has the qdisc ${kind}`),
+    ...configuredQdiscs(netlink, link.index).map((kind) => `it has the qdisc ${kind}`),
     ...(link.xdp ? ["it has an XDP program"] : []),
-    ...nftablesHooks(link.name).map((hook) => `the nftables ${hook} is bound to it`),
+    ...nftablesBoundTo(link.name).map((hook) => `the nftables ${hook} is bound to it`),
     ...nexthopObjects(link.index).map((id) => `nexthop object ${id} uses it`),
     ...unmirroredRoutes(snapshot),
     ...proxied.map(({ address }) => `it answers for ${address} by proxy`),

@@ -1,26 +1,81 @@
+/** Each acts in the calling thread's namespace. */
 import { closeSync } from "node:fs";
-import { libc, SOCK_CLOEXEC } from "./libc.ts";
+import { u32 } from "./attributes.ts";
+import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
 
 const AF_INET = 2;
 const SOCK_DGRAM = 2;
 const SIOCETHTOOL = 0x8946;
-const GET_TX_CHECKSUM = 0x16;
-const SET_TX_CHECKSUM = 0x17;
+const COMMAND = {
+  DRIVER: 0x3,
+  GET_TX_CHECKSUM: 0x16,
+  SET_TX_CHECKSUM: 0x17,
+  STRINGS: 0x1b,
+  GET_FEATURES: 0x3a,
+  SET_FEATURES: 0x3b,
+} as const;
+const FEATURE_NAMES = 4;
+const NAME_SIZE = 32;
+/** More than any kernel has. The call that lists their names takes no size. */
+const MAX_FEATURES = 256;
 
-/** Acts in the calling thread's namespace. */
-function ethtool(name: string, command: number, value = 0): number {
+function ethtool(name: string, request: Buffer, size = request.length): Buffer {
   const fd = libc.socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  const data = new Uint32Array(new ArrayBuffer(8));
-  data.set([command, value]);
+  const data = Buffer.allocUnsafeSlow(size).fill(0);
+  request.copy(data);
   try {
     libc.ioctl(fd, SIOCETHTOOL, { name, data });
   } finally {
     closeSync(fd);
   }
-  return data[1] ?? 0;
+  return data;
 }
 
-export const hasTxOffload = (link: string): boolean => ethtool(link, GET_TX_CHECKSUM) !== 0;
+const textAt = (data: Buffer, at: number): string => data.toString("latin1", at, at + NAME_SIZE).replace(/\0.*/s, "");
+
+export const driverOf = (link: string): string =>
+  ignoring(["ENOTSUP"], () => textAt(ethtool(link, u32(COMMAND.DRIVER), 196), 4)) ?? "";
+
+export const hasTxOffload = (link: string): boolean =>
+  ethtool(link, u32(COMMAND.GET_TX_CHECKSUM, 0)).readUInt32LE(4) !== 0;
 
 /** Segmentation offload depends on checksum offload, and follows it. */
-export const setTxOffload = (link: string, on: boolean): void => void ethtool(link, SET_TX_CHECKSUM, Number(on));
+export const setTxOffload = (link: string, on: boolean): void =>
+  void ethtool(link, u32(COMMAND.SET_TX_CHECKSUM, Number(on)));
+
+/** By bit. They are the same for every link. */
+let featureNames: string[] | undefined;
+
+function namesOfFeatures(link: string): string[] {
+  if (featureNames) return featureNames;
+  const names = ethtool(link, u32(COMMAND.STRINGS, FEATURE_NAMES, 0), 12 + MAX_FEATURES * NAME_SIZE);
+  featureNames = Array.from({ length: names.readUInt32LE(8) }, (_, bit) => textAt(names, 12 + bit * NAME_SIZE));
+  return featureNames;
+}
+
+function setFeatures(link: string, chosen: RegExp, on: boolean): void {
+  const names = namesOfFeatures(link);
+  const masks = Array.from({ length: Math.ceil(names.length / 32) }, (_, word) =>
+    names
+      .slice(word * 32, word * 32 + 32)
+      .reduce((mask, name, bit) => (chosen.test(name) ? mask | (1 << bit) : mask), 0),
+  );
+  ethtool(link, u32(COMMAND.SET_FEATURES, masks.length, ...masks.flatMap((mask) => [mask, on ? mask : 0])));
+}
+
+/** Leaves the offloads that a packet socket can describe to its reader: TCP segments, and TCP and UDP checksums. */
+export const keepOnlyPlainOffloads = (link: string): void =>
+  setFeatures(link, /^tx-(udp|gre|ipxip|sctp|gso-list|checksum-sctp)/, false);
+
+export const setTso4 = (link: string, on: boolean): void => setFeatures(link, /^tx-tcp-segmentation$/, on);
+
+/** As requested: the feature is inactive, too, while checksum offload is off. */
+export function hasTso4(link: string): boolean {
+  const bit = namesOfFeatures(link).indexOf("tx-tcp-segmentation");
+  const words = (bit >> 5) + 1;
+  // Each word has four forms: available, requested, active and fixed.
+  const requested = ethtool(link, u32(COMMAND.GET_FEATURES, words), 8 + words * 16).readUInt32LE(
+    8 + (words - 1) * 16 + 4,
+  );
+  return (requested & (1 << (bit & 31))) !== 0;
+}

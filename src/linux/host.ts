@@ -92,6 +92,11 @@ export class Host {
     return this.addresses.filter((address) => address.link === link && !(address.flags & IFA_F.DADFAILED));
   }
 
+  /** Those that can be a source now. */
+  usableAddressesOf(link: number): Address[] {
+    return this.addressesOf(link).filter(({ flags }) => !(flags & IFA_F.TENTATIVE));
+  }
+
   /** Every address at which others can reach the host, as a host prefix. */
   localPrefixes(): string[] {
     const reachable = this.addresses.filter(({ prefix }) => !isLinkLocal6(prefix) && !/^(127\.|::1\/)/.test(prefix));

@@ -53,7 +53,7 @@ export const libc = {
   recv: call<[fd: number, data: Buffer, size: number, flags: number]>("long recv(int, void *, size_t, int)"),
   setsockopt: call<[number, number, number, Int32Array, number]>("int setsockopt(int, int, int, void *, uint32_t)"),
   getsockopt: call<[number, number, number, Buffer, Int32Array]>("int getsockopt(int, int, int, void *, void *)"),
-  ioctl: call<[fd: number, request: number, { name: string; data: Uint32Array }]>(
+  ioctl: call<[fd: number, request: number, { name: string; data: Buffer }]>(
     "int ioctl(int, unsigned long, ifreq_data *)",
   ),
   setns: call<[fd: number, type: number]>("int setns(int, int)"),

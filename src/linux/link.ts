@@ -75,6 +75,8 @@ export interface Link {
   readonly master: number | undefined;
   /** The link in this namespace that this one is stacked on. */
   readonly lower: number | undefined;
+  /** The id by which this namespace knows the one that holds the veth's other end. */
+  readonly peerNamespace: number | undefined;
   readonly xdp: boolean;
   /** The IPv6 interface identifier that the operator chose for SLAAC, in hex. */
   readonly token: string | undefined;
@@ -103,6 +105,7 @@ export function parseLink(body: Buffer): Link {
     altNames: attributes.nested(IFLA.PROP_LIST).all(IFLA.ALT_IFNAME).map(textOf),
     master: attributes.u32(IFLA.MASTER),
     lower: stacked ? lower : undefined,
+    peerNamespace: attributes.u32(IFLA.LINK_NETNSID),
     xdp: Boolean(attributes.nested(IFLA.XDP).u8(XDP_ATTACHED)),
     token: token?.some(Boolean) ? token.toString("hex") : undefined,
     data: kind === "vxlan" ? (info.bytes(INFO_DATA)?.toString("hex") ?? "") : "",

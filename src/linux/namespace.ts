@@ -42,6 +42,12 @@ export class Namespace {
     return this.#netlink;
   }
 
+  /** Records and pins mean nothing outside the namespace that they were made in. */
+  requireSame(cookie: string, runDir: string): void {
+    if (cookie === this.netlink.namespaceCookie) return;
+    throw new Error(`${runDir} belongs to an agent of another network namespace. Run there, or choose another runDir.`);
+  }
+
   /** `action` must be synchronous: a thread that starts inside it would stay in this namespace. */
   run<T>(action: () => T): T {
     const home = Namespace.own;

@@ -62,6 +62,8 @@ function configure({ pod, mtu }: PodLink): void {
   const done = inPod(pod, (namespace) => {
     const { netlink } = namespace;
     const link = requireLink(netlink, pod.ifName);
+    // A link-local address would only make the pod solicit routers that it has none of.
+    namespace.run(() => writeSysctl(`ipv6/conf/${pod.ifName}/addr_gen_mode`, "1"));
     changeLink(netlink, link, { mtu, set: IFF.UP });
     for (const address of pod.addresses) {
       const v6 = familyOf(address) === 6;

@@ -23,3 +23,14 @@ export function linkSysctls(link: string): Record<string, string> {
   const entries = names.filter((name) => !SKIPPED.test(name)).map((name) => [name, readSysctl(name)] as const);
   return Object.fromEntries(entries.filter((entry): entry is [string, string] => entry[1] !== undefined));
 }
+
+/** The settings that a write to a family's forwarding switch overwrites. Empty for any other `name`. */
+export function forwardingSysctls(name: string): string[] {
+  const family = { "ipv4/ip_forward": "ipv4", "ipv6/conf/all/forwarding": "ipv6" }[name];
+  if (!family) return [];
+  const links = readdirSync(`${ROOT}/${family}/conf`).filter((link) => link !== "all");
+  return [
+    ...links.map((link) => `${family}/conf/${link}/forwarding`),
+    ...(family === "ipv4" ? ["ipv4/conf/all/accept_redirects"] : []),
+  ];
+}

@@ -1,4 +1,5 @@
 import type { ClusterNode, Tunnel } from "./cluster.ts";
+import type { Failsafe, Rule } from "./policy.ts";
 
 export type DataplaneName = "vpp" | "ebpf";
 
@@ -20,7 +21,14 @@ export interface Config {
   readonly podCidrs: readonly string[];
   readonly serviceCidrs: readonly string[];
   readonly maxPods: number;
-  readonly overlay: { readonly vni: number; readonly port: number };
+  readonly overlay: { readonly vni: number; readonly port: number; readonly offload: boolean };
+  readonly policy: readonly Rule[];
+  readonly failsafes: readonly Failsafe[];
+  readonly fragments: {
+    readonly enabled: boolean;
+    readonly entries: number;
+    readonly timeoutSeconds?: number | undefined;
+  };
   /** What the largest tunnel adds to a packet. */
   readonly overhead: number;
   readonly vpp: {

@@ -27,6 +27,12 @@ export class RunPaths {
   get parking(): string {
     return `${this.root}/netns`;
   }
+  get ebpf(): string {
+    return `${this.root}/ebpf.json`;
+  }
+  get bpf(): string {
+    return `${this.root}/bpf`;
+  }
   get vpp(): string {
     return `${this.root}/vpp`;
   }

@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { FAMILIES, familyOf, fromNumber, ofFamily, rangeOf } from "./address.ts";
 
 /** One interface of one container. */
@@ -15,6 +16,14 @@ export interface Pod {
 }
 
 export const podKey = (pod: Pick<Pod, "containerId" | "ifName">): string => `${pod.containerId}/${pod.ifName}`;
+
+/** Marks the device that serves this pod, and no later one in the same slot. Fits VPP's 63 bytes. */
+export function podTag(pod: Pod): string {
+  const digest = createHash("sha256")
+    .update(`${podKey(pod)} ${pod.netnsCookie}`)
+    .digest("hex");
+  return `tapwright pod ${pod.containerId.slice(0, 24)} ${digest.slice(0, 16)}`;
+}
 
 /** Both ends of a pod's veth carry it, so that neither has to resolve the other. */
 export const POD_MAC = "02:ca:11:c0:fe:01";

@@ -83,7 +83,7 @@ export function peerResources(
 ): Resource[] {
   const link = tunnelName(peer.name);
   return [
-    vppTunnel({ name: link, local, remote, ...config.overlay }),
+    vppTunnel({ name: link, local, remote, vni: config.overlay.vni, port: config.overlay.port }),
     vppLink({ name: link, mtu, mac: config.self.mac, up: true }),
     vppUnnumbered({ link, uses: uplink }),
     ...peer.podCidrs.flatMap((prefix) => [

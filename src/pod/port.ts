@@ -1,9 +1,8 @@
 /** A pod on a VPP node. */
-import { createHash } from "node:crypto";
 import { findLink } from "../linux/link.ts";
 import { inPod, openPod, podLink } from "../linux/pod-link.ts";
 import { FAMILIES, hostPrefix } from "../model/address.ts";
-import { POD_MAC, type Pod, podKey } from "../model/pod.ts";
+import { POD_MAC, type Pod, podTag } from "../model/pod.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { path } from "../vpp/paths.ts";
@@ -19,20 +18,13 @@ const POD_TAG = `${TAG} pod`;
 
 export const portName = ({ slot }: Pod): string => `tun${slot}`;
 
-function tagOf(pod: Pod): string {
-  const digest = createHash("sha256")
-    .update(`${podKey(pod)} ${pod.netnsCookie}`)
-    .digest("hex");
-  return `${POD_TAG} ${pod.containerId.slice(0, 24)} ${digest.slice(0, 16)}`;
-}
-
 export function podPorts(vpp: Vpp, ports: Ports): Handler {
   return handle(podPort, {
     list(wanted) {
       const pods = new Map([...wanted].map(({ name, pod }) => [name, pod]));
       const serves = (pod: Pod | undefined, tag: string): boolean =>
         pod !== undefined &&
-        tagOf(pod) === tag &&
+        podTag(pod) === tag &&
         inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName)) !== undefined;
       return [...vpp.interfaces]
         .filter(([, { tag }]) => tag.startsWith(POD_TAG))
@@ -43,7 +35,7 @@ export function podPorts(vpp: Vpp, ports: Ports): Handler {
       if (!pod || !namespace) throw new Error(`the namespace ${pod?.netns} is gone`);
       try {
         const linux = { namespace, name: pod.ifName, mac: POD_MAC };
-        await ports.create({ name, id: pod.slot, tag: tagOf(pod), layer: 3, vppMac: POD_MAC, ring: POD_RING, linux });
+        await ports.create({ name, id: pod.slot, tag: podTag(pod), layer: 3, vppMac: POD_MAC, ring: POD_RING, linux });
       } finally {
         namespace.close();
       }

@@ -111,8 +111,15 @@ function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
 const noReinjection = (link: string, family: Family): Resource =>
   vppFeature({ link, arc: `ip${family}-output`, node: `ip${family}-dvr-reinject`, on: false });
 
-function uplinkResources(config: Config, uplink: UplinkView, family: Family): Resource[] {
+function uplinkResources(config: Config, uplink: UplinkView, family: Family, forged: readonly string[]): Resource[] {
   const table = hostTable(uplink);
+  const inbound = [
+    ...when(
+      "drop",
+      ofFamily(forged, family).map((range) => [match.source(range)]),
+    ),
+    ...fromWire(config, uplink, family),
+  ];
   return [
     vppTable({ id: table, family }),
     ...fromHost(uplink, family).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
@@ -124,7 +131,7 @@ function uplinkResources(config: Config, uplink: UplinkView, family: Family): Re
       place: "input",
       family,
       link: uplink.wire,
-      stages: fromWire(config, uplink, family),
+      stages: inbound,
       otherwise: "punt",
     }),
   ];
@@ -154,7 +161,8 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
   ];
 }
 
-export function puntResources(config: Config, uplinks: readonly UplinkView[]): Resource[] {
+/** `forged` lists the sources that must not come in from the wire. */
+export function puntResources(config: Config, uplinks: readonly UplinkView[], forged: readonly string[]): Resource[] {
   // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
   const globalRanges = [
     ...Array.from({ length: 16 }, (_, step) => `${(0x2000 + step * 0x200).toString(16)}::/7`),
@@ -169,7 +177,7 @@ export function puntResources(config: Config, uplinks: readonly UplinkView[]): R
     ...FAMILIES.flatMap((family) => [
       // 64 kB in fragments of 576 bytes. The ageing finds a neighbour whose MAC has changed.
       localStack({ family, maxFragments: 128, neighbourSeconds: 20 }),
-      ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family)),
+      ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family, forged)),
     ]),
     ...multicastResources(uplinks),
     // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.

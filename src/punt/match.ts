@@ -33,6 +33,7 @@ function prefixAt(at: number, prefix: string): Bits {
 }
 
 export const sourceMac = (mac: string): Bits => exact(6, macToBytes(mac));
+export const source = (prefix: string): Bits => prefixAt(IP + (familyOf(prefix) === 4 ? 12 : 8), prefix);
 export const destination = (prefix: string): Bits => prefixAt(IP + (familyOf(prefix) === 4 ? 16 : 24), prefix);
 export const protocol = (family: Family, value: number): Bits =>
   exact(IP + (family === 4 ? 9 : 6), Uint8Array.of(value));

@@ -1,17 +1,91 @@
 /** The af_packet driver: the NIC keeps its kernel driver, and VPP reads it through a packet socket. */
-import { changeLink, IFF, requireLink } from "../linux/link.ts";
+import { u8Attribute } from "../linux/attributes.ts";
+import { driverOf, hasTxOffload, keepOnlyPlainOffloads, setTxOffload } from "../linux/ethtool.ts";
+import { changeLink, createLink, createVeth, findLink, IFF, isUp, type Link, requireLink } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
+import { forgetBridgePortMac } from "../linux/neighbour.ts";
+import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { createAfPacket, deleteAfPacket } from "../vpp/af-packet.ts";
+import { UNLIMITED_MTU } from "../vpp/ports.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { parkedNic } from "./parking.ts";
 
 const FRAMES = 512;
+const MULTICAST_SNOOPING = 23;
+
+/**
+ * These receive frames from a neighbour on the same machine as it queued them: unsegmented, checksums unfinished.
+ * VPP reads that right for plain TCP and UDP, but takes a tunnel's for the outer header's and ruins the inner packet.
+ * So they get a finisher: a bridge to a veth, whose transmit side has Linux do what a wire would have forced.
+ *
+ *   uplink0 ── bridge0 ── finish0 ══ wire0 ── VPP
+ */
+const VIRTUAL_DRIVERS = ["veth", "virtio_net", "vif"];
+
+const bridgeName = (position: number): string => `bridge${position}`;
+const finishName = (position: number): string => `finish${position}`;
+const wireName = (position: number): string => `wire${position}`;
+
+/** `finishing` costs inbound TCP its large segments, so it is on only while there are tunnels. */
+export const finisher = defineKind<{ position: number; finishing: boolean }>("uplink-finisher", ({ position }) =>
+  String(position),
+);
+
+const needsFinisher = (parking: Namespace, nic: Link): boolean =>
+  VIRTUAL_DRIVERS.includes(parking.run(() => driverOf(nic.name)));
+
+export function finishers(parking: Namespace): Handler {
+  const { netlink } = parking;
+  const put = ({ position, finishing }: Parameters<typeof finisher>[0]): void => {
+    const nic = requireLink(netlink, parkedNic(position));
+    const end = { mtu: UNLIMITED_MTU };
+    const bridge =
+      findLink(netlink, bridgeName(position)) ??
+      // With a MAC of its own, or it would take the NIC's and keep the frames for it.
+      createLink(
+        netlink,
+        "bridge",
+        { name: bridgeName(position), mac: "02:ca:11:c0:fb:01" },
+        u8Attribute(MULTICAST_SNOOPING, 0),
+      );
+    const finish =
+      findLink(netlink, finishName(position)) ??
+      createVeth(netlink, { name: finishName(position), ...end }, { name: wireName(position), ...end });
+    parking.run(() => {
+      setTxOffload(finish.name, !finishing);
+      keepOnlyPlainOffloads(finish.name);
+    });
+    for (const link of [bridge, requireLink(netlink, wireName(position))]) changeLink(netlink, link, { set: IFF.UP });
+    for (const link of [finish, nic]) changeLink(netlink, link, { master: bridge.index, set: IFF.UP });
+    forgetBridgePortMac(netlink, nic.index, nic.mac);
+  };
+  const read = (spec: Parameters<typeof finisher>[0]): Parameters<typeof finisher>[0][] => {
+    const nic = findLink(netlink, parkedNic(spec.position));
+    if (nic && !needsFinisher(parking, nic)) return [spec];
+    const links = [bridgeName, finishName, wireName].map((name) => findLink(netlink, name(spec.position)));
+    if (!nic?.master || !links[1]?.master || !links.every((link) => link && isUp(link))) return [];
+    return [{ ...spec, finishing: !parking.run(() => hasTxOffload(finishName(spec.position))) }];
+  };
+  return handle(finisher, {
+    list: (wanted) => [...wanted].flatMap(read),
+    create: (spec) => needsFinisher(parking, requireLink(netlink, parkedNic(spec.position))) && put(spec),
+    update: put,
+    remove: () => {},
+    witness: () => "nsenter --net=RUNDIR/netns ip link",
+  });
+}
 
 export async function attachAfPacket(vpp: Vpp, parking: Namespace, position: number, mac: string): Promise<number> {
   const nic = requireLink(parking.netlink, parkedNic(position));
   // VPP and the host join groups that the NIC's driver never hears of.
   changeLink(parking.netlink, nic, { set: IFF.UP | IFF.ALLMULTI });
-  return createAfPacket(vpp, { link: nic.name, mac, frames: FRAMES });
+  return createAfPacket(vpp, {
+    link: needsFinisher(parking, nic) ? wireName(position) : nic.name,
+    mac,
+    frames: FRAMES,
+  });
 }
 
-export const detachAfPacket = (vpp: Vpp, position: number): Promise<void> => deleteAfPacket(vpp, parkedNic(position));
+export async function detachAfPacket(vpp: Vpp, position: number): Promise<void> {
+  for (const link of [wireName(position), parkedNic(position)]) await deleteAfPacket(vpp, link);
+}

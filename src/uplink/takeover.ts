@@ -30,11 +30,7 @@ export class Takeover {
   constructor(paths: RunPaths) {
     this.#paths = paths;
     this.#record = readRecord<TakeoverRecord>(paths.takeover);
-    if (this.#record && this.#record.hostCookie !== Namespace.own.netlink.namespaceCookie) {
-      throw new Error(
-        `${paths.root} belongs to an agent of another network namespace. Run there, or choose another runDir.`,
-      );
-    }
+    if (this.#record) Namespace.own.requireSame(this.#record.hostCookie, paths.root);
   }
 
   get record(): TakeoverRecord | undefined {

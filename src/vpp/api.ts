@@ -1,4 +1,5 @@
 /** The messages that the agent uses. Only these are checked against VPP, so a change in any other is harmless. */
+import { service as acl } from "../../vpp-api/generated/acl.ts";
 import { service as afPacket } from "../../vpp-api/generated/af_packet.ts";
 import { service as arp } from "../../vpp-api/generated/arp.ts";
 import { service as classify } from "../../vpp-api/generated/classify.ts";
@@ -80,6 +81,7 @@ export const CORE_OPERATIONS = {
 
 /** By the plugin that serves them. */
 export const PLUGIN_OPERATIONS = {
+  acl: pick(acl, "acl_add_replace", "acl_del", "acl_dump", "acl_interface_set_acl_list", "acl_interface_list_dump"),
   af_packet: pick(afPacket, "af_packet_create_v3", "af_packet_delete", "af_packet_dump"),
   tap: pick(tap, "tap_create_v3", "tap_delete_v2"),
   urpf: pick(urpf, "urpf_update_v2", "urpf_interface_dump"),
@@ -88,6 +90,7 @@ export const PLUGIN_OPERATIONS = {
 
 export const OPERATIONS = {
   ...CORE_OPERATIONS,
+  ...PLUGIN_OPERATIONS.acl,
   ...PLUGIN_OPERATIONS.af_packet,
   ...PLUGIN_OPERATIONS.tap,
   ...PLUGIN_OPERATIONS.urpf,

@@ -1,6 +1,7 @@
 /** How the host and the pods reach VPP: by tap and tun or, without vhost-net, by a veth that VPP reads with af_packet. */
 import { closeSync, openSync } from "node:fs";
 import { RxMode, TapFlags } from "../../vpp-api/generated/types.ts";
+import { keepOnlyPlainOffloads } from "../linux/ethtool.ts";
 import { changeLink, createVeth, deleteLink, findLink, IFF } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
 import { macToBytes } from "../model/address.ts";
@@ -12,6 +13,8 @@ export type PortMode = "tap" | "veth";
 
 /** VPP's own MTU for the interface is what limits packets, so the veth ends that only VPP sees never do. */
 export const UNLIMITED_MTU = 65535;
+
+const MAX_FRAMES = 512;
 
 export function availablePortMode(): PortMode {
   try {
@@ -107,7 +110,8 @@ export class Ports {
       const far = { name: linux.name, mac: linux.mac, namespace: linux.namespace, set: layer === 3 ? IFF.NOARP : 0 };
       near = createVeth(netlink, { name, mtu: UNLIMITED_MTU }, far);
     }
+    linux.namespace.run(() => keepOnlyPlainOffloads(linux.name));
     changeLink(netlink, near, { set: IFF.UP });
-    return createAfPacket(this.#vpp, { link: name, mac: vppMac, frames: ring / 2 });
+    return createAfPacket(this.#vpp, { link: name, mac: vppMac, frames: Math.min(ring, MAX_FRAMES) });
   }
 }

@@ -4,6 +4,7 @@ import { FAMILIES, type Family, familyOf, hostPrefix, macFromBytes, macToBytes }
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { fromFibPath, type Path, sortPaths, toFibPath } from "./paths.ts";
 import { TAG, type Vpp } from "./session.ts";
+import { wireName } from "./uplink-view.ts";
 import { af, fromAddress, fromPrefix, toAddress, toPrefix, unlessRefused } from "./wire.ts";
 
 export interface VppTable {
@@ -38,6 +39,9 @@ const { IP_API_NEIGHBOR_FLAG_STATIC: STATIC, IP_API_NEIGHBOR_FLAG_NO_FIB_ENTRY: 
 
 export const ipWord = (family: Family): string => (family === 4 ? "ip" : "ip6");
 
+const isOnLink = (paths: readonly Path[]): boolean =>
+  paths.some(({ type, link, gateway }) => type === "route" && link?.startsWith(wireName("")) && !gateway);
+
 async function ownTables({ api }: Vpp): Promise<VppTable[]> {
   const rows = await api.ip_table_dump().toArray();
   return rows
@@ -64,14 +68,20 @@ function routes(vpp: Vpp): Handler {
   const { api } = vpp;
   let source: number | undefined;
   let allocating: Promise<number> | undefined;
-  const change = async (is_add: boolean, { table, prefix, paths }: VppRoute): Promise<void> => {
+  const change = async (
+    is_add: boolean,
+    { table, prefix, paths }: VppRoute,
+    before: readonly Path[] = [],
+  ): Promise<void> => {
     allocating ??= source === undefined ? allocate() : undefined;
     source ??= await allocating;
     const wire = is_add ? paths.map((each) => toFibPath(vpp, each, familyOf(prefix))) : [];
-    await api.ip_route_add_del_v2({
-      is_add,
-      route: { table_id: table, prefix: toPrefix(prefix), src: source, paths: wire },
-    });
+    const route = { table_id: table, prefix: toPrefix(prefix) };
+    await api.ip_route_add_del_v2({ is_add, route: { ...route, src: source, paths: wire } });
+    // VPP believes ARP only from behind an attached route, and calls a route attached only if its own API source has it.
+    const attached = is_add && isOnLink(paths);
+    if (attached || isOnLink(before))
+      await api.ip_route_add_del_v2({ is_add: attached, route: { ...route, paths: attached ? wire : [] } });
   };
   const allocate = async (): Promise<number> =>
     (await api.fib_source_add({ src: { name: TAG, priority: SOURCE_PRIORITY } })).id;
@@ -96,8 +106,8 @@ function routes(vpp: Vpp): Handler {
       return found;
     },
     create: (spec) => change(true, spec),
-    update: (spec) => change(true, spec),
-    remove: (spec) => change(false, spec),
+    update: (spec, current) => change(true, spec, current.paths),
+    remove: (spec) => change(false, spec, spec.paths),
     witness: ({ table, prefix }) => `vppctl show ${ipWord(familyOf(prefix))} fib table ${table} ${prefix}`,
   });
 }

@@ -8,15 +8,18 @@ import { PLUGIN_OPERATIONS } from "./api.ts";
 export const POD_RING = 256;
 export const HOST_RING = 1024;
 /** For packets in flight, segmentation and reassembly. */
-const WORKING_BUFFERS = 12288;
+const WORKING_BUFFERS = 8192;
+
+/** On 4 kB pages VPP discards the buffers that would straddle two, and makes about this share of those asked for. */
+const YIELD = 0.7;
 
 /** A ring's worth per pod, and a quarter more for what waits in transmit rings. */
 export const buffersFor = (pods: number, uplinks: number): number =>
-  WORKING_BUFFERS + uplinks * HOST_RING * 2 + pods * POD_RING * 1.25;
+  Math.ceil((WORKING_BUFFERS + uplinks * HOST_RING * 2 + pods * POD_RING * 1.25) / YIELD);
 
 /** How many tuns a pool of the operator's own size can hold and still forward. */
 export const podsFor = (buffers: number, uplinks: number): number =>
-  Math.max(0, Math.floor((buffers - 1024 - uplinks * HOST_RING) / POD_RING));
+  Math.max(0, Math.floor((buffers * YIELD - 1024 - uplinks * HOST_RING) / POD_RING));
 
 export function startupConfig({ vpp, maxPods, uplinks }: Config, paths: RunPaths): string {
   const plugins = new Set([

@@ -119,16 +119,12 @@ export function cniSuite(dataplane, footprint) {
     await expectBaseline();
   });
 
-  it("leaks nothing when ADD fails at its last step", async () => {
+  it("leaks nothing when ADD fails midway", async () => {
     const { a, lab } = shared;
-    await lab.machine.sh(
-      "ip netns add hostile; ip netns exec hostile sysctl -qw net.ipv6.conf.default.disable_ipv6=1 net.ipv6.conf.all.disable_ipv6=1",
-    );
-    // With IPv6 off for all links, Linux refuses the pod's IPv6 address after everything else is in place.
-    expect((await a.cni("ADD", "hostile")).output).toMatchObject({
-      code: 999,
-      msg: expect.stringContaining("pod-link"),
-    });
+    await lab.machine.sh("ip netns add hostile");
+    // A well-formed name that Linux refuses only as it registers the device, after the pod has been recorded.
+    const { output } = await a.cni("ADD", "hostile", { env: { CNI_IFNAME: "default" } });
+    expect(output).toMatchObject({ code: 999, msg: expect.stringMatching(/^pod-(port|veth)/) });
     expect(await lab.ip("hostile", "link")).toHaveLength(1);
     await expectBaseline();
   });

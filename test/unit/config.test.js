@@ -73,7 +73,7 @@ describe("the config", () => {
   });
 
   it.each([
-    [`${MINIMAL}Node: b`, /"node" is given twice/],
+    [`${MINIMAL}Node: b`, /"Node" is given twice/],
     [`${MINIMAL}node: b`, /unique at line 3/],
     [`${MINIMAL}\tmaxPods: 3`, /Tabs .* line 3/],
     [`${MINIMAL}overlay: { vni: 0xca11c0 }`, /reserved/],
@@ -84,7 +84,10 @@ describe("the config", () => {
     [EXAMPLE.replace("10.96.0.0/12", "10.0.0.0/8"), /service range 10.0.0.0\/8 overlaps/],
     [EXAMPLE.replace("[192.168.0.2]", "[fd00::2]"), /node b: it shares no address family/],
     [Buffer.from(`\ufeff${MINIMAL}`, "utf16le"), /utf-8/],
-    [`${MINIMAL}a: &a [x, x]\n${Array.from({ length: 30 }, (_, n) => `a${n}: &a [*a, *a]`).join("\n")}`, /alias/],
+    [
+      `${MINIMAL}a: &a [x, x]\n${Array.from({ length: 30 }, (_, n) => `a${n}: &a${n} [*a${n ? n - 1 : ""}, *a${n ? n - 1 : ""}]`).join("\n")}`,
+      /alias/,
+    ],
     [`${MINIMAL}a: ${"[".repeat(100_000)}`, /./],
   ])("refuses mistake %#", (content, message) => {
     expect(problemsOf(content).join("\n")).toMatch(message);

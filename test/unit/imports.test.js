@@ -17,6 +17,8 @@ const MAY_IMPORT = {
   "src/punt": FEATURE,
   "src/pod": FEATURE,
   "src/overlay": FEATURE,
+  "src/policy": FEATURE,
+  "src/ebpf": ["src/model", "src/reconcile", "src/linux"],
   "src/cni": ["src/model"],
 };
 const WIRING = ["src/agent", "src/cli"];

@@ -4,9 +4,21 @@ import pathlib
 import random
 import sys
 
-from vpp_papi import VPPApiJSONFiles
+from vpp_papi import VPPApiJSONFiles, vpp_serializer
 
 rng = random.Random(2606)
+with_options = vpp_serializer.Packer.get_packer_with_options
+
+
+def without_leak(self, kind, options):
+    """The client registers a field's default under its type's name, from where later fields inherit it."""
+    registered = vpp_serializer.types[kind]
+    packer = with_options(self, kind, options)
+    vpp_serializer.types[kind] = registered
+    return packer
+
+
+vpp_serializer.Packer.get_packer_with_options = without_leak
 
 
 def parts(definition):

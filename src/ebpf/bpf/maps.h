@@ -1,0 +1,116 @@
+/* What the agent tells the programs. layouts.ts writes these structures, and is checked against them at load. */
+#pragma once
+
+#include <linux/bpf.h>
+#include <linux/pkt_cls.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define INLINE static __always_inline
+#define SECOND 1000000000ULL
+
+/* Hands the packet to the next program on the hook, and after the last one to the kernel. */
+#define TO_KERNEL TC_ACT_UNSPEC
+
+#define MAP(name, kind, key_type, value_type, entries, flags)                                                  \
+	struct {                                                                                               \
+		__uint(type, BPF_MAP_TYPE_##kind);                                                             \
+		__type(key, key_type);                                                                         \
+		__type(value, value_type);                                                                     \
+		__uint(max_entries, entries);                                                                  \
+		__uint(map_flags, flags);                                                                      \
+	} name SEC(".maps")
+
+/* IPv4 addresses are held as ::ffff:a.b.c.d, so that one set of maps serves both families. */
+struct address {
+	__be32 word[4];
+};
+
+struct prefix {
+	__u32 length;
+	struct address address;
+};
+
+struct settings {
+	__u32 tunnel_link, main_uplink;
+	__u32 vni;
+	__u32 fragment_seconds;
+	__u32 pod_mtu;
+	/* The sources of ICMP errors, by family: to the tunnel, and to anywhere else. */
+	struct address tunnel4, tunnel6, node4, node6;
+	__be16 port;
+	__u8 mac[6];
+	/* Whether the overlay's own packets skip the policy. */
+	__u32 overlay_failsafe;
+};
+
+struct pod {
+	__u32 link;
+	/* The id by which the host's namespace knows the pod's. */
+	__u32 netns;
+};
+
+struct peer {
+	struct address local, remote;
+	__u16 mtu;
+	__u8 mac[6];
+};
+
+struct uplink {
+	struct address source4, source6;
+};
+
+enum verdict { ALLOW, DENY, REJECT };
+
+struct rule {
+	struct address from, from_mask, to, to_mask;
+	/* ICMP rules match the type here. */
+	__u16 first_port, last_port;
+	__u8 version, any_protocol, protocol, verdict;
+};
+
+#define MAX_RULES 1024
+
+struct policy {
+	__u32 count;
+	struct rule rules[MAX_RULES];
+};
+
+enum tail_call { TAIL_FRAGMENT, TAIL_ICMP };
+
+MAP(settings, ARRAY, __u32, struct settings, 1, 0);
+MAP(pods, HASH, struct address, struct pod, 4096, BPF_F_NO_PREALLOC);
+/* By pod range. */
+MAP(peers, LPM_TRIE, struct prefix, struct peer, 160000, BPF_F_NO_PREALLOC);
+/* The addresses that may send us tunnel traffic. */
+MAP(nodes, HASH, struct address, __u32, 160000, BPF_F_NO_PREALLOC);
+MAP(uplinks, HASH, __u32, struct uplink, 16, BPF_F_NO_PREALLOC);
+/* One entry. An update puts a new value in its place, so a packet sees the old rules or the new, never a mix. */
+MAP(policy, HASH, __u32, struct policy, 1, BPF_F_NO_PREALLOC);
+MAP(tail_calls, PROG_ARRAY, __u32, __u32, 2, 0);
+
+INLINE struct settings *get_settings(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&settings, &zero);
+}
+
+INLINE struct peer *peer_for(const struct address *address)
+{
+	struct prefix key = { .length = 128, .address = *address };
+
+	return bpf_map_lookup_elem(&peers, &key);
+}
+
+INLINE bool is_ipv4(const struct address *address)
+{
+	return !(address->word[0] | address->word[1]) && address->word[2] == bpf_htonl(0xffff);
+}
+
+INLINE struct address from_ipv4(__be32 address)
+{
+	return (struct address){ { 0, 0, bpf_htonl(0xffff), address } };
+}

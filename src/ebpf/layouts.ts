@@ -1,0 +1,113 @@
+/** The structures that the agent shares with the programs, as bpf/maps.h and bpf/drop.h declare them. */
+import { isDeepStrictEqual } from "node:util";
+import { familyOf, fromBytes, macToBytes, toBytes } from "../model/address.ts";
+import type { StructType, Types } from "./btf.ts";
+
+const SIZES = { u8: 1, u16: 2, port: 2, u32: 4, mac: 6, address: 16 } as const;
+export type Value = number | string;
+
+const LAYOUTS = {
+  settings: {
+    tunnel_link: "u32",
+    main_uplink: "u32",
+    vni: "u32",
+    fragment_seconds: "u32",
+    pod_mtu: "u32",
+    tunnel4: "address",
+    tunnel6: "address",
+    node4: "address",
+    node6: "address",
+    port: "port",
+    mac: "mac",
+    overlay_failsafe: "u32",
+  },
+  prefix: { length: "u32", address: "address" },
+  pod: { link: "u32", netns: "u32" },
+  peer: { local: "address", remote: "address", mtu: "u16", mac: "mac" },
+  uplink: { source4: "address", source6: "address" },
+  rule: {
+    from: "address",
+    from_mask: "address",
+    to: "address",
+    to_mask: "address",
+    first_port: "u16",
+    last_port: "u16",
+    version: "u8",
+    any_protocol: "u8",
+    protocol: "u8",
+    verdict: "u8",
+  },
+  drop_event: {
+    source: "address",
+    destination: "address",
+    source_port: "port",
+    destination_port: "port",
+    protocol: "u32",
+    link: "u32",
+    length: "u32",
+    reason: "u32",
+    origin: "u32",
+  },
+} as const satisfies Record<string, Record<string, keyof typeof SIZES>>;
+
+export type StructName = keyof typeof LAYOUTS;
+export type Fields<Name extends StructName> = Record<keyof (typeof LAYOUTS)[Name], Value>;
+
+function typeOf(name: StructName): StructType {
+  let size = 0;
+  const offsets = Object.entries(LAYOUTS[name]).map(
+    ([field, type]) => [field, (size += SIZES[type]) - SIZES[type]] as const,
+  );
+  return { size, offsets: Object.fromEntries(offsets) };
+}
+
+const TYPES = Object.fromEntries(Object.keys(LAYOUTS).map((name) => [name, typeOf(name as StructName)])) as Record<
+  StructName,
+  StructType
+>;
+
+export const sizeOf = (name: StructName): number => TYPES[name].size;
+
+/** Each structure that the object lays out otherwise than this file does. */
+export function layoutMismatches({ structs }: Types): string[] {
+  const flow = structs.get("flow")?.offsets;
+  return Object.entries(TYPES).flatMap(([name, ours]) => {
+    const theirs = structs.get(name);
+    // An event starts with a flow, which is spelled out here.
+    const { flow: flowAt, ...rest } = theirs?.offsets ?? {};
+    const same = isDeepStrictEqual(ours, { size: theirs?.size, offsets: { ...(flowAt === 0 && flow), ...rest } });
+    return same
+      ? []
+      : `struct ${name} is ${JSON.stringify(theirs)} in the BPF object, but ${JSON.stringify(ours)} in the agent`;
+  });
+}
+
+const MAPPED = Buffer.from("00000000000000000000ffff", "hex");
+
+export const addressBytes = (address: string): Buffer =>
+  familyOf(address) === 4 ? Buffer.concat([MAPPED, toBytes(address)]) : Buffer.from(toBytes(address));
+
+export const addressText = (bytes: Buffer): string =>
+  fromBytes(MAPPED.equals(bytes.subarray(0, 12)) ? bytes.subarray(12) : bytes);
+
+export function pack<Name extends StructName>(name: Name, fields: Fields<Name>): Buffer {
+  const bytes = Buffer.alloc(sizeOf(name));
+  for (const [field, type] of Object.entries<keyof typeof SIZES>(LAYOUTS[name])) {
+    const at = TYPES[name].offsets[field] ?? 0;
+    const value = (fields as Record<string, Value>)[field];
+    if (type === "address") bytes.set(addressBytes(String(value)), at);
+    else if (type === "mac") bytes.set(macToBytes(String(value)), at);
+    else if (type === "port") bytes.writeUInt16BE(Number(value), at);
+    else bytes.writeUIntLE(Number(value), at, SIZES[type]);
+  }
+  return bytes;
+}
+
+export function unpack<Name extends "prefix" | "drop_event">(name: Name, bytes: Buffer): Fields<Name> {
+  const fields = Object.entries<keyof typeof SIZES>(LAYOUTS[name]).map(([field, type]) => {
+    const at = TYPES[name].offsets[field] ?? 0;
+    if (type === "address") return [field, addressText(bytes.subarray(at, at + SIZES.address))];
+    return [field, type === "port" ? bytes.readUInt16BE(at) : bytes.readUIntLE(at, SIZES[type])];
+  });
+  return Object.fromEntries(fields) as Fields<Name>;
+}

@@ -1,0 +1,154 @@
+/** Loading the datapath into the kernel. */
+import { isDeepStrictEqual } from "node:util";
+import koffi from "koffi";
+import { SystemError } from "../linux/libc.ts";
+import { packaged } from "../model/paths.ts";
+import { parseBtf, type Types } from "./btf.ts";
+import { layoutMismatches } from "./layouts.ts";
+import { checked, infoOf, libbpf, options, type Pointer } from "./libbpf.ts";
+import { mapPin, type Pins, programPin } from "./pins.ts";
+
+export const HOOKED_PROGRAMS = ["from_pod", "to_tunnel", "from_tunnel", "from_uplink", "to_uplink"] as const;
+/** In the order of `enum tail_call`. */
+export const TAIL_CALLS = ["fragment", "icmp_error"] as const;
+const PROGRAMS = [...HOOKED_PROGRAMS, ...TAIL_CALLS];
+
+const LOG_SIZE = 16 * 1024 * 1024;
+const LOG_LINES = 25;
+/** Of `struct bpf_object_open_opts`, as far as the kernel log's fields. */
+const OPEN_OPTIONS = { size: 80, log: 56, logSize: 64 } as const;
+const REASSEMBLIES = 256;
+
+export interface LoadOptions {
+  readonly fragments: { readonly enabled: boolean; readonly entries: number };
+  readonly path?: string;
+}
+
+/** The object's file, opened. It holds descriptors once loaded. */
+export class BpfObject {
+  readonly types: Types;
+  readonly #object: Pointer;
+  readonly #log = Buffer.allocUnsafeSlow(LOG_SIZE).fill(0, 0, 1);
+
+  constructor(path = packaged("dist/native/datapath.o")) {
+    const bpf = libbpf();
+    const open = options(OPEN_OPTIONS.size);
+    open.writeBigUInt64LE(koffi.address(this.#log), OPEN_OPTIONS.log);
+    open.writeBigUInt64LE(BigInt(LOG_SIZE), OPEN_OPTIONS.logSize);
+    const object = bpf.bpf_object__open_file(path, open);
+    if (!object) throw new SystemError(`open ${path}`, koffi.errno());
+    this.#object = object;
+    const size = Uint32Array.of(0);
+    const btf = bpf.bpf_object__btf(object);
+    if (!btf) throw new Error(`${path} has no type information`);
+    const data = bpf.btf__raw_data(btf, size);
+    this.types = parseBtf(Buffer.from(koffi.view(data, size[0] ?? 0)));
+  }
+
+  /** Names by number. */
+  get dropReasons(): string[] {
+    return (this.types.enums.get("drop_reason") ?? []).map((name) => name.replace("DROP_", "").toLowerCase());
+  }
+
+  close(): void {
+    libbpf().bpf_object__close(this.#object);
+  }
+
+  /** Takes over each pinned map that still has the right shape, with its contents. */
+  load({ fragments }: LoadOptions, pins: Pins | undefined): void {
+    const bpf = libbpf();
+    const mismatches = layoutMismatches(this.types);
+    if (mismatches.length > 0) throw new Error(mismatches.join("; "));
+    const sizes: Record<string, number> = {
+      datagrams: fragments.entries,
+      reassemblies: Math.min(fragments.entries, REASSEMBLIES),
+    };
+    for (const [name, map] of this.#maps()) {
+      const entries = sizes[name] ?? bpf.bpf_map__max_entries(map);
+      checked(`size the map ${name}`, bpf.bpf_map__set_max_entries(map, entries));
+      if (!fragments.enabled && name in sizes) bpf.bpf_map__set_autocreate(map, false);
+      const shape = [
+        bpf.bpf_map__type(map),
+        bpf.bpf_map__key_size(map),
+        bpf.bpf_map__value_size(map),
+        entries,
+        bpf.bpf_map__map_flags(map),
+      ];
+      pins?.use(mapPin(name), (fd) => {
+        if (isDeepStrictEqual(infoOf(fd, 6).toSpliced(1, 1), shape))
+          checked(`reuse the map ${name}`, bpf.bpf_map__reuse_fd(map, fd));
+      });
+    }
+    bpf.bpf_program__set_autoload(this.#program("fragment"), fragments.enabled);
+    const result = bpf.bpf_object__load(this.#object);
+    if (result >= 0) return;
+    const log = this.#log
+      .toString("utf8", 0, this.#log.indexOf(0))
+      .trim()
+      .split("\n")
+      .slice(-LOG_LINES)
+      .map((line) => line.slice(0, 200))
+      .join("\n");
+    throw new Error(
+      `${new SystemError("the kernel refused the BPF programs", -result).message}${log && `. The verifier's log ends:\n${log}`}`,
+    );
+  }
+
+  /** Pins what was loaded, and unpins the maps and programs that it has replaced or left out. */
+  pin(pins: Pins): void {
+    const bpf = libbpf();
+    const maps = [...this.#maps()].map(([name, map]) => [mapPin(name), bpf.bpf_map__fd(map)] as const);
+    const programs = PROGRAMS.map((name) => [programPin(name), bpf.bpf_program__fd(this.#program(name))] as const);
+    // libbpf may give a map that it did not create a descriptor of another kind.
+    const loaded = new Map(
+      [...maps, ...programs].filter(
+        ([, fd]) => fd >= 0 && bpf.bpf_obj_get_info_by_fd(fd, new Uint32Array(2), Uint32Array.of(8)) === 0,
+      ),
+    );
+    for (const [name, fd] of loaded) pins.pin(name, fd);
+    for (const name of pins.names()) if (/^(map|program)_/.test(name) && !loaded.has(name)) pins.unpin(name);
+  }
+
+  #program(name: string): Pointer {
+    const program = libbpf().bpf_object__find_program_by_name(this.#object, name);
+    if (!program) throw new Error(`the BPF object has no program ${name}`);
+    return program;
+  }
+
+  *#maps(): Iterable<[string, Pointer]> {
+    const bpf = libbpf();
+    for (
+      let map = bpf.bpf_object__next_map(this.#object, null);
+      map;
+      map = bpf.bpf_object__next_map(this.#object, map)
+    ) {
+      if (!bpf.bpf_map__is_internal(map)) yield [bpf.bpf_map__name(map), map];
+    }
+  }
+}
+
+export interface Loaded {
+  readonly object: BpfObject;
+  /** Why the fragment program is not among those loaded, if it is not. */
+  readonly withoutFragments: string | undefined;
+}
+
+/** Where the kernel refuses the fragment program, loads the rest without it. The caller closes the object. */
+export function loadDatapath(settings: LoadOptions, pins: Pins | undefined, refusal?: string): Loaded {
+  const object = new BpfObject(settings.path);
+  try {
+    object.load(settings, pins);
+    return {
+      object,
+      withoutFragments: settings.fragments.enabled ? undefined : (refusal ?? "it is turned off in the config"),
+    };
+  } catch (error) {
+    object.close();
+    if (!settings.fragments.enabled) throw error;
+    return loadDatapath(
+      { ...settings, fragments: { ...settings.fragments, enabled: false } },
+      pins,
+      (error as Error).message,
+    );
+  }
+}

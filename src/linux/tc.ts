@@ -1,0 +1,69 @@
+/** BPF filters on the clsact qdisc. Ours have one priority and handle, so other filters on the hook are left alone. */
+import { Attributes, join, nested, textAttribute, u32, u32Attribute } from "./attributes.ts";
+import { ignoring } from "./libc.ts";
+import { CREATE, EXCLUSIVE, type Netlink, REPLACE } from "./netlink.ts";
+
+const RTM = { NEWQDISC: 36, DELQDISC: 37, GETQDISC: 38, NEWTFILTER: 44, DELTFILTER: 45, GETTFILTER: 46 } as const;
+const TCA = { KIND: 1, OPTIONS: 2 } as const;
+const TCA_BPF = { FD: 6, NAME: 7, FLAGS: 8, ID: 11 } as const;
+const DIRECT_ACTION = 1;
+const CLSACT = { handle: 0xffff0000, parent: 0xfffffff1, ingress: 0xfffffff2, egress: 0xfffffff3 } as const;
+const PRIORITY = 119;
+const HANDLE = 0x7477;
+/** ETH_P_ALL in network order, under the priority. */
+const INFO = (PRIORITY << 16) | 0x0300;
+const GONE = ["ENOENT", "ENODEV", "EINVAL"];
+
+export type Direction = "ingress" | "egress";
+
+const qdisc = (link: number): Buffer =>
+  join(u32(0, link, CLSACT.handle, CLSACT.parent, 0), textAttribute(TCA.KIND, "clsact"));
+const filter = (link: number, direction: Direction): Buffer =>
+  join(u32(0, link, HANDLE, CLSACT[direction], INFO), textAttribute(TCA.KIND, "bpf"));
+
+/** The kinds of those that someone added. The kernel's defaults have handle 0, and come back by themselves. */
+export function configuredQdiscs(netlink: Netlink, link: number): string[] {
+  return netlink.dump("list qdiscs", RTM.GETQDISC, Buffer.alloc(20), (body) =>
+    body.readInt32LE(4) === link && body.readUInt32LE(8) !== 0 ? new Attributes(body, 20).text(TCA.KIND) : undefined,
+  );
+}
+
+function filters(netlink: Netlink, link: number, direction: Direction): { ours: boolean; program: number }[] {
+  return netlink.dump("list filters", RTM.GETTFILTER, u32(0, link, 0, CLSACT[direction], 0), (body) => ({
+    ours: body.readUInt32LE(8) === HANDLE && body.readUInt32LE(16) === INFO,
+    program: new Attributes(body, 20).nested(TCA.OPTIONS).u32(TCA_BPF.ID) ?? 0,
+  }));
+}
+
+/** The id of the program in our filter. */
+export const filterProgram = (netlink: Netlink, link: number, direction: Direction): number | undefined =>
+  filters(netlink, link, direction).find(({ ours }) => ours)?.program;
+
+/** Adds the filter, or swaps its program between two packets. */
+export function putFilter(netlink: Netlink, link: number, direction: Direction, program: number): void {
+  // An ingress qdisc would take an egress filter too, and run it on ingress.
+  if (configuredQdiscs(netlink, link).includes("ingress"))
+    throw new Error("it has an ingress qdisc. Replace that with clsact.");
+  ignoring(["EEXIST"], () => netlink.request("add the clsact qdisc", RTM.NEWQDISC, CREATE | EXCLUSIVE, qdisc(link)));
+  const options = nested(
+    TCA.OPTIONS,
+    u32Attribute(TCA_BPF.FD, program),
+    textAttribute(TCA_BPF.NAME, "tapwright"),
+    u32Attribute(TCA_BPF.FLAGS, DIRECT_ACTION),
+  );
+  netlink.request(
+    `add the ${direction} filter`,
+    RTM.NEWTFILTER,
+    CREATE | REPLACE,
+    join(filter(link, direction), options),
+  );
+}
+
+export function deleteFilter(netlink: Netlink, link: number, direction: Direction): void {
+  ignoring(GONE, () => netlink.request(`delete the ${direction} filter`, RTM.DELTFILTER, 0, filter(link, direction)));
+}
+
+export function deleteClsactIfEmpty(netlink: Netlink, link: number): void {
+  if (filters(netlink, link, "ingress").length + filters(netlink, link, "egress").length > 0) return;
+  ignoring(GONE, () => netlink.request("delete the clsact qdisc", RTM.DELQDISC, 0, qdisc(link)));
+}

@@ -1,0 +1,41 @@
+/**
+ * VPP tells IPv4 from IPv6, when it cuts up a large TCP segment, by a flag that its tap driver sets and its af_packet
+ * driver does not. So IPv4 from a veth port is cut up as IPv6, and ruined. Only a tunnel makes VPP cut, so on a node
+ * with peers such ports leave IPv4 segmentation to Linux.
+ */
+import { hasTso4, setTso4 } from "../linux/ethtool.ts";
+import { ignoring } from "../linux/libc.ts";
+import { Namespace } from "../linux/namespace.ts";
+import { inPod } from "../linux/pod-link.ts";
+import { type Pod, podKey } from "../model/pod.ts";
+import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+
+interface Segmentation {
+  /** Absent for a host's port. */
+  readonly pod: Pod | undefined;
+  readonly link: string;
+  readonly offloaded: boolean;
+}
+
+export const segmentation = defineKind<Segmentation>("port-segmentation", ({ pod, link }) =>
+  pod ? podKey(pod) : link,
+);
+
+function at<T>({ pod }: Segmentation, action: () => T): T | undefined {
+  return pod ? inPod(pod, (namespace) => namespace.run(action)) : Namespace.own.run(action);
+}
+
+export function segmentations(): Handler {
+  const put = (spec: Segmentation): void => at(spec, () => setTso4(spec.link, spec.offloaded));
+  return handle(segmentation, {
+    list: (wanted) =>
+      [...wanted].flatMap((spec) => {
+        const offloaded = at(spec, () => ignoring(["ENODEV"], () => hasTso4(spec.link)));
+        return offloaded === undefined ? [] : { ...spec, offloaded };
+      }),
+    create: put,
+    update: put,
+    remove: () => {},
+    witness: ({ pod, link }) => `${pod ? `nsenter --net=${pod.netns} ` : ""}ethtool -k ${link}`,
+  });
+}
