@@ -14,9 +14,10 @@ import { type PodHost, Pods } from "./pods.ts";
 import { hostProblems, hostWarnings } from "./preflight.ts";
 import { Supervisor } from "./supervisor.ts";
 
-/** A full pass runs this often or, on a large node, as often as keeps it under 1 part in `IDLE_SHARE` of a core. */
-const SWEEP_MS = 2000;
-const IDLE_SHARE = 200;
+/** A full pass runs this often. Once it costs more than `CHEAP_MS` of CPU, it gets 1 part in `IDLE_SHARE` of a core. */
+const SWEEP_MS = 3000;
+const CHEAP_MS = 100;
+const IDLE_SHARE = 150;
 const MAX_SWEEP_MS = 120_000;
 const NEED_RESTART = ["runDir", "dataplane", "uplinks", "vpp", "maxPods", "logDir", "fragments"] as const;
 
@@ -50,6 +51,7 @@ export class Agent implements PodHost {
       paths,
       log,
       signal: this.#stopping.signal,
+      stale: () => this.writer.mark(this.#sweep),
       lost: (reason) => this.#lost(reason),
     });
     this.done = new Promise((resolve, reject) => {
@@ -143,12 +145,12 @@ export class Agent implements PodHost {
       this.#stopping.abort();
       return this.#end(asked ? undefined : (error as Error));
     }
+    this.#scheduleSweep(0);
     // The first design was made from the NIC. The tap may already differ.
     await this.#follow();
     const { dataplane, reason, warnings } = this.status() as { dataplane: string; reason: string; warnings: string[] };
     if (!lostBecause) for (const warning of warnings) this.log.warn(warning);
     this.log.info(`ready on ${dataplane}: ${reason}`);
-    this.#scheduleSweep(0);
   }
 
   #lost(reason: string): void {
@@ -200,7 +202,8 @@ export class Agent implements PodHost {
       const convergence = this.#working(true);
       if (!convergence) return;
       this.pods.forgetVanished();
-      this.#host.refresh(true);
+      const { node, prefixes, stale } = this.#host.refresh(true);
+      this.#hostChanged ||= stale || node || prefixes.size > 0;
       convergence.redesign(this.config);
       const { steps } = await this.#pass({ full: true });
       for (const { action, kind, key } of steps.slice(0, 20)) this.log.info(`repaired: ${action} ${kind} ${key}`);
@@ -215,7 +218,7 @@ export class Agent implements PodHost {
   #scheduleSweep(costMs: number): void {
     clearTimeout(this.#sweeper);
     if (this.#stopping.signal.aborted) return;
-    const delay = Math.min(MAX_SWEEP_MS, Math.max(SWEEP_MS, costMs * IDLE_SHARE));
+    const delay = costMs < CHEAP_MS ? SWEEP_MS : Math.min(MAX_SWEEP_MS, costMs * IDLE_SHARE);
     this.#sweeper = setTimeout(() => this.writer.mark(this.#sweep), delay);
   }
 

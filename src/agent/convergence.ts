@@ -45,6 +45,7 @@ export class Convergence {
 
   nodeChanged(): void {
     this.reconciler.intent.set(NODE, this.#design.node());
+    this.reconciler.intent.set("extras", this.#design.extras?.() ?? []);
   }
 
   routesChanged(prefixes: Iterable<string>): void {

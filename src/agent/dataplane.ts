@@ -10,6 +10,8 @@ import type { Log } from "./log.ts";
 export interface Design {
   readonly podMtu: number;
   node(): Resource[];
+  /** What the node is better off with, but can run without. */
+  extras?(): Resource[];
   peer(tunnel: Tunnel): Resource[];
   pod(pod: Pod): Resource[];
   /** For the host's routes to one prefix, where the dataplane has a table of its own. */
@@ -46,6 +48,8 @@ export interface Surroundings {
   readonly log: Log;
   /** The agent is stopping. */
   readonly signal: AbortSignal;
+  /** Something has changed that only a full pass would find. */
+  readonly stale: () => void;
   /** The dataplane has stopped working. */
   readonly lost: (reason: string) => void;
 }

@@ -1,4 +1,3 @@
-import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import winston from "winston";
 import type { Config } from "../model/config.ts";
@@ -19,12 +18,15 @@ export function createLog({ logLevel, logDir }: Pick<Config, "logLevel" | "logDi
   // A closed terminal or a full disk must not end an agent that holds the NIC.
   process.stderr.on("error", () => {});
   log.on("error", () => {});
-  if (logDir) {
-    mkdirSync(logDir, { recursive: true });
-    const filename = join(logDir, "tapwright.log");
-    log.add(
-      new winston.transports.File({ filename, format: structured, maxsize: 10_000_000, maxFiles: 3, tailable: true }),
-    );
+  try {
+    if (logDir) {
+      const filename = join(logDir, "tapwright.log");
+      log.add(
+        new winston.transports.File({ filename, format: structured, maxsize: 10_000_000, maxFiles: 3, tailable: true }),
+      );
+    }
+  } catch (error) {
+    log.warn(`cannot log to ${logDir}: ${(error as Error).message}`);
   }
   return log;
 }

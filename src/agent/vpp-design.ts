@@ -8,7 +8,8 @@ import { podResources, portName } from "../pod/port.ts";
 import { policed, policyResources } from "../policy/acl.ts";
 import { puntResources } from "../punt/intent.ts";
 import type { Resource } from "../reconcile/kind.ts";
-import { clusterRoutes, tapResources } from "../tap/intent.ts";
+import { clusterRoutes, proxyRanges, tapResources } from "../tap/intent.ts";
+import { probeFilter } from "../tap/probe-filter.ts";
 import { finisher } from "../uplink/af-packet.ts";
 import { Mirror } from "../uplink/mirror.ts";
 import type { TakeoverRecord } from "../uplink/takeover.ts";
@@ -29,7 +30,8 @@ export function viewUplinks(
     const taken = record?.uplinks[position]?.nic;
     const link = taken ? host.links.get(taken.index) : host.link(uplink.name);
     if (!link) throw new Error(`${uplink.name}: no such interface`);
-    const { name, index, mac, mtu } = link;
+    const { name, index, mtu } = link;
+    const { mac } = taken ?? link;
     const ipv6 = readSysctl(`ipv6/conf/${name}/disable_ipv6`) === "0";
     const addresses = host.addressesOf(index).map(({ prefix }) => prefix);
     return { position, name, index, mac, mtu, ipv6, addresses, wire: wireName(uplink.name), tap: tapName(position) };
@@ -58,10 +60,12 @@ export function designVpp(config: Config, host: Host, uplinks: [UplinkView, ...U
       ...(policing ? policyResources(config, own, local) : []),
       ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
       ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports)),
+      ...proxyRanges(uplinks),
       ...puntResources(config, uplinks, policing ? local : []),
       ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
       ...clusterRoutes(config, main, host, mtu),
     ],
+    extras: () => uplinks.map(({ name }) => probeFilter({ link: name })),
     peer: (tunnel) => peerResources(config, tunnel, main.wire, podMtu),
     pod: (pod) => [
       ...podResources(pod, podMtu, main.wire, ports),

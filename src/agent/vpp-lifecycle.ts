@@ -79,7 +79,7 @@ export async function openVpp(
   surroundings: Surroundings,
   adopt: boolean,
 ): Promise<Dataplane> {
-  const { paths, signal, lost } = surroundings;
+  const { paths, signal, lost, stale } = surroundings;
   const takeover = new Takeover(paths);
   const problems = [...bufferProblems(config), ...(takeover.record ? [] : takeoverProblems(config, host))];
   if (problems.length > 0 || !findProgram(config.vpp.binary))
@@ -99,7 +99,17 @@ export async function openVpp(
       parking.close();
     };
     const mode = takeover.record?.ports ?? availablePortMode();
-    return new VppNode({ vpp, parking, takeover, mode, details: { pid, version }, inspecting: false, signal, onClose });
+    return new VppNode({
+      vpp,
+      parking,
+      takeover,
+      mode,
+      details: { pid, version },
+      inspecting: false,
+      signal,
+      stale,
+      onClose,
+    });
   } catch (error) {
     vpp?.client.close();
     parking.close();
@@ -155,6 +165,7 @@ export async function inspectVpp(paths: RunPaths): Promise<Dataplane> {
     details: { pid: 0, version: "" },
     inspecting: true,
     signal,
+    stale: () => {},
     onClose,
   });
   for (const handler of running ? [] : node.handlers) if (/^vpp-|-port$/.test(handler.kind)) handler.list = () => [];

@@ -1,9 +1,13 @@
 /** The VPP dataplane: its kinds in order, around one running VPP. */
+
+import { unmirroredRoutes } from "../linux/dependents.ts";
 import type { Host } from "../linux/host.ts";
 import { linuxNeighbours, linuxRoutes } from "../linux/kinds.ts";
+import { requireLink } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
 import { isPermanent, type Neighbour } from "../linux/neighbour.ts";
 import { podLinks } from "../linux/pod-link.ts";
+import { retireStandIns } from "../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../model/address.ts";
 import type { Config } from "../model/config.ts";
 import { vppTunnels } from "../overlay/tunnel.ts";
@@ -14,10 +18,13 @@ import { localStacks, puntRedirects } from "../punt/kinds.ts";
 import { multicastRoutes, sorters } from "../punt/multicast.ts";
 import type { Handler } from "../reconcile/kind.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../tap/kinds.ts";
+import { probeFilters } from "../tap/probe-filter.ts";
 import { finishers } from "../uplink/af-packet.ts";
+import { relayAnnouncements } from "../uplink/announcer.ts";
+import { carriers, watchNics } from "../uplink/carrier.ts";
 import { answeringGateways, expectGateways, type Probe } from "../uplink/gateway-probe.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../uplink/kinds.ts";
-import { parkedTap } from "../uplink/parking.ts";
+import { parkedNic, parkedTap } from "../uplink/parking.ts";
 import type { Takeover } from "../uplink/takeover.ts";
 import { features, linkHandlers } from "../vpp/link-kinds.ts";
 import { type PortMode, Ports } from "../vpp/ports.ts";
@@ -38,6 +45,7 @@ export interface VppParts {
   /** For `plan` and `verify`. */
   readonly inspecting: boolean;
   readonly signal: AbortSignal;
+  readonly stale: () => void;
   readonly onClose: () => void;
 }
 
@@ -48,6 +56,7 @@ export class VppNode implements Dataplane {
   readonly name = "vpp";
   readonly handlers: Handler[];
   readonly #parts: VppParts;
+  readonly #watchers: (() => void)[] = [];
   #uplinks: readonly UplinkView[] = [];
   /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
   #learned: Neighbour[] = [];
@@ -83,6 +92,8 @@ export class VppNode implements Dataplane {
       multicastRoutes(vpp),
       features(vpp),
       hostLinks(takeover, parking, (position) => this.#teach(position)),
+      carriers(takeover, parking),
+      probeFilters(),
       segmentations(),
       linuxNeighbours(),
       linuxRoutes(),
@@ -112,6 +123,10 @@ export class VppNode implements Dataplane {
     this.#learned = [...host.neighbours.values()].filter((each) => !isPermanent(each) && !gateways.has(each.address));
     signal.throwIfAborted();
     await firstPass();
+    this.#watchers.push(watchNics(parking, this.#parts.stale));
+    for (const { position, index } of this.#uplinks) {
+      this.#watchers.push(relayAnnouncements(index, parking, requireLink(parking.netlink, parkedNic(position)).index));
+    }
     for (const probe of probes) await expectGateways(vpp, parking, probe, signal);
   }
 
@@ -126,20 +141,27 @@ export class VppNode implements Dataplane {
   }
 
   hostChanged(): void {
-    for (const { position } of this.#uplinks) this.#parts.takeover.remember(position, this.#parts.parking);
+    for (const { position, index } of this.#uplinks) {
+      retireStandIns(index);
+      this.#parts.takeover.remember(position, this.#parts.parking);
+    }
   }
 
   status(): DataplaneStatus {
-    const { mode, details } = this.#parts;
+    const { mode, details, takeover } = this.#parts;
+    const unmirrored = (takeover.record?.uplinks ?? []).flatMap(({ snapshot }) =>
+      unmirroredRoutes(snapshot).map((what) => `${snapshot.link.name}: ${what}. It has no effect until release.`),
+    );
     return {
       uplinks: this.#uplinks.map(({ name, mac, mtu }) => ({ name, driver: "af_packet", mac, mtu })),
       vpp: { ...details, ports: mode },
       drops: {},
-      warnings: mode === "veth" ? [VETH_WARNING] : [],
+      warnings: [...(mode === "veth" ? [VETH_WARNING] : []), ...unmirrored],
     };
   }
 
   close(): void {
+    for (const stop of this.#watchers.splice(0)) stop();
     this.#parts.onClose();
   }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env node
 import { readFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { Command } from "commander";
 import { loadConfig } from "../config/load.ts";
 import { type Config, ConfigProblems, Problems } from "../model/config.ts";
@@ -10,6 +11,8 @@ interface Flags {
   json: boolean;
   binDir: string;
   confDir: string;
+  runDir?: string;
+  vppOnly: boolean;
 }
 
 const { version } = JSON.parse(readFileSync(packaged("package.json"), "utf8")) as { version: string };
@@ -22,17 +25,12 @@ const program = new Command("tapwright")
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2));
 
 /** Each command imports its own code, so that `status` does not pay for loading the agent. */
-function command(
-  parent: Command,
-  name: string,
-  summary: string,
-  act: (config: Config, flags: Flags) => Promise<number>,
-): Command {
+function command(parent: Command, name: string, summary: string, act: (flags: Flags) => Promise<number>): Command {
   const self = parent.command(name).description(summary);
   return self.action(async () => {
     const flags = self.optsWithGlobals<Flags>();
     try {
-      process.exitCode = await act(loadConfig(flags.config), flags);
+      process.exitCode = await act(flags);
     } catch (error) {
       const problems = error instanceof Problems ? error.problems : [(error as Error).message];
       if (flags.json) console.log(JSON.stringify({ ok: false, problems }));
@@ -42,37 +40,37 @@ function command(
   });
 }
 
-type Report = (config: Config, json: boolean) => Promise<number>;
-
-function report(name: string, summary: string, load: () => Promise<Report>): void {
-  command(program, name, summary, async (config, { json }) => (await load())(config, json)).option(
-    "--json",
-    "print JSON",
-    false,
-  );
+function report(
+  name: string,
+  summary: string,
+  load: () => Promise<(config: Config, json: boolean) => Promise<number>>,
+): void {
+  const act = async ({ config, json }: Flags): Promise<number> => (await load())(loadConfig(config), json);
+  command(program, name, summary, act).option("--json", "print JSON", false);
 }
 
-command(program, "run", "run the node in the foreground", async (config, flags) =>
-  (await import("./run.ts")).run(config, flags.config),
+command(program, "run", "run the node in the foreground", async ({ config }) =>
+  (await import("./run.ts")).run(loadConfig(config), config),
 );
 report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
 report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
-report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
 report("status", "show the running node; exit 1 unless it is ready", async () => (await import("./status.ts")).status);
-command(program, "release", "give everything back to Linux", async (config) =>
-  (await import("./release.ts")).release(config),
-);
-command(
-  program.command("cni").description("the CNI plugin"),
-  "install",
-  "write the plugin and its network config",
-  async (config, flags) => {
-    const { installCni } = await import("../cni/install.ts");
-    for (const path of installCni(new RunPaths(config.runDir), flags.binDir, flags.confDir))
-      console.log(`wrote ${path}`);
-    return 0;
-  },
-)
+report("verify", "compare intent with VPP, Linux and the BPF maps", async () => (await import("./verify.ts")).verify);
+report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
+
+command(program, "release", "give everything back to Linux", async ({ config, runDir, vppOnly }) => {
+  const { release } = await import("./release.ts");
+  return release(runDir === undefined ? loadConfig(config) : { runDir: resolve(runDir), logLevel: "info" }, vppOnly);
+})
+  .option("--run-dir <folder>", "release this runDir without reading the config")
+  .option("--vpp-only", "leave an eBPF datapath forwarding", false);
+
+const cni = program.command("cni").description("the CNI plugin");
+command(cni, "install", "write the plugin and its network config", async ({ config, binDir, confDir }) => {
+  const { installCni } = await import("../cni/install.ts");
+  for (const path of installCni(new RunPaths(loadConfig(config).runDir), binDir, confDir)) console.log(`wrote ${path}`);
+  return 0;
+})
   .option("--bin-dir <folder>", "where the runtime looks for plugins", "/opt/cni/bin")
   .option("--conf-dir <folder>", "where it looks for network configs", "/etc/cni/net.d");
 

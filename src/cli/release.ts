@@ -27,7 +27,11 @@ async function lockOnceStopped(paths: RunPaths): Promise<() => void> {
   }
 }
 
-export async function release(config: Config): Promise<number> {
+/** With `vppOnly`, an eBPF datapath and the pods' devices stay. */
+export async function release(
+  config: Pick<Config, "runDir" | "logDir" | "logLevel">,
+  vppOnly: boolean,
+): Promise<number> {
   const paths = new RunPaths(config.runDir);
   if (machineProblems().length > 0) throw new Problems(machineProblems());
   if (!existsSync(paths.root)) return 0;
@@ -35,6 +39,7 @@ export async function release(config: Config): Promise<number> {
   try {
     const log = createLog(config);
     await releaseVpp(paths, log);
+    if (vppOnly) return 0;
     if (releaseEbpf(paths)) log.info("removed the eBPF datapath");
     // Their records stay: the containers still exist, and the next `run` connects them again.
     for (const pod of new PodStore(paths).pods.values()) removePodDevice(pod);

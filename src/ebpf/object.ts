@@ -97,8 +97,8 @@ export class BpfObject {
   /** Pins what was loaded, and unpins the maps and programs that it has replaced or left out. */
   pin(pins: Pins): void {
     const bpf = libbpf();
-    const maps = [...this.#maps()].map(([name, map]) => [mapPin(name), bpf.bpf_map__fd(map)] as const);
-    const programs = PROGRAMS.map((name) => [programPin(name), bpf.bpf_program__fd(this.#program(name))] as const);
+    const maps = [...this.mapFds()].map(([name, fd]) => [mapPin(name), fd] as const);
+    const programs = PROGRAMS.map((name) => [programPin(name), this.programFd(name)] as const);
     // libbpf may give a map that it did not create a descriptor of another kind.
     const loaded = new Map(
       [...maps, ...programs].filter(
@@ -107,6 +107,15 @@ export class BpfObject {
     );
     for (const [name, fd] of loaded) pins.pin(name, fd);
     for (const name of pins.names()) if (/^(map|program)_/.test(name) && !loaded.has(name)) pins.unpin(name);
+  }
+
+  /** These two are valid from `load` until `close`. */
+  programFd(name: string): number {
+    return libbpf().bpf_program__fd(this.#program(name));
+  }
+
+  mapFds(): Map<string, number> {
+    return new Map([...this.#maps()].map(([name, map]) => [name, libbpf().bpf_map__fd(map)]));
   }
 
   #program(name: string): Pointer {

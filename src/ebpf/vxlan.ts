@@ -54,7 +54,7 @@ export function vxlanDevices(): Handler {
         u8Attribute(VXLAN.LEARNING, 0),
         attribute(VXLAN.PORT, Uint8Array.of(port >> 8, port & 0xff)),
       );
-      const link = createLink(netlink, "vxlan", { name, set: IFF.NOARP, clear: IFF.MULTICAST }, data);
+      const link = createLink(netlink, "vxlan", { name, set: IFF.NOARP }, data);
       writeSysctl(`ipv6/conf/${name}/addr_gen_mode`, "1");
       writeSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");
       // A peer's host sends from its node address, which the routes place on the uplink.

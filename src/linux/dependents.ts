@@ -2,7 +2,7 @@
 import { Attributes } from "./attributes.ts";
 import { nftablesBoundTo } from "./firewall.ts";
 import { ignoring } from "./libc.ts";
-import { listLinks } from "./link.ts";
+import { type Link, listLinks } from "./link.ts";
 import { Namespace } from "./namespace.ts";
 import { listNeighbours, NTF } from "./neighbour.ts";
 import { TABLE } from "./route.ts";
@@ -39,25 +39,28 @@ export function unmirroredRoutes({ link, routes }: Snapshot): string[] {
   ];
 }
 
-export function dependents(snapshot: Snapshot): string[] {
-  const { link, sysctls } = snapshot;
+/** What is attached to the device itself, and would not outlive it. Qdiscs of the `own` kinds are passed over. */
+export function attachments(link: Link, own: readonly string[] = []): string[] {
   const { netlink } = Namespace.own;
   const links = listLinks(netlink);
   const master = links.find(({ index }) => index === link.master);
+  const stacked = links.filter((each) => each.lower === link.index && each.index !== link.index);
   const proxied = listNeighbours(netlink, NTF.PROXY).filter((each) => each.link === link.index);
-  const found = [
+  return [
     ...(master ? [`it is a port of ${master.kind} ${master.name}`] : []),
     ...links.filter((each) => each.master === link.index).map(({ name }) => `${name} is a port of it`),
-    ...links
-      .filter((each) => each.lower === link.index && each.index !== link.index)
-      .map(({ kind, name }) => `${kind} ${name} is stacked on it`),
-    ...configuredQdiscs(netlink, link.index).map((kind) => `it has the qdisc ${kind}`),
+    ...stacked.map(({ kind, name }) => `${kind} ${name} is stacked on it`),
+    ...configuredQdiscs(netlink, link.index).flatMap((kind) => (own.includes(kind) ? [] : `it has the qdisc ${kind}`)),
     ...(link.xdp ? ["it has an XDP program"] : []),
     ...nftablesBoundTo(link.name).map((hook) => `the nftables ${hook} is bound to it`),
     ...nexthopObjects(link.index).map((id) => `nexthop object ${id} uses it`),
-    ...unmirroredRoutes(snapshot),
     ...proxied.map(({ address }) => `it answers for ${address} by proxy`),
-    ...(sysctls[`ipv4/conf/${link.name}/proxy_arp`] === "1" ? ["it has proxy_arp on"] : []),
   ];
+}
+
+export function dependents(snapshot: Snapshot): string[] {
+  const { link, sysctls } = snapshot;
+  const proxyArp = sysctls[`ipv4/conf/${link.name}/proxy_arp`] === "1" ? ["it has proxy_arp on"] : [];
+  const found = [...attachments(link), ...unmirroredRoutes(snapshot), ...proxyArp];
   return found.map((what) => `${link.name}: cannot hand it to VPP: ${what}. Remove that, or set dataplane: ebpf.`);
 }

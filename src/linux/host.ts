@@ -19,6 +19,8 @@ const GROUPS = 0x1 | 0x4 | 0x10 | 0x40 | 0x100 | 0x400;
 export interface HostChanges {
   /** Everything was read again. */
   readonly all: boolean;
+  /** An event, not the caller, made that necessary. */
+  readonly stale: boolean;
   /** Neighbours or default routes changed. */
   readonly node: boolean;
   readonly prefixes: ReadonlySet<string>;
@@ -75,7 +77,7 @@ export class Host {
 
   refresh(everything = false): HostChanges {
     this.#drain();
-    const changes = { all: everything || this.#stale, node: this.#node, prefixes: this.#prefixes };
+    const changes = { all: everything || this.#stale, stale: this.#stale, node: this.#node, prefixes: this.#prefixes };
     if (changes.all) this.#read();
     this.#stale = this.#node = false;
     this.#prefixes = new Set();

@@ -51,7 +51,9 @@ export const libc = {
   bind: call<[fd: number, address: Buffer, size: number]>("int bind(int, void *, uint32_t)"),
   send: call<[fd: number, data: Uint8Array, size: number, flags: number]>("long send(int, void *, size_t, int)"),
   recv: call<[fd: number, data: Buffer, size: number, flags: number]>("long recv(int, void *, size_t, int)"),
-  setsockopt: call<[number, number, number, Int32Array, number]>("int setsockopt(int, int, int, void *, uint32_t)"),
+  setsockopt: call<[number, number, number, Int32Array | Buffer, number]>(
+    "int setsockopt(int, int, int, void *, uint32_t)",
+  ),
   getsockopt: call<[number, number, number, Buffer, Int32Array]>("int getsockopt(int, int, int, void *, void *)"),
   ioctl: call<[fd: number, request: number, { name: string; data: Buffer }]>(
     "int ioctl(int, unsigned long, ifreq_data *)",

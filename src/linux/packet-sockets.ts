@@ -1,7 +1,29 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
-import { ignoring } from "./libc.ts";
+import koffi from "koffi";
+import { u32 } from "./attributes.ts";
+import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
 
 const UNREADABLE = ["ENOENT", "ESRCH", "EACCES", "EPERM"];
+
+const AF_PACKET = 17;
+const SOCK_RAW = 3;
+/** ETH_P_ALL in network order. */
+const EVERY_PROTOCOL = 0x0300;
+const ATTACH_FILTER = [1, 26] as const;
+const QDISC_BYPASS = [263, 20] as const;
+
+/** A socket on a link. It receives what `filter` accepts, or nothing. Other sockets do not see what it sends. */
+export function openPacketSocket(link: number, filter?: Buffer): number {
+  const fd = libc.socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+  libc.setsockopt(fd, ...QDISC_BYPASS, Int32Array.of(1), 4);
+  if (filter) {
+    const program = u32(filter.length / 8, 0, 0, 0);
+    program.writeBigUInt64LE(koffi.address(filter), 8);
+    libc.setsockopt(fd, ...ATTACH_FILTER, program, program.length);
+  }
+  libc.bind(fd, u32(AF_PACKET | ((filter ? EVERY_PROTOCOL : 0) << 16), link, 0, 0, 0), 20);
+  return fd;
+}
 
 /** The programs that have a packet socket bound to a link, each as "name (pid N)", as far as /proc shows them. */
 export function packetSocketOwners(link: number): string[] {

@@ -21,6 +21,7 @@ export interface Snapshot {
 const CARRIED_FLAGS = IFF.NOARP | IFF.PROMISC | IFF.ALLMULTI | IFF.MULTICAST;
 /** Covers a NIC's link negotiation, which duplicate address detection waits for. */
 const ADDRESS_WAIT_MS = 8000;
+const ADVERTISEMENT_WAIT_MS = 3000;
 
 function routesOf(link: Link, addresses: readonly Address[]): Route[] {
   const own = new Set(addresses.map(({ prefix }) => addressOf(prefix)));
@@ -54,6 +55,26 @@ const isAdvertised = (route: Route, { link, sysctls }: Snapshot): boolean =>
  * collides with an unmarked one. So the copy stands one metric behind until it expires or is relearned.
  */
 const standIn = (route: Route): Route => ({ ...route, metric: route.metric | 1 });
+
+/** Deletes the copies whose routes the kernel has learned again. Says whether any copy is left. */
+export function retireStandIns(link: number): boolean {
+  const { netlink } = Namespace.own;
+  const advertised = listRoutes(netlink, PROTOCOL.RA).filter(
+    ({ hops, expires }) => expires !== undefined && hops[0]?.link === link,
+  );
+  const relearned = new Set(
+    advertised.filter(({ metric }) => metric % 2 === 0).map((route) => routeIdentity(standIn(route))),
+  );
+  const copies = advertised.filter(({ metric }) => metric % 2 === 1);
+  for (const copy of copies) if (relearned.has(routeIdentity(copy))) deleteRoute(netlink, copy);
+  return copies.some((copy) => !relearned.has(routeIdentity(copy)));
+}
+
+/** The link solicits routers as it comes up. Where none answers in time, the copies serve until they expire. */
+export async function awaitAdvertisedRoutes(link: number): Promise<void> {
+  const deadline = performance.now() + ADVERTISEMENT_WAIT_MS;
+  while (retireStandIns(link) && performance.now() < deadline) await sleep(50);
+}
 
 async function addressesUsable(link: Link, wanted: (address: Address) => boolean): Promise<void> {
   const pending = (address: Address): boolean =>

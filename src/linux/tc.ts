@@ -1,11 +1,11 @@
 /** BPF filters on the clsact qdisc. Ours have one priority and handle, so other filters on the hook are left alone. */
-import { Attributes, join, nested, textAttribute, u32, u32Attribute } from "./attributes.ts";
+import { Attributes, attribute, join, nested, textAttribute, u32, u32Attribute } from "./attributes.ts";
 import { ignoring } from "./libc.ts";
 import { CREATE, EXCLUSIVE, type Netlink, REPLACE } from "./netlink.ts";
 
 const RTM = { NEWQDISC: 36, DELQDISC: 37, GETQDISC: 38, NEWTFILTER: 44, DELTFILTER: 45, GETTFILTER: 46 } as const;
 const TCA = { KIND: 1, OPTIONS: 2 } as const;
-const TCA_BPF = { FD: 6, NAME: 7, FLAGS: 8, ID: 11 } as const;
+const TCA_BPF = { OPS_LENGTH: 4, OPS: 5, FD: 6, NAME: 7, FLAGS: 8, ID: 11 } as const;
 const DIRECT_ACTION = 1;
 const CLSACT = { handle: 0xffff0000, parent: 0xfffffff1, ingress: 0xfffffff2, egress: 0xfffffff3 } as const;
 const PRIORITY = 119;
@@ -35,22 +35,21 @@ function filters(netlink: Netlink, link: number, direction: Direction): { ours: 
   }));
 }
 
-/** The id of the program in our filter. */
+/** The id of the program in our filter. Classic instructions have 0. */
 export const filterProgram = (netlink: Netlink, link: number, direction: Direction): number | undefined =>
   filters(netlink, link, direction).find(({ ours }) => ours)?.program;
 
-/** Adds the filter, or swaps its program between two packets. */
-export function putFilter(netlink: Netlink, link: number, direction: Direction, program: number): void {
+/** Adds the filter, or swaps its program between two packets. `program` is a descriptor, or classic instructions. */
+export function putFilter(netlink: Netlink, link: number, direction: Direction, program: number | Buffer): void {
   // An ingress qdisc would take an egress filter too, and run it on ingress.
   if (configuredQdiscs(netlink, link).includes("ingress"))
     throw new Error("it has an ingress qdisc. Replace that with clsact.");
   ignoring(["EEXIST"], () => netlink.request("add the clsact qdisc", RTM.NEWQDISC, CREATE | EXCLUSIVE, qdisc(link)));
-  const options = nested(
-    TCA.OPTIONS,
-    u32Attribute(TCA_BPF.FD, program),
-    textAttribute(TCA_BPF.NAME, "tapwright"),
-    u32Attribute(TCA_BPF.FLAGS, DIRECT_ACTION),
-  );
+  const code =
+    typeof program === "number"
+      ? join(u32Attribute(TCA_BPF.FD, program), textAttribute(TCA_BPF.NAME, "tapwright"))
+      : join(attribute(TCA_BPF.OPS_LENGTH, Uint8Array.of(program.length / 8, 0)), attribute(TCA_BPF.OPS, program));
+  const options = nested(TCA.OPTIONS, code, u32Attribute(TCA_BPF.FLAGS, DIRECT_ACTION));
   netlink.request(
     `add the ${direction} filter`,
     RTM.NEWTFILTER,

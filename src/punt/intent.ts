@@ -124,6 +124,10 @@ function uplinkResources(config: Config, uplink: UplinkView, family: Family, for
     vppTable({ id: table, family }),
     ...fromHost(uplink, family).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
     noReinjection(uplink.wire, family),
+    // VPP drops a family on an interface that has no address of it. A host without one is waiting for DHCP.
+    ...["unicast", "multicast"].map((arc) =>
+      vppFeature({ link: uplink.wire, arc: `ip${family}-${arc}`, node: `ip${family}-not-enabled`, on: false }),
+    ),
     puntRedirect({ from: uplink.position === 0 ? undefined : uplink.wire, family, path: toHost(uplink, family) }),
     puntRedirect({ from: uplink.tap, family, path: path({ table }) }),
     vppFilter({ place: "input", family, link: uplink.tap, stages: when("punt", [[]]), otherwise: "punt" }),

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Resource } from "./kind.ts";
+import type { Kind, Resource } from "./kind.ts";
 
 export interface Claim extends Resource {
   readonly owner: string;
@@ -51,6 +51,10 @@ export class Intent {
 
   *specs(kind: string): Iterable<unknown> {
     for (const [claim] of this.#ofKind(kind).values()) yield claim?.spec;
+  }
+
+  all<Spec>({ kind }: Kind<Spec>): Spec[] {
+    return [...this.specs(kind)] as Spec[];
   }
 
   touch(kind: string, key: string): void {

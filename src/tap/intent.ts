@@ -3,13 +3,16 @@ import type { Host } from "../linux/host.ts";
 import { linuxNeighbour, linuxRoute } from "../linux/kinds.ts";
 import { isPermanent } from "../linux/neighbour.ts";
 import {
+  addressOf,
   defaultPrefix,
   FAMILIES,
   type Family,
   familyOf,
+  fromNumber,
   hostPrefix,
   isLinkLocal6,
   ofFamily,
+  toNumber,
 } from "../model/address.ts";
 import { hostRouteMtu } from "../model/cluster.ts";
 import type { Config } from "../model/config.ts";
@@ -18,7 +21,7 @@ import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { path } from "../vpp/paths.ts";
 import type { PortMode } from "../vpp/ports.ts";
 import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
-import { HOST_HOP, hostTable, tapMac, type UplinkView } from "../vpp/uplink-view.ts";
+import { globalPrefixes, HOST_HOP, hostTable, tapMac, type UplinkView } from "../vpp/uplink-view.ts";
 import { acceptedMac, hostPort, proxyArp } from "./kinds.ts";
 
 export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): Resource[] {
@@ -35,7 +38,6 @@ export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): R
     vppLink({ name: link, mtu, mac: tapMac(position), up: true }),
     vppUnnumbered({ link, uses: wire }),
     ...FAMILIES.map((family) => vppNeighbour({ link, address: HOST_HOP[family], mac, routed: false })),
-    proxyArp({ first: "0.0.0.0", last: "255.255.255.255" }),
     vppFeature({ link, arc: "arp", node: "arp-proxy", on: true }),
     vppFeature({ link, arc: "ip6-multicast", node: "ip6-multicast-nd-proxy", on: true }),
     ...(ports === "veth" ? direct.map((each) => acceptedMac({ link, mac: each.mac ?? "" })) : []),
@@ -43,6 +45,16 @@ export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): R
       vppRoute({ table: hostTable(uplink), prefix: hostPrefix(address), paths: [path({ link: wire })] }),
     ),
   ];
+}
+
+/** All addresses but the host's own: an answer to its announcement of one would look like a conflict. */
+export function proxyRanges(uplinks: readonly UplinkView[]): Resource[] {
+  const own = uplinks.flatMap((uplink) => globalPrefixes(uplink, 4)).map((prefix) => toNumber(addressOf(prefix)));
+  const edges = [-1n, ...own.sort((a, b) => Number(a - b)), 2n ** 32n];
+  return edges.slice(1).flatMap((end, position) => {
+    const first = (edges[position] ?? 0n) + 1n;
+    return first < end ? proxyArp({ first: fromNumber(first, 4), last: fromNumber(end - 1n, 4) }) : [];
+  });
 }
 
 function gatewayOf(uplink: UplinkView, host: Host, family: Family): { gateway: string; onlink: boolean } | undefined {

@@ -1,5 +1,5 @@
 import { changeLink, findLink, IFF, isUp, requireLink } from "../linux/link.ts";
-import type { Namespace } from "../linux/namespace.ts";
+import { Namespace } from "../linux/namespace.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import type { PortMode } from "../vpp/ports.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
@@ -11,16 +11,15 @@ export interface Nic {
   readonly position: number;
   readonly name: string;
   readonly index: number;
-  /** These follow the tap. */
+  /** The tap's. */
   readonly mtu: number;
-  readonly mac: string;
   readonly up: boolean;
 }
 
 export const nic = defineKind<Nic>("parked-nic", ({ name }) => name);
 export const vppUplink = defineKind<{ position: number; name: string }>("vpp-uplink", ({ name }) => name);
 /** The tap in the NIC's place, configured as the NIC was. */
-export const hostLink = defineKind<{ position: number; name: string }>("host-link", ({ name }) => name);
+export const hostLink = defineKind<{ position: number; name: string; mac: string }>("host-link", ({ name }) => name);
 
 export const UPLINK_TAG = `${TAG} uplink`;
 
@@ -28,16 +27,13 @@ export const UPLINK_TAG = `${TAG} uplink`;
 const keep = (): void => {};
 
 export function nics(takeover: Takeover, parking: Namespace, ports: PortMode): Handler {
-  const follow = ({ position, mtu, mac }: Nic): void => {
-    const link = requireLink(parking.netlink, parkedNic(position));
-    if (link.mac !== mac) changeLink(parking.netlink, link, { mac });
-    changeLink(parking.netlink, link, { mtu, set: IFF.UP });
-  };
+  const follow = ({ position, mtu }: Nic): void =>
+    changeLink(parking.netlink, requireLink(parking.netlink, parkedNic(position)), { mtu, set: IFF.UP });
   return handle(nic, {
     list: (wanted) =>
       [...wanted].flatMap((spec) => {
         const link = findLink(parking.netlink, parkedNic(spec.position));
-        return link ? { ...spec, mtu: link.mtu, mac: link.mac, up: isUp(link) } : [];
+        return link ? { ...spec, mtu: link.mtu, up: isUp(link) } : [];
       }),
     create(spec) {
       takeover.park(spec.position, spec.index, parking, ports);
@@ -77,7 +73,13 @@ export function hostLinks(
   before: (position: number) => Promise<void>,
 ): Handler {
   return handle(hostLink, {
-    list: (wanted) => [...wanted].filter(({ position }) => takeover.standing(position, parking)),
+    list: (wanted) =>
+      [...wanted].flatMap((spec) => {
+        const tap = takeover.standing(spec.position, parking);
+        return tap ? { ...spec, mac: tap.mac } : [];
+      }),
+    // A udev rule or a network manager may give a virtual device a MAC of its own, which the network would not know.
+    update: ({ name, mac }) => changeLink(Namespace.own.netlink, requireLink(Namespace.own.netlink, name), { mac }),
     async create({ position }) {
       await before(position);
       await takeover.standTap(position, parking);

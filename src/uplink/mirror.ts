@@ -8,6 +8,7 @@ import { vppAddress, vppLink, vppLinkLocal } from "../vpp/link-kinds.ts";
 import { type Path, path, sortPaths } from "../vpp/paths.ts";
 import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { globalPrefixes, linkLocalOf, toHost, type UplinkView } from "../vpp/uplink-view.ts";
+import { carrier } from "./carrier.ts";
 import { hostLink, nic, vppUplink } from "./kinds.ts";
 
 /** VPP's limit, for both a path's weight and its preference. */
@@ -88,7 +89,7 @@ export class Mirror {
     const linkLocal = linkLocalOf(uplink);
     const statics = [...this.#host.neighbours.values()].filter((each) => each.link === index && isPermanent(each));
     return [
-      nic({ position, name, index, mtu, mac, up: true }),
+      nic({ position, name, index, mtu, up: true }),
       vppUplink({ position, name: wire }),
       vppLink({ name: wire, mtu, mac, up: true }),
       ...(linkLocal ? [vppLinkLocal({ link: wire, address: linkLocal })] : []),
@@ -96,7 +97,8 @@ export class Mirror {
       ...statics.map(({ address, mac: theirs = "" }) =>
         vppNeighbour({ link: wire, address, mac: theirs, routed: true }),
       ),
-      hostLink({ position, name }),
+      hostLink({ position, name, mac }),
+      carrier({ position, name, shown: true }),
     ];
   }
 }

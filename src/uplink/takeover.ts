@@ -1,9 +1,10 @@
 /** Swapping NICs for taps and back. Every step can be cut short, and `giveBack` recovers from any of them. */
 import { rmSync } from "node:fs";
+import { attachments } from "../linux/dependents.ts";
 import { changeLink, deleteLink, findLink, IFF, type Link, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
-import { readRecord, writeRecord } from "../linux/record.ts";
-import { applySnapshot, type Snapshot, takeSnapshot } from "../linux/snapshot.ts";
+import { DamagedRecord, readRecord, writeRecord } from "../linux/record.ts";
+import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot } from "../linux/snapshot.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { PortMode } from "../vpp/ports.ts";
 import { parkedNic, parkedTap } from "./parking.ts";
@@ -23,13 +24,20 @@ export interface TakeoverRecord {
   readonly uplinks: readonly TakenUplink[];
 }
 
+const BY_HAND = "Nothing has been changed. docs/operating.md says how to give the NIC back by hand.";
+
 export class Takeover {
   readonly #paths: RunPaths;
   #record: TakeoverRecord | undefined;
 
   constructor(paths: RunPaths) {
     this.#paths = paths;
-    this.#record = readRecord<TakeoverRecord>(paths.takeover);
+    try {
+      this.#record = readRecord<TakeoverRecord>(paths.takeover);
+    } catch (cause) {
+      if (!(cause instanceof DamagedRecord)) throw cause;
+      throw new Error(`${cause.message}. ${BY_HAND}`, { cause });
+    }
     if (this.#record) Namespace.own.requireSame(this.#record.hostCookie, paths.root);
   }
 
@@ -69,11 +77,16 @@ export class Takeover {
   /** Keeps the record close to the tap, for the case that the tap itself is lost. */
   remember(position: number, parking: Namespace | undefined): void {
     const tap = this.standing(position, parking);
-    if (tap) this.#note(position, { ...this.#uplink(position), snapshot: takeSnapshot(tap) });
+    if (tap) this.#note(position, { ...this.#uplink(position), snapshot: this.#snapshotOf(position, tap) });
   }
 
   /** Returns what could not be put back. The record stays if a NIC is still parked, so that this can be repeated. */
   async giveBack(parking: Namespace | undefined): Promise<{ warnings: Error[]; stranded: Error[] }> {
+    const unrecorded = parking && findLink(parking.netlink, parkedNic(this.#record?.uplinks.length ?? 0));
+    if (unrecorded)
+      throw new Error(
+        `a NIC (${unrecorded.mac}) is parked, but ${this.#paths.takeover} does not describe it. ${BY_HAND}`,
+      );
     const outcome = { warnings: [] as Error[], stranded: [] as Error[] };
     for (const position of this.#record?.uplinks.keys() ?? []) {
       try {
@@ -97,7 +110,11 @@ export class Takeover {
     const occupant = findLink(netlink, index);
     const isTap = occupant && (parked !== undefined || uplink.phase === "standing");
     if (uplink.phase === "standing") {
-      uplink = { ...uplink, phase: "returning", snapshot: isTap ? takeSnapshot(occupant) : uplink.snapshot };
+      uplink = {
+        ...uplink,
+        phase: "returning",
+        snapshot: isTap ? this.#snapshotOf(position, occupant) : uplink.snapshot,
+      };
       try {
         this.#note(position, uplink);
       } catch (error) {
@@ -106,12 +123,18 @@ export class Takeover {
       }
     }
     const { name } = uplink.snapshot.link;
-    if (isTap) deleteLink(netlink, index);
+    if (isTap) {
+      warnings.push(
+        ...attachments(occupant, ["clsact"]).map((what) => new Error(`${name}: this is lost with the tap: ${what}`)),
+      );
+      deleteLink(netlink, index);
+    }
     if (parking && parked) changeLink(parking.netlink, parked, { namespace: Namespace.own, name, newIndex: index });
     else if (isTap || !occupant) {
       if (!this.#reclaim(position)) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
     }
     warnings.push(...(await applySnapshot(uplink.snapshot)));
+    await awaitAdvertisedRoutes(index);
   }
 
   /** When the parking namespace is destroyed, Linux moves a real NIC to the machine's first namespace, as it is named. */
@@ -123,6 +146,11 @@ export class Takeover {
     changeLink(netlink, stray, { clear: IFF.UP });
     changeLink(netlink, stray, { name: snapshot.link.name });
     return true;
+  }
+
+  /** The NIC keeps its own MAC, whatever was done to the tap's. */
+  #snapshotOf(position: number, tap: Link): Snapshot {
+    return takeSnapshot({ ...tap, mac: this.#uplink(position).nic.mac });
   }
 
   #uplink(position: number): TakenUplink {

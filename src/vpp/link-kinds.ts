@@ -22,7 +22,7 @@ export const vppLinkLocal = defineKind<{ link: string; address: string }>("vpp-l
 export const vppUnnumbered = defineKind<{ link: string; uses: string }>("vpp-unnumbered", ({ link }) => link);
 export const vppFeature = defineKind<{ link: string; arc: string; node: string; on: boolean }>(
   "vpp-feature",
-  ({ link, node }) => `${node} on ${link}`,
+  ({ link, arc, node }) => `${node} in ${arc} on ${link}`,
 );
 /** Only sources that VPP would route back to the link get in. */
 export const vppSourceCheck = defineKind<{ link: string; family: Family }>(

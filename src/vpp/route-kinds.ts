@@ -63,51 +63,54 @@ function tables(vpp: Vpp): Handler {
   });
 }
 
-/** Our routes have a FIB source of their own, so that those of `vppctl` and other clients are never seen or touched. */
+/**
+ * Our routes have a FIB source of their own, so that those of `vppctl` and other clients are never seen or touched.
+ * On-link routes are the exception. VPP believes ARP only from behind an attached route, and marks a route attached
+ * only under its API source, so there every on-link route through an uplink counts as ours.
+ */
 function routes(vpp: Vpp): Handler {
   const { api } = vpp;
-  let source: number | undefined;
-  let allocating: Promise<number> | undefined;
-  const change = async (
-    is_add: boolean,
-    { table, prefix, paths }: VppRoute,
-    before: readonly Path[] = [],
-  ): Promise<void> => {
-    allocating ??= source === undefined ? allocate() : undefined;
-    source ??= await allocating;
+  const sources = new Map<string, number>();
+  let allocating: Promise<unknown> | undefined;
+  const sourceOf = ({ paths }: VppRoute): string => (isOnLink(paths) ? "API" : TAG);
+  const allocate = async (): Promise<unknown> =>
+    sources.set(TAG, (await api.fib_source_add({ src: { name: TAG, priority: SOURCE_PRIORITY } })).id);
+  const change = async (is_add: boolean, spec: VppRoute): Promise<void> => {
+    const { table, prefix, paths } = spec;
+    if (!sources.has(TAG)) await (allocating ??= allocate());
     const wire = is_add ? paths.map((each) => toFibPath(vpp, each, familyOf(prefix))) : [];
-    const route = { table_id: table, prefix: toPrefix(prefix) };
-    await api.ip_route_add_del_v2({ is_add, route: { ...route, src: source, paths: wire } });
-    // VPP believes ARP only from behind an attached route, and calls a route attached only if its own API source has it.
-    const attached = is_add && isOnLink(paths);
-    if (attached || isOnLink(before))
-      await api.ip_route_add_del_v2({ is_add: attached, route: { ...route, paths: attached ? wire : [] } });
+    await api.ip_route_add_del_v2({
+      is_add,
+      route: { table_id: table, prefix: toPrefix(prefix), src: sources.get(sourceOf(spec)), paths: wire },
+    });
   };
-  const allocate = async (): Promise<number> =>
-    (await api.fib_source_add({ src: { name: TAG, priority: SOURCE_PRIORITY } })).id;
+  const read = async (source: string, { id, family }: VppTable): Promise<VppRoute[]> => {
+    const src = sources.get(source);
+    const found: VppRoute[] = [];
+    for await (const { route } of src === undefined
+      ? []
+      : api.ip_route_v2_dump({ src, table: { table_id: id, is_ip6: family === 6 } })) {
+      const prefix = fromPrefix(route.prefix);
+      // VPP fills in a host prefix as its own next hop.
+      const bare = (each: Path): Path =>
+        each.gateway && hostPrefix(each.gateway) === prefix ? { ...each, gateway: undefined } : each;
+      const spec = { table: id, prefix, paths: sortPaths(route.paths.map((each) => bare(fromFibPath(vpp, each)))) };
+      if (source === TAG || isOnLink(spec.paths)) found.push(spec);
+    }
+    return found;
+  };
   return handle(vppRoute, {
     async list() {
-      source ??= (await api.fib_source_dump().toArray()).find(({ src }) => src.name === TAG)?.src.id;
-      if (source === undefined) return [];
-      const found: VppRoute[] = [];
-      for (const { id, family } of [...FAMILIES.map((each) => ({ id: 0, family: each })), ...(await ownTables(vpp))]) {
-        for await (const { route } of api.ip_route_v2_dump({
-          src: source,
-          table: { table_id: id, is_ip6: family === 6 },
-        })) {
-          const prefix = fromPrefix(route.prefix);
-          const paths = route.paths.map((each) => fromFibPath(vpp, each));
-          // VPP fills in a host prefix as its own next hop.
-          const bare = (each: Path): Path =>
-            each.gateway && hostPrefix(each.gateway) === prefix ? { ...each, gateway: undefined } : each;
-          found.push({ table: id, prefix, paths: sortPaths(paths.map(bare)) });
-        }
-      }
-      return found;
+      if (!sources.has(TAG)) for await (const { src } of api.fib_source_dump()) sources.set(src.name, src.id);
+      const all = [...FAMILIES.map((family) => ({ id: 0, family })), ...(await ownTables(vpp))];
+      return (await Promise.all(all.flatMap((table) => [read(TAG, table), read("API", table)]))).flat();
     },
     create: (spec) => change(true, spec),
-    update: (spec, current) => change(true, spec, current.paths),
-    remove: (spec) => change(false, spec, spec.paths),
+    async update(spec, current) {
+      await change(true, spec);
+      if (sourceOf(spec) !== sourceOf(current)) await change(false, current);
+    },
+    remove: (spec) => change(false, spec),
     witness: ({ table, prefix }) => `vppctl show ${ipWord(familyOf(prefix))} fib table ${table} ${prefix}`,
   });
 }

@@ -20,29 +20,31 @@ async function transfer(lab, source, sink, address) {
   console.log(`${source} <-> ${address}: 50 MB each way, hashes equal, ${(0.8 / seconds).toFixed(1)} Gbit/s`);
 }
 
-async function show(lab) {
-  const { a } = lab;
+async function show(lab, kinds) {
+  const { a, b } = lab;
   const host = async () => console.log(await a.sh("ip -brief link; ip -brief address show eth0; ip route"));
   heading("Node a, before");
   await host();
   const before = await a.state();
   const connection = await lab.connect("ext", "a", a.addresses[0]);
 
-  heading("tapwright run");
-  await a.configure({ nodes: [a.entry] });
-  const status = await a.start();
-  console.log(`node a: ${status.dataplane} (${status.reason})`);
-  const pods = [await a.addPod("pod1"), await a.addPod("pod2")];
-  heading("Node a, with VPP holding the NIC");
+  heading("tapwright run, on nodes a and b");
+  for (const [position, node] of lab.nodes.entries()) {
+    await node.configure({ dataplane: kinds[position] });
+    const status = await node.start();
+    console.log(`node ${node.name}: ${status.dataplane} (${status.reason})`);
+    node.pod = await node.addPod(`pod-${node.name}`);
+  }
+  heading("Node a, running");
   await host();
-  console.log(await a.vppctl("show interface address"));
+  if ((await a.status()).dataplane === "vpp") console.log(await a.vppctl("show interface address"));
 
   heading("Traffic");
   await connection.exchange();
   console.log("a TCP connection opened before the start still works");
   await transfer(lab, "a", "ext", Lab.EXT[0]);
-  await transfer(lab, "pod1", "a", a.addresses[0]);
-  for (const address of pods[1].addresses) await transfer(lab, "pod1", "pod2", address);
+  await transfer(lab, a.pod.name, "a", a.addresses[0]);
+  for (const address of b.pod.addresses) await transfer(lab, a.pod.name, b.pod.name, address);
 
   heading("Node a, after release");
   await a.cli("release");
@@ -54,10 +56,12 @@ async function show(lab) {
 
 try {
   const { values } = parseArgs({ options: { "install-vpp": { type: "boolean" } } });
-  if (!(await findVpp(values["install-vpp"]))) throw new Error("no vpp on PATH. Try: npm run demo -- --install-vpp");
+  const mixed = await findVpp(values["install-vpp"]);
+  if (!mixed)
+    console.log("There is no vpp on PATH, so both nodes use eBPF. For a mixed cluster: npm run demo -- --install-vpp");
   const machine = Machine.namespaces();
-  await Lab.build(machine)
-    .then(show)
+  await Lab.build(machine, { nodes: ["a", "b"] })
+    .then((lab) => show(lab, ["auto", mixed ? "ebpf" : "auto"]))
     .finally(() => machine.stop());
 } catch (error) {
   console.error(`demo: ${error.message}`);

@@ -3,9 +3,11 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { Machine, PROBE, ROOT } from "./machine.js";
 
+export const guestKernel = () => execFileSync("sh", [`${ROOT}test/rig/guest-kernel.sh`], { encoding: "utf8" }).trim();
+
 /** A QEMU guest with the distribution's kernel. It sees this computer's files read-only, and has no NIC. */
 export async function bootGuest(extra = []) {
-  const folder = execFileSync("sh", [`${ROOT}test/rig/guest-kernel.sh`], { encoding: "utf8" }).trim();
+  const folder = guestKernel();
   const scratch = mkdtempSync(`${tmpdir()}/tapwright-guest-`);
   const options = `console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 PROBE=${PROBE} KERNEL=${folder} SEARCH=${process.env.PATH}`;
   const machine = new Machine(

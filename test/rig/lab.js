@@ -11,6 +11,8 @@ export class Lab {
   static EXT = ["203.0.113.2", "2001:db8::2"];
   static RTR = ["192.168.0.254", "fd00::254"];
 
+  #daemons = [];
+
   static async build(machine, { nodes = ["a"], wire = "veth" } = {}) {
     const lab = new Lab(machine);
     const join = (name, host) => `
@@ -142,12 +144,63 @@ END
       );
   }
 
-  send(source, link, frames) {
-    return this.machine.call("send_frames", { source, link, frames: frames.map((frame) => frame.toString("hex")) });
+  send(source, link, frames, options = {}) {
+    return this.machine.call("send_frames", {
+      source,
+      link,
+      frames: frames.map((frame) => frame.toString("hex")),
+      ...options,
+    });
+  }
+
+  /** The returned function gives `{ port, hash, ttl }` for each UDP datagram that the port has received since. */
+  async listen(name, port) {
+    const handle = await this.machine.call("listen", { name, port });
+    return () => this.machine.call("drain", { handle, quiet: 0.15 * this.machine.slow });
+  }
+
+  /** Two connected UDP sockets. `there` and `back` say whether a datagram got through. */
+  async converse(source, sink, address, port = 0) {
+    const handle = await this.machine.call("converse", { source, sink, address, port });
+    const volley = (back) => (size) => this.machine.call("volley", { handle, size, back, timeout: this.machine.slow });
+    return { handle, there: volley(false), back: volley(true) };
+  }
+
+  /** `{ error, mtu, from }` as the sender's kernel reports it, or null. */
+  provoke(source, address, options = {}) {
+    return this.machine.call("provoke", { source, address, timeout: this.machine.slow, ...options });
+  }
+
+  /** Starts dnsmasq on the router: router advertisements for fd00::/64, and whatever else `flags` asks for. */
+  async advertise(flags = ["--dhcp-range=fd00::,ra-only,64,1h"]) {
+    const log = "/run/lab/dnsmasq";
+    await this.machine.sh("mkdir -p /run/lab");
+    const common = [
+      "--no-daemon",
+      "--conf-file=/dev/null",
+      "--no-resolv",
+      "--no-hosts",
+      "--interface=eth0",
+      "--enable-ra",
+      "--ra-param=eth0,4,600",
+    ];
+    await this.daemon("rtr", ["dnsmasq", ...common, "--dhcp-leasefile=/run/lab/leases", ...flags], log);
+    return () => this.machine.call("read", { path: log });
+  }
+
+  /** A program that runs in a namespace until the lab is dismantled. */
+  async daemon(name, argv, log) {
+    const pid = await this.machine.call("spawn", { argv: ["nsenter", `--net=/run/netns/${name}`, ...argv], log });
+    this.#daemons.push(pid);
+    return pid;
   }
 
   /** Empties the machine for another lab. */
   async dismantle() {
+    for (const pid of this.#daemons) {
+      if ((await this.machine.call("wait", { pid, timeout: 0 })) === null)
+        await this.machine.call("kill", { pid, signal: "KILL" });
+    }
     await Promise.all(this.nodes.map((node) => node.abandon()));
     await this.machine.sh("ip -all netns delete; rm -rf /run/lab");
   }

@@ -13,6 +13,7 @@ export class LabNode {
     this.machine = lab.machine;
     this.name = name;
     this.addresses = [`192.168.0.${number}`, `fd00::${number}`];
+    this.nicMac = `52:54:00:00:00:0${number}`;
     this.podCidrs = [`10.244.${number}.0/24`, `fd10:244:0:${number}::/64`];
     this.runDir = `/run/lab/${name}/run`;
     this.file = `/run/lab/${name}/config.yaml`;
@@ -121,6 +122,14 @@ export class LabNode {
 
   async vppctl(command) {
     return (await this.machine.sh(`vppctl -s ${this.runDir}/vpp/cli.sock ${command}`)).replaceAll("\r", "");
+  }
+
+  /** The drop counters that `action` raised. */
+  async dropsDuring(action) {
+    const before = (await this.status()).drops;
+    await action();
+    const raised = Object.entries((await this.status()).drops).map(([name, count]) => [name, count - before[name]]);
+    return Object.fromEntries(raised.filter(([name, count]) => count > 0 && name !== "tunnel_multicast"));
   }
 
   async vppPids() {

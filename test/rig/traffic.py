@@ -1,6 +1,7 @@
 """Real sockets in named network namespaces. Every operation is bounded in time."""
 import contextlib
 import ctypes
+import errno
 import hashlib
 import itertools
 import os
@@ -13,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 libc = ctypes.CDLL(None, use_errno=True)
 IP_RECVTTL, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER, SO_RCVBUFFORCE = 12, 10, 23, 33
+IP_RECVERR, IPV6_RECVERR = 11, 25
 handles = {}
 numbers = itertools.count(1)
 BLOCK = os.urandom(1 << 20)
@@ -200,11 +202,97 @@ def stream_stop(handle):
     return {"sent": state["sent"], "lost": state["sent"] - len(state["seen"]), "longestGap": state["gap"]}
 
 
-def send_frames(source, link, frames):
-    with inside(source), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as sender:
-        sender.bind((link, 0))
-        for frame in frames:
+def send_frames(source, link, frames, pause=0, cpus=False):
+    """With `cpus`, each frame is sent, and so received, on the next CPU, all at once."""
+    with inside(source):
+        sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    allowed = sorted(os.sched_getaffinity(0)) if cpus else [None]
+
+    def send(position):
+        if cpus:
+            os.sched_setaffinity(0, {allowed[position]})
+        for frame in frames[position::len(allowed)]:
             sender.send(bytes.fromhex(frame))
+            time.sleep(pause)
+
+    with sender, ThreadPoolExecutor(len(allowed)) as pool:
+        sender.bind((link, 0))
+        list(pool.map(send, range(len(allowed))))
+
+
+def listen(name, port):
+    """A UDP socket of both families."""
+    receiver = open_socket(name, "::", socket.SOCK_DGRAM)
+    receiver.setsockopt(socket.IPPROTO_IP, IP_RECVTTL, 1)
+    receiver.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVHOPLIMIT, 1)
+    receiver.bind(("::", port))
+    return keep((receiver,))
+
+
+def drain(handle, quiet=0.15):
+    received = []
+    with handles.pop(handle)[0] as receiver:
+        while select.select([receiver], [], [], quiet)[0]:
+            data, extras, _, peer = receiver.recvmsg(1 << 17, 64)
+            received.append({"port": peer[1], "hash": hashlib.sha1(data).hexdigest(), "ttl": struct.unpack("i", extras[0][2])[0]})
+    return received
+
+
+def converse(source, sink, address, port=0):
+    """Two UDP sockets connected to each other. `volley` uses them."""
+    server = open_socket(sink, address, socket.SOCK_DGRAM)
+    server.bind((address, port))
+    client = open_socket(source, address, socket.SOCK_DGRAM)
+    client.connect(server.getsockname())
+    server.connect(client.getsockname())
+    return keep((client, server))
+
+
+def volley(handle, size=100, back=False, timeout=1):
+    """Whether one datagram arrives intact, from the client or back to it."""
+    sender, receiver = handles[handle][::-1 if back else 1]
+    payload = os.urandom(size)
+    sender.send(payload)
+    return bool(select.select([receiver], [], [], timeout)[0]) and receiver.recv(1 << 17) == payload
+
+
+def round_trip(handle, seconds):
+    """In microseconds. One thread plays both ends, so no scheduler is in the figure."""
+    client, server = handles[handle]
+    for end in (client, server):
+        end.settimeout(None)
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("qq", 2, 0))
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() - start < seconds:
+        for _ in range(200):
+            client.send(b"ping")
+            server.send(server.recv(64))
+            client.recv(64)
+        count += 200
+    return (time.perf_counter() - start) / count * 1e6
+
+
+def provoke(source, address, port=33434, size=100, ttl=64, fragment=False, tcp=False, timeout=1):
+    """Sends once, and reports the ICMP error that the sender's own kernel accepted for the socket, if any."""
+    # VPP sends one error a millisecond for a pair of addresses.
+    time.sleep(0.005)
+    v6 = ":" in address
+    level = socket.IPPROTO_IPV6 if v6 else socket.IPPROTO_IP
+    with open_socket(source, address, socket.SOCK_STREAM if tcp else socket.SOCK_DGRAM) as sender:
+        sender.setblocking(False)
+        sender.setsockopt(level, IPV6_RECVERR if v6 else IP_RECVERR, 1)
+        sender.setsockopt(level, socket.IPV6_UNICAST_HOPS if v6 else socket.IP_TTL, ttl)
+        sender.setsockopt(level, IPV6_MTU_DISCOVER if v6 else IP_MTU_DISCOVER, 0 if fragment else 3)
+        sender.connect_ex((address, port))
+        if not tcp:
+            sender.send(os.urandom(size))
+        waiter = select.poll()
+        waiter.register(sender, select.POLLERR)
+        if not waiter.poll(timeout * 1000):
+            return None
+        report = sender.recvmsg(0, 256, socket.MSG_ERRQUEUE)[1][0][2]
+        number, _, _, _, _, mtu = struct.unpack_from("IBBBBI", report)
+        return {"error": errno.errorcode[number], "mtu": mtu, "from": socket.inet_ntop(sender.family, report[24:40] if v6 else report[20:24])}
 
 
 def capture_start(name, link):
@@ -226,4 +314,5 @@ def capture_stop(handle, quiet=0.1, limit=2000):
     return frames
 
 
-OPERATIONS = [connect, exchange, close, datagrams, stream_start, stream_stop, send_frames, capture_start, capture_stop]
+OPERATIONS = [connect, exchange, close, datagrams, stream_start, stream_stop, send_frames, listen, drain, converse, volley,
+              round_trip, provoke, capture_start, capture_stop]

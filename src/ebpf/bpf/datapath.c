@@ -100,7 +100,7 @@ int to_tunnel(struct __sk_buff *skb)
 	const struct peer *peer = peer_for(&packet.flow.destination);
 
 	if (!peer)
-		return drop(skb, &packet, DROP_NO_PEER);
+		return drop(skb, &packet, is_unicast(&packet.flow.destination) ? DROP_NO_PEER : DROP_TUNNEL_MULTICAST);
 	track_outgoing(&packet);
 
 	struct bpf_tunnel_key key = { .tunnel_id = config->vni, .tunnel_ttl = OUTER_TTL };

@@ -201,8 +201,9 @@ INLINE int hold(struct __sk_buff *skb, struct packet *packet, const struct datag
 	reason = DROP_TRUNCATED;
 	if (bpf_skb_load_bytes(skb, packet->fragment_data_at, buffer->data + offset, size))
 		goto fail;
+	/* Held, not lost, so not counted. TCX would take TC_ACT_STOLEN to mean that the piece goes on. */
 	if (!completes(buffer, size))
-		return TC_ACT_STOLEN;
+		return TC_ACT_SHOT;
 
 	__u64 total = buffer->total;
 	__u32 largest = buffer->largest;

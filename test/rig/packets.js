@@ -1,0 +1,120 @@
+/** Packets built from the RFCs' layouts, with no help from the product. */
+import { createHash } from "node:crypto";
+import ipaddr from "ipaddr.js";
+
+const bytesOf = (address) => Buffer.from(ipaddr.parse(address).toByteArray());
+const u16 = (...values) => Buffer.from(values.flatMap((value) => [value >> 8, value & 255]));
+const isV6 = ({ from }) => from.includes(":");
+
+export function checksum(bytes) {
+  let sum = 0;
+  for (let at = 0; at < bytes.length; at += 2) sum += (bytes[at] << 8) | (bytes[at + 1] ?? 0);
+  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+  return sum ^ 0xffff;
+}
+
+/** Bytes that differ at every offset and for every seed. */
+export const payloadOf = (size, seed = 0) =>
+  createHash("shake128", { outputLength: size }).update(String(seed)).digest();
+export const hashOf = (bytes) => createHash("sha1").update(bytes).digest("hex");
+
+function summed(ends, protocol, segment, at, pseudo = true) {
+  const header = pseudo
+    ? Buffer.concat([bytesOf(ends.from), bytesOf(ends.to), u16(protocol, segment.length)])
+    : Buffer.alloc(0);
+  segment.writeUInt16BE(checksum(Buffer.concat([header, segment])) || 0xffff, at);
+  return { ...ends, protocol, segment };
+}
+
+export const udp = (ends, source, port, payload) =>
+  summed(ends, 17, Buffer.concat([u16(source, port, payload.length + 8, 0), payload]), 6);
+export const tcp = (ends, source, port, flags) =>
+  summed(ends, 6, u16(source, port, 0, 1, 0, 0, 0x5000 | flags, 1000, 0, 0), 16);
+export const icmp = (ends, type, code, body, rest = 0) =>
+  summed(
+    ends,
+    isV6(ends) ? 58 : 1,
+    Buffer.concat([Buffer.of(type, code, 0, 0), u16(rest >>> 16, rest & 0xffff), body]),
+    2,
+    isV6(ends),
+  );
+
+/**
+ * An IP packet. `options` is a count of 8-byte options headers: in IPv6, destination options, after hop-by-hop ones
+ * if `hopByHop`. `piece` makes it a fragment.
+ */
+export function ip(datagram, { ttl = 64, df = false, id = 1, options = 0, hopByHop = false, piece } = {}) {
+  const { from, to, protocol, segment } = datagram;
+  const [start, end] = piece ?? [0, segment.length];
+  const data = segment.subarray(start, end);
+  const more = end < segment.length;
+  if (isV6(datagram)) {
+    const chain = [...(hopByHop ? [0] : []), ...Array(options).fill(60), ...(piece ? [44] : []), protocol];
+    const headers = chain
+      .slice(0, -1)
+      .map((kind, n) =>
+        Buffer.concat([
+          Buffer.of(chain[n + 1], 0),
+          kind === 44 ? u16(start | more, 0, id) : Buffer.of(1, 4, 0, 0, 0, 0),
+        ]),
+      );
+    const body = Buffer.concat([...headers, data]);
+    return Buffer.concat([u16(0x6000, 0, body.length), Buffer.of(chain[0], ttl), bytesOf(from), bytesOf(to), body]);
+  }
+  const size = 20 + options * 8;
+  const flags = (df ? 0x4000 : 0) | (more ? 0x2000 : 0) | (start / 8);
+  const header = Buffer.concat([
+    Buffer.of(0x40 | (size / 4), 0),
+    u16(size + data.length, id, flags),
+    Buffer.of(ttl, protocol, 0, 0),
+    bytesOf(from),
+    bytesOf(to),
+    Buffer.alloc(options * 8, 1),
+  ]);
+  header.writeUInt16BE(checksum(header), 10);
+  return Buffer.concat([header, data]);
+}
+
+/** The datagram in packets of at most `mtu`, in order. */
+export function fragments(datagram, mtu, settings = {}) {
+  const overhead = ip({ ...datagram, segment: Buffer.alloc(0) }, { ...settings, piece: [0, 0] }).length;
+  const step = (mtu - overhead) & ~7;
+  const { length } = datagram.segment;
+  if (ip(datagram, settings).length <= mtu) return [ip(datagram, settings)];
+  return Array.from({ length: Math.ceil(length / step) }, (_, n) =>
+    ip(datagram, { ...settings, piece: [n * step, Math.min(length, (n + 1) * step)] }),
+  );
+}
+
+export function frame(destination, packet, source = "52:54:00:00:00:fe") {
+  return Buffer.concat([
+    Buffer.from((destination + source).replaceAll(":", ""), "hex"),
+    u16(packet[0] >> 4 === 6 ? 0x86dd : 0x800),
+    packet,
+  ]);
+}
+
+export const vxlan = (ends, inner, vni = 4096) =>
+  ip(udp(ends, 50000, 4789, Buffer.concat([u16(0x800, 0, vni >> 8, (vni & 255) << 8), inner])));
+
+/** An ICMP error in a frame, if it is one. `valid` is whether its checksums hold. */
+export function errorIn(bytes) {
+  const v6 = bytes.readUInt16BE(12) === 0x86dd;
+  const at = v6 ? 54 : 34;
+  if (
+    v6
+      ? bytes[20] !== 58 || bytes[at] > 4
+      : bytes.readUInt16BE(12) !== 0x800 || bytes[23] !== 1 || ![3, 11, 12].includes(bytes[at])
+  )
+    return undefined;
+  const message = bytes.subarray(at);
+  const pseudo = v6 ? Buffer.concat([bytes.subarray(22, 54), u16(58, message.length)]) : Buffer.alloc(0);
+  return {
+    type: message[0],
+    code: message[1],
+    mtu: message.readUInt16BE(6),
+    from: ipaddr.fromByteArray([...bytes.subarray(v6 ? 22 : 26, v6 ? 38 : 30)]).toString(),
+    quote: message.subarray(8),
+    valid: checksum(Buffer.concat([pseudo, message])) === 0 && (v6 || checksum(bytes.subarray(14, 34)) === 0),
+  };
+}
