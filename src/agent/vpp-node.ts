@@ -15,7 +15,7 @@ import { podPorts } from "../pod/port.ts";
 import { aclHandlers } from "../policy/acl.ts";
 import { vppFilters } from "../punt/filter-kind.ts";
 import { localStacks, puntRedirects } from "../punt/kinds.ts";
-import { multicastRoutes, sorters } from "../punt/multicast.ts";
+import { multicastRoutes, SORTER, sorters } from "../punt/multicast.ts";
 import type { Handler } from "../reconcile/kind.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../tap/kinds.ts";
 import { probeFilters } from "../tap/probe-filter.ts";
@@ -123,6 +123,7 @@ export class VppNode implements Dataplane {
     this.#learned = [...host.neighbours.values()].filter((each) => !isPermanent(each) && !gateways.has(each.address));
     signal.throwIfAborted();
     await firstPass();
+    vpp.made.clear();
     this.#watchers.push(watchNics(parking, this.#parts.stale));
     for (const { position, index } of this.#uplinks) {
       this.#watchers.push(relayAnnouncements(index, parking, requireLink(parking.netlink, parkedNic(position)).index));
@@ -131,7 +132,12 @@ export class VppNode implements Dataplane {
   }
 
   broken(): string | undefined {
-    const { takeover, parking } = this.#parts;
+    const { takeover, parking, vpp } = this.#parts;
+    // Too much in VPP hangs on these to be mended piece by piece.
+    const remade = [SORTER, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])].find((name) =>
+      vpp.made.has(name),
+    );
+    if (remade) return `${remade} has been removed from VPP`;
     const lost = this.#uplinks.find(({ position }) => !takeover.standing(position, parking));
     return lost && `${lost.name}: the tap or the NIC has been removed`;
   }

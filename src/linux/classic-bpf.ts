@@ -24,10 +24,10 @@ export function assemble(lines: readonly Line[]): Buffer {
   const instructions = lines.filter((line) => typeof line !== "string");
   const place = (label: string): number =>
     lines.slice(0, lines.indexOf(label)).filter((line) => typeof line !== "string").length;
-  const words = instructions.flatMap(([name, ...operands], position) => {
-    const label = operands.find((operand) => typeof operand === "string");
+  const words = instructions.flatMap(([name, first = 0, second], position) => {
+    const label = typeof first === "string" ? first : second;
     const jump = label === undefined ? 0 : (place(label) - position - 1) << (name === "unless" ? 24 : 16);
-    return [CODES[name] | jump, operands.find((operand) => typeof operand === "number") ?? 0];
+    return [CODES[name] | jump, typeof first === "number" ? first : 0];
   });
   return u32(...words);
 }

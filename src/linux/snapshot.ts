@@ -76,6 +76,17 @@ export async function awaitAdvertisedRoutes(link: number): Promise<void> {
   while (retireStandIns(link) && performance.now() < deadline) await sleep(50);
 }
 
+function restoreRoute(route: Route): void {
+  const add = (each: Route): true => {
+    ignoring(["EEXIST"], () => addRoute(Namespace.own.netlink, each, "append"));
+    return true;
+  };
+  // Linux keeps a route whose gateway's subnet has gone, but takes it back only as on-link.
+  if (!ignoring(["ENETUNREACH", "EHOSTUNREACH"], () => add(route))) {
+    add({ ...route, hops: route.hops.map((hop) => ({ ...hop, onlink: hop.gateway !== undefined })) });
+  }
+}
+
 async function addressesUsable(link: Link, wanted: (address: Address) => boolean): Promise<void> {
   const pending = (address: Address): boolean =>
     wanted(address) && (address.flags & (IFA_F.TENTATIVE | IFA_F.DADFAILED)) === IFA_F.TENTATIVE;
@@ -131,7 +142,7 @@ export async function applySnapshot(snapshot: Snapshot): Promise<Error[]> {
 
   const routes = snapshot.routes.map((route) => (isAdvertised(route, snapshot) ? standIn(route) : route));
   const present = new Set(routesOf(link, addresses).map(routeIdentity));
-  const add = (route: Route): void => attempt(() => ignoring(["EEXIST"], () => addRoute(netlink, route, "append")));
+  const add = (route: Route): void => attempt(() => restoreRoute(route));
   // Routes without a gateway first: they are what makes the others' gateways reachable.
   const direct = (route: Route): number => Number(route.hops.some(({ gateway }) => gateway));
   const missing = routes.filter((route) => !present.has(routeIdentity(route))).sort((a, b) => direct(a) - direct(b));

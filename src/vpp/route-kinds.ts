@@ -78,6 +78,7 @@ function routes(vpp: Vpp): Handler {
   const change = async (is_add: boolean, spec: VppRoute): Promise<void> => {
     const { table, prefix, paths } = spec;
     if (!sources.has(TAG)) await (allocating ??= allocate());
+    for (const { link = "" } of paths) vpp.unrouted.delete(link);
     const wire = is_add ? paths.map((each) => toFibPath(vpp, each, familyOf(prefix))) : [];
     await api.ip_route_add_del_v2({
       is_add,
@@ -95,7 +96,8 @@ function routes(vpp: Vpp): Handler {
       const bare = (each: Path): Path =>
         each.gateway && hostPrefix(each.gateway) === prefix ? { ...each, gateway: undefined } : each;
       const spec = { table: id, prefix, paths: sortPaths(route.paths.map((each) => bare(fromFibPath(vpp, each)))) };
-      if (source === TAG || isOnLink(spec.paths)) found.push(spec);
+      const dead = spec.paths.some(({ link = "" }) => vpp.unrouted.has(link));
+      if (source === TAG || isOnLink(spec.paths)) found.push(dead && source === TAG ? { ...spec, paths: [] } : spec);
     }
     return found;
   };
@@ -107,6 +109,8 @@ function routes(vpp: Vpp): Handler {
     },
     create: (spec) => change(true, spec),
     async update(spec, current) {
+      // Replacing would find the same dead paths in VPP's cache.
+      if (current.paths.length === 0) await change(false, current);
       await change(true, spec);
       if (sourceOf(spec) !== sourceOf(current)) await change(false, current);
     },

@@ -11,6 +11,10 @@ export class Vpp {
   readonly client: VppClient;
   /** Ours, by name, as of the last `readInterfaces`. */
   readonly interfaces = new Map<string, SwInterfaceDetails>();
+  /** Made, and not yet given a route. A route from before such an interface looks right in a dump, but drops. */
+  readonly unrouted = new Set<string>();
+  /** Every name that this session has made an interface under. */
+  readonly made = new Set<string>();
   readonly #names = new Map<number, string>();
 
   constructor(client: VppClient) {
@@ -51,6 +55,8 @@ export class Vpp {
   async adopt(sw_if_index: number, name: string, tag: string): Promise<void> {
     await this.api.sw_interface_set_interface_name({ sw_if_index, name });
     await this.api.sw_interface_tag_add_del({ is_add: true, sw_if_index, tag });
+    this.unrouted.add(name);
+    this.made.add(name);
     for await (const details of this.api.sw_interface_dump({ sw_if_index })) this.#note(details);
   }
 

@@ -59,15 +59,13 @@ describe("the eBPF datapath beside plain Linux forwarding", () => {
     return cases.map((given, n) => ({
       given: { ...given, order: given.order.length > 0 },
       received: received.filter(({ port }) => port === 10_000 + n).map(({ hash, ttl }) => ({ hash, ttl })),
-      errors: errors
-        .filter(isAbout(n))
-        .map(({ type, code, mtu, valid, from }) => ({
-          type,
-          code,
-          mtu,
-          valid,
-          fromNode: from === node.addresses[family],
-        })),
+      errors: errors.filter(isAbout(n)).map(({ type, code, mtu, valid, from }) => ({
+        type,
+        code,
+        mtu,
+        valid,
+        fromNode: from === node.addresses[family],
+      })),
     }));
   }
 

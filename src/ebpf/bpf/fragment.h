@@ -169,9 +169,10 @@ INLINE int deliver_whole(struct __sk_buff *skb, struct packet *packet, __u32 lar
 	enum verdict verdict = judge(skb, packet, false);
 
 	/* The path is judged by the pieces, as it would have been had they come in order. */
-	if (verdict == ALLOW && pod && !may_fragment && largest > mtu)
+	if (verdict == ALLOW && pod && packet->ttl > 1 && !may_fragment && largest > mtu)
 		return refuse(skb, packet, DROP_TOO_BIG, mtu);
 	/* The kernel fragments IPv4 again. A router may not do that to IPv6, so the pod gets it whole. */
+	packet->has_options = false;
 	return carry_out(skb, packet, verdict, packet->version == 6 ? pod : NULL, ~0U);
 }
 

@@ -102,7 +102,16 @@ INLINE enum drop_reason parse_ipv4(struct __sk_buff *skb, __u32 at, struct packe
 	packet->fragment_id = ip.id;
 	if (ip.version != 4 || ip.ihl < 5)
 		return DROP_MALFORMED;
-	return ip.ihl == 5 && header_checksum(&ip) ? DROP_BAD_CHECKSUM : KEEP;
+	__u64 sum = (__u16)~header_checksum(&ip);
+
+	for (int position = 5; position < 15 && position < ip.ihl; position++) {
+		__u32 word;
+
+		if (bpf_skb_load_bytes(skb, at + position * 4, &word, sizeof(word)))
+			return DROP_TRUNCATED;
+		sum += word;
+	}
+	return fold(sum) ? DROP_BAD_CHECKSUM : KEEP;
 }
 
 INLINE enum drop_reason parse_ipv6(struct __sk_buff *skb, __u32 at, struct packet *packet)

@@ -1,0 +1,106 @@
+import { describe, expect, it } from "vitest";
+import { DRIFT } from "../rig/drift.js";
+import { namespaces, sharedLab } from "../rig/fixtures.js";
+import { cluster } from "../rig/kernel-node.js";
+import { describeWithVpp } from "../rig/requirements.js";
+
+function driftSuite(dataplane) {
+  const shared = sharedLab(namespaces, { nodes: ["a", "b"] }, async (lab) => {
+    const [a, b] = await cluster(lab, [dataplane, "kernel"], {
+      policy: [{ action: "deny", protocol: "udp", ports: [9999] }],
+    });
+    return { a, b };
+  });
+
+  async function expectHealthy() {
+    const { lab, a, b } = shared;
+    await lab.until(async () => expect(await a.cli("verify")).toMatchObject({ code: 0 }), 10);
+    for (const address of a.pod.addresses)
+      for (const source of [b.pod.name, "a"]) await lab.tcp(source, a.pod.name, address, 10_000);
+    await lab.tcp("ext", "a", a.addresses[0], 10_000);
+  }
+
+  it("passes verify, which prints a table", async () => {
+    expect(await shared.a.cli("verify")).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/^CHECK +OBJECTS +RESULT\n(.* \d+ {2}ok\n){12,}$/),
+    });
+  });
+
+  it.each(DRIFT[dataplane])(
+    "%s (%#): verify fails with a command that runs, and the agent repairs it",
+    async (check, damage) => {
+      const { lab, a } = shared;
+      await a.signal("STOP");
+      await damage(a);
+      const { code, stdout } = await a.cli("verify", "--json");
+      await a.signal("CONT");
+      expect(code).toBe(1);
+      const [{ command }] = JSON.parse(stdout).checks.find((row) => row.check === check).differences;
+      await expectHealthy();
+      expect(await lab.sh("a", `${command} 2>&1`)).not.toMatch(/unknown input|parse error/);
+    },
+  );
+
+  it.runIf(dataplane === "vpp")("recovers when the uplink is deleted in VPP", async () => {
+    await shared.a.vppctl("delete host-interface name wire0");
+    await shared.lab.until(async () => /removed from VPP[^]*ready on|VPP died[^]*ready on/.test(await shared.a.log()));
+    await expectHealthy();
+  });
+
+  it(`recovers when ${dataplane === "vpp" ? "the tap" : "a pinned map"} itself is deleted`, async () => {
+    await shared.a.sh(dataplane === "vpp" ? "ip link del eth0" : `rm ${shared.a.runDir}/bpf/map_pods_v1`);
+    await shared.lab.until(async () => /has been removed"[^]*ready on/.test(await shared.a.log()));
+    await expectHealthy();
+  });
+}
+
+function foreignSuite(dataplane, make, show) {
+  const shared = sharedLab(namespaces, {}, async (lab) => ({ a: (await cluster(lab, [dataplane]))[0] }));
+
+  it("leaves alone what it does not own", async () => {
+    const { lab, a } = shared;
+    await make(a);
+    const before = await show(a);
+    await a.sh("ip -6 route flush proto 119");
+    await lab.until(async () => (await a.log()).includes("repaired"));
+    await a.stop("KILL");
+    await a.start();
+    expect(await show(a)).toBe(before);
+    expect((await a.cli("verify")).code).toBe(0);
+  });
+}
+
+describe("drift on an eBPF node", () => driftSuite("ebpf"));
+describeWithVpp("drift on a VPP node", () => driftSuite("vpp"));
+
+describe("others' objects on an eBPF node", () =>
+  foreignSuite(
+    "ebpf",
+    (a) =>
+      a.sh(
+        "ip link add twpod9 type veth peer name other; ip link add theirs type vxlan id 1 dstport 8472; ip route add 10.244.99.0/24 dev vxlan.calico",
+      ),
+    (a) => a.sh("ip link show twpod9; ip link show theirs; ip route show 10.244.99.0/24"),
+  ));
+
+describeWithVpp("others' objects on a VPP node", () =>
+  foreignSuite(
+    "vpp",
+    async (a) => {
+      const commands = [
+        "create loopback interface instance 3",
+        "set interface ip address loop3 172.30.0.1/24",
+        "ip table add 5",
+        "ip route add 172.29.0.0/16 via 192.168.0.254 host-eth0",
+      ];
+      for (const command of commands) await a.vppctl(command);
+    },
+    async (a) =>
+      [
+        await a.vppctl("show interface address loop3"),
+        await a.vppctl("show ip table"),
+        (await a.vppctl("show ip fib 172.29.0.0/16")).match(/172\.29\.0\.0\/16.*\n.*/),
+      ].join(),
+  ),
+);
