@@ -3,7 +3,8 @@ import { readFileSync } from "node:fs";
 import { release } from "node:os";
 import { dependents } from "../linux/dependents.ts";
 import type { Host } from "../linux/host.ts";
-import { ETHERNET, isUp } from "../linux/link.ts";
+import { ETHERNET, isUp, type Link } from "../linux/link.ts";
+import { leaseProblems, leaseWarnings } from "../linux/network-managers.ts";
 import { packetSocketOwners } from "../linux/packet-sockets.ts";
 import { takeSnapshot } from "../linux/snapshot.ts";
 import { addressOf, familyOf, ofFamily, overlaps } from "../model/address.ts";
@@ -59,6 +60,9 @@ export function hostProblems(config: Config, host: Host): string[] {
   });
 }
 
+const isLeased = ({ index }: Link, host: Host): boolean =>
+  host.addressesOf(index).some(({ validUntil }) => validUntil !== undefined);
+
 /** What keeps the NICs, as they stand in Linux, from being handed to VPP. */
 export function takeoverProblems(config: Config, host: Host): string[] {
   const links = config.uplinks.flatMap(({ name }) => host.link(name) ?? []).filter(({ type }) => type === ETHERNET);
@@ -71,6 +75,7 @@ export function takeoverProblems(config: Config, host: Host): string[] {
       ...(isUp(link) ? [] : [`${link.name}: it is down. Bring it up first.`]),
       ...dependents(takeSnapshot(link)),
     ]),
+    ...links.filter((link) => isLeased(link, host)).flatMap(leaseProblems),
     ...taken.map(
       (range) =>
         `the host already has a route to ${range}, where tapwright needs its own. Delete it, or raise its metric.`,
@@ -80,14 +85,17 @@ export function takeoverProblems(config: Config, host: Host): string[] {
 
 /** Programs that will not notice that the NIC has become a tap. */
 export function takeoverWarnings(config: Config, host: Host): string[] {
+  const cutOff =
+    "has a packet socket on it, which Linux cuts off when the NIC leaves. Restart it after the takeover and after the release, unless it reopens the socket itself.";
   return config.uplinks
     .flatMap(({ name }) => host.link(name) ?? [])
-    .flatMap(({ name, index }) =>
-      packetSocketOwners(index).map(
-        (owner) =>
-          `${name}: ${owner} has a packet socket on it, which Linux cuts off when the NIC leaves. Restart it after the takeover and after the release, unless it reopens the socket itself.`,
+    .flatMap((link) => [
+      // These two start afresh on every new link.
+      ...packetSocketOwners(link.index).flatMap((owner) =>
+        /^(systemd-network|NetworkManager)/.test(owner) ? [] : `${link.name}: ${owner} ${cutOff}`,
       ),
-    );
+      ...(isLeased(link, host) ? leaseWarnings(link) : []),
+    ]);
 }
 
 export function bufferProblems({ vpp, uplinks, maxPods }: Config): string[] {

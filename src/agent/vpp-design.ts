@@ -14,7 +14,7 @@ import { finisher } from "../uplink/af-packet.ts";
 import { Mirror } from "../uplink/mirror.ts";
 import type { TakeoverRecord } from "../uplink/takeover.ts";
 import { path } from "../vpp/paths.ts";
-import type { PortMode } from "../vpp/ports.ts";
+import type { PortModes } from "../vpp/ports.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { segmentation } from "../vpp/segmentation.ts";
 import { tapName, type UplinkView, wireName } from "../vpp/uplink-view.ts";
@@ -39,7 +39,12 @@ export function viewUplinks(
   return views as [UplinkView, ...UplinkView[]];
 }
 
-export function designVpp(config: Config, host: Host, uplinks: [UplinkView, ...UplinkView[]], ports: PortMode): Design {
+export function designVpp(
+  config: Config,
+  host: Host,
+  uplinks: [UplinkView, ...UplinkView[]],
+  ports: PortModes,
+): Design {
   const [main] = uplinks;
   const mirror = new Mirror(host, uplinks);
   const mtu = Math.min(...uplinks.map((uplink) => uplink.mtu));
@@ -49,7 +54,9 @@ export function designVpp(config: Config, host: Host, uplinks: [UplinkView, ...U
   const policing = config.policy.length > 0;
   const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
   const segment = (link: string, pod?: Pod): Resource[] =>
-    ports === "veth" ? [segmentation({ pod, link, offloaded: config.tunnels.length === 0 })] : [];
+    (pod ? ports.pods : ports.host) === "veth"
+      ? [segmentation({ pod, link, offloaded: config.tunnels.length === 0 })]
+      : [];
   const own = host.localPrefixes();
   const local = [...new Set([...config.self.podCidrs, ...own])];
   return {
@@ -59,7 +66,7 @@ export function designVpp(config: Config, host: Host, uplinks: [UplinkView, ...U
       ...uplinks.map(({ position }) => finisher({ position, finishing: config.tunnels.length > 0 })),
       ...(policing ? policyResources(config, own, local) : []),
       ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
-      ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports)),
+      ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host)),
       ...proxyRanges(uplinks),
       ...puntResources(config, uplinks, policing ? local : []),
       ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
@@ -68,7 +75,7 @@ export function designVpp(config: Config, host: Host, uplinks: [UplinkView, ...U
     extras: () => uplinks.map(({ name }) => probeFilter({ link: name })),
     peer: (tunnel) => peerResources(config, tunnel, main.wire, podMtu),
     pod: (pod) => [
-      ...podResources(pod, podMtu, main.wire, ports),
+      ...podResources(pod, podMtu, main.wire, ports.pods),
       ...police(portName(pod)),
       ...segment(pod.ifName, pod),
     ],

@@ -8,7 +8,7 @@ import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
 import { ensureParking, openParking, removeParking } from "../uplink/parking.ts";
 import { Takeover } from "../uplink/takeover.ts";
-import { availablePortMode } from "../vpp/ports.ts";
+import { choosePortModes } from "../vpp/ports.ts";
 import { missingBinary, VppProcess } from "../vpp/process.ts";
 import { Vpp } from "../vpp/session.ts";
 import { findProgram } from "../vpp/startup.ts";
@@ -98,7 +98,7 @@ export async function openVpp(
       session.client.close();
       parking.close();
     };
-    const mode = takeover.record?.ports ?? availablePortMode();
+    const mode = takeover.record?.ports ?? choosePortModes(config.uplinks.flatMap(({ name }) => host.link(name) ?? []));
     return new VppNode({
       vpp,
       parking,
@@ -146,7 +146,7 @@ export async function tryVpp(config: Config, paths: RunPaths): Promise<readonly 
 }
 
 /** The dataplane as it is, to be read and not changed. Without a VPP, VPP's kinds are empty. */
-export async function inspectVpp(paths: RunPaths): Promise<Dataplane> {
+export async function inspectVpp(config: Config, host: Host, paths: RunPaths): Promise<Dataplane> {
   const takeover = new Takeover(paths);
   const running = await new VppProcess(paths).connect({ timeoutMs: ADOPT_MS }).catch(() => undefined);
   const vpp = running ?? new Vpp(VppClient.disconnected());
@@ -155,7 +155,7 @@ export async function inspectVpp(paths: RunPaths): Promise<Dataplane> {
     vpp.client.close();
     parking.close();
   };
-  const mode = takeover.record?.ports ?? availablePortMode();
+  const mode = takeover.record?.ports ?? choosePortModes(config.uplinks.flatMap(({ name }) => host.link(name) ?? []));
   const { signal } = new AbortController();
   const node = new VppNode({
     vpp,

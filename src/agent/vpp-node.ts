@@ -27,7 +27,7 @@ import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../uplink/kinds.ts";
 import { parkedNic, parkedTap } from "../uplink/parking.ts";
 import type { Takeover } from "../uplink/takeover.ts";
 import { features, linkHandlers } from "../vpp/link-kinds.ts";
-import { type PortMode, Ports } from "../vpp/ports.ts";
+import { type PortModes, Ports } from "../vpp/ports.ts";
 import { neighbourRequest, routeHandlers } from "../vpp/route-kinds.ts";
 import { segmentations } from "../vpp/segmentation.ts";
 import type { Vpp } from "../vpp/session.ts";
@@ -40,7 +40,7 @@ export interface VppParts {
   readonly vpp: Vpp;
   readonly parking: Namespace;
   readonly takeover: Takeover;
-  readonly mode: PortMode;
+  readonly mode: PortModes;
   readonly details: { readonly pid: number; readonly version: string };
   /** For `plan` and `verify`. */
   readonly inspecting: boolean;
@@ -63,13 +63,12 @@ export class VppNode implements Dataplane {
 
   constructor(parts: VppParts) {
     const { vpp, parking, takeover, mode } = parts;
-    const ports = new Ports(vpp, parking, mode);
     const wires = (): string[] =>
       [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(UPLINK_TAG) ? name : []));
     this.#parts = parts;
     this.handlers = [
       // What needs no NIC comes before it is taken. The host is cut off from `nics` until `hostLinks`.
-      hostPorts(vpp, ports, (position) => ({
+      hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
         parking,
         parkedName: parkedTap(position),
         mac: this.#uplinks[position]?.mac ?? "",
@@ -78,7 +77,7 @@ export class VppNode implements Dataplane {
       localStacks(vpp),
       proxyArps(vpp),
       sorters(vpp),
-      podPorts(vpp, ports),
+      podPorts(vpp, new Ports(vpp, parking, mode.pods)),
       vppTunnels(vpp),
       ...aclHandlers(vpp),
       nics(takeover, parking, mode),
@@ -160,9 +159,9 @@ export class VppNode implements Dataplane {
     );
     return {
       uplinks: this.#uplinks.map(({ name, mac, mtu }) => ({ name, driver: "af_packet", mac, mtu })),
-      vpp: { ...details, ports: mode },
+      vpp: { ...details, ports: mode.pods, hostPort: mode.host },
       drops: {},
-      warnings: [...(mode === "veth" ? [VETH_WARNING] : []), ...unmirrored],
+      warnings: [...(mode.pods === "veth" ? [VETH_WARNING] : []), ...unmirrored],
     };
   }
 

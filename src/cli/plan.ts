@@ -18,7 +18,7 @@ export async function inspecting<T>(
   const host = Host.read();
   const { dataplane: name, problems } = await assess(config, paths, host);
   if (problems.length > 0) throw new Problems(problems);
-  const dataplane: Dataplane = name === "vpp" ? await inspectVpp(paths) : inspectEbpf(config, paths);
+  const dataplane: Dataplane = name === "vpp" ? await inspectVpp(config, host, paths) : inspectEbpf(config, paths);
   try {
     const pods = new Map([...new PodStore(paths).pods].filter(([, pod]) => inPod(pod, () => true)));
     host.refresh(true);

@@ -21,9 +21,11 @@ function wording(issue: z.core.$ZodRawIssue): string | undefined {
 
 export function parseConfig(source: string): Config {
   // Scalars stay text until the schema reads them: a node named 1e3 or 007 keeps its name.
-  const document = parseDocument(source, { schema: "failsafe", customTags: ["null"] });
+  const document = parseDocument(source.replace(/\r\n?/g, "\n"), { schema: "failsafe", customTags: ["null"] });
   if (document.errors.length > 0) {
-    throw new ConfigProblems(document.errors.map(({ message }) => message.replace(/:?\n[^]*/, "")));
+    const unseen = source.split("\n").findIndex((line) => /^ *\t|\u00a0/.test(line));
+    const hint = unseen < 0 ? [] : [`line ${unseen + 1} has a tab or a no-break space where YAML needs plain spaces`];
+    throw new ConfigProblems([...hint, ...document.errors.map(({ message }) => message.replace(/:?\n[^]*/, ""))]);
   }
   const result = configSchema.safeParse(document.toJS() ?? {}, { error: wording });
   if (!result.success) throw new ConfigProblems(result.error.issues.map(describe));

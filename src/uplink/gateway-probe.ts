@@ -28,6 +28,7 @@ export async function answeringGateways({ index }: UplinkView, host: Host): Prom
       const entry = known.get(address);
       // Nobody asks a static neighbour, so its silence would prove nothing.
       if (entry && isPermanent(entry)) return false;
+      if (entry?.state === NUD.REACHABLE) return true;
       if (entry?.mac) putNeighbour(netlink, { ...entry, state: NUD.PROBE, flags: entry.flags & NTF.ROUTER });
       else putNeighbour(netlink, { link: index, address, state: 0, flags: NTF.USE });
       return true;

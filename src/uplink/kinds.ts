@@ -1,7 +1,7 @@
 import { changeLink, findLink, IFF, isUp, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
-import type { PortMode } from "../vpp/ports.ts";
+import type { PortModes } from "../vpp/ports.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { attachAfPacket, detachAfPacket } from "./af-packet.ts";
 import { parkedNic } from "./parking.ts";
@@ -26,7 +26,7 @@ export const UPLINK_TAG = `${TAG} uplink`;
 /** Uplinks change only with a restart, which gives the old ones back first. */
 const keep = (): void => {};
 
-export function nics(takeover: Takeover, parking: Namespace, ports: PortMode): Handler {
+export function nics(takeover: Takeover, parking: Namespace, ports: PortModes): Handler {
   const follow = ({ position, mtu }: Nic): void =>
     changeLink(parking.netlink, requireLink(parking.netlink, parkedNic(position)), { mtu, set: IFF.UP });
   return handle(nic, {

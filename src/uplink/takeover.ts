@@ -1,12 +1,12 @@
 /** Swapping NICs for taps and back. Every step can be cut short, and `giveBack` recovers from any of them. */
 import { rmSync } from "node:fs";
 import { attachments } from "../linux/dependents.ts";
-import { changeLink, deleteLink, findLink, IFF, type Link, requireLink } from "../linux/link.ts";
+import { changeLink, deleteLink, findLink, type Link, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { DamagedRecord, readRecord, writeRecord } from "../linux/record.ts";
 import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot } from "../linux/snapshot.ts";
 import type { RunPaths } from "../model/paths.ts";
-import type { PortMode } from "../vpp/ports.ts";
+import type { PortModes } from "../vpp/ports.ts";
 import { parkedNic, parkedTap } from "./parking.ts";
 
 export interface TakenUplink {
@@ -18,7 +18,7 @@ export interface TakenUplink {
 }
 
 export interface TakeoverRecord {
-  readonly ports: PortMode;
+  readonly ports: PortModes;
   /** The namespace that the NICs came from. */
   readonly hostCookie: string;
   readonly uplinks: readonly TakenUplink[];
@@ -53,7 +53,7 @@ export class Takeover {
   }
 
   /** From here until `standTap`, the host has no such interface. */
-  park(position: number, index: number, parking: Namespace, ports: PortMode): void {
+  park(position: number, index: number, parking: Namespace, ports: PortModes): void {
     const { netlink } = Namespace.own;
     const nic = requireLink(netlink, index);
     this.#note(position, { phase: "taking", nic, snapshot: takeSnapshot(nic) }, ports);
@@ -142,9 +142,16 @@ export class Takeover {
     const { netlink } = Namespace.own;
     const { nic, snapshot } = this.#uplink(position);
     const stray = findLink(netlink, parkedNic(position));
-    if (!stray || stray.kind !== nic.kind || stray.index !== nic.index) return false;
-    changeLink(netlink, stray, { clear: IFF.UP });
-    changeLink(netlink, stray, { name: snapshot.link.name });
+    if (stray?.mac !== nic.mac) return false;
+    // Only a move can give it its index again.
+    const detour = Namespace.create();
+    try {
+      changeLink(netlink, stray, { namespace: detour });
+      const home = { namespace: Namespace.own, name: snapshot.link.name, newIndex: nic.index };
+      changeLink(detour.netlink, requireLink(detour.netlink, stray.name), home);
+    } finally {
+      detour.close();
+    }
     return true;
   }
 
@@ -159,7 +166,7 @@ export class Takeover {
     return uplink;
   }
 
-  #note(position: number, uplink: TakenUplink, ports = this.#record?.ports ?? "tap"): void {
+  #note(position: number, uplink: TakenUplink, ports = (this.#record as TakeoverRecord).ports): void {
     const uplinks = [...(this.#record?.uplinks ?? [])];
     uplinks[position] = uplink;
     const record = { ports, hostCookie: Namespace.own.netlink.namespaceCookie, uplinks };

@@ -2,14 +2,20 @@
 import { closeSync, openSync } from "node:fs";
 import { RxMode, TapFlags } from "../../vpp-api/generated/types.ts";
 import { keepOnlyPlainOffloads } from "../linux/ethtool.ts";
-import { changeLink, createVeth, deleteLink, findLink, IFF } from "../linux/link.ts";
+import { changeLink, createVeth, deleteLink, findLink, IFF, type Link } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
+import { isUnderNetworkManager } from "../linux/network-managers.ts";
 import { macToBytes } from "../model/address.ts";
 import { createAfPacket, deleteAfPacket } from "./af-packet.ts";
 import type { Vpp } from "./session.ts";
 import { unlessRefused } from "./wire.ts";
 
 export type PortMode = "tap" | "veth";
+
+export interface PortModes {
+  readonly host: PortMode;
+  readonly pods: PortMode;
+}
 
 /** VPP's own MTU for the interface is what limits packets, so the veth ends that only VPP sees never do. */
 export const UNLIMITED_MTU = 65535;
@@ -23,6 +29,11 @@ export function availablePortMode(): PortMode {
   } catch {
     return "veth";
   }
+}
+
+export function choosePortModes(uplinks: readonly Link[]): PortModes {
+  const pods = availablePortMode();
+  return { pods, host: uplinks.some(isUnderNetworkManager) ? "veth" : pods };
 }
 
 export interface Port {

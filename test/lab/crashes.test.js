@@ -100,14 +100,11 @@ describeWithVpp("crashes", () => {
     const { a, machine } = lab;
     const before = await a.state();
     await a.configure({ logDir: "/run/lab/kept", vpp: { gatewaySeconds: 1 } });
-    // The wire goes dead as the NIC loses its carrier to the takeover, which nothing else makes it do.
-    await lab.daemon(
-      "wire",
-      ["sh", "-c", "ip monitor link dev to-a | { read event; ip link set to-a nomaster; }"],
-      "/dev/null",
-    );
+    // The wire goes dead as the NIC leaves the host.
+    const cut = "ip monitor link | { grep -q Deleted; ip -n wire link set to-a nomaster; }";
+    await lab.daemon("a", ["sh", "-c", cut], "/dev/null");
     await a.spawn();
-    expect(await a.exit()).toBe(1);
+    expect(await a.exit(15)).toBe(1);
     expect(await machine.sh("cat /run/lab/kept/tapwright.log")).toMatch(
       /gateway .*192\.168\.0\.254.* answered before the takeover, but not/,
     );

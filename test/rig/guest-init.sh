@@ -6,7 +6,9 @@ for module in /modules/*; do insmod "$module"; done
 mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose root /lower
 mount -t tmpfs layer /layer
 mkdir /layer/upper /layer/work
-mount -t overlay -o lowerdir=/lower,upperdir=/layer/upper,workdir=/layer/work root /new
+mkdir /extra
+mount -t 9p -o ro,trans=virtio,version=9p2000.L,msize=512000,cache=loose extra /extra 2>/dev/null
+mount -t overlay -o lowerdir=/extra:/lower,upperdir=/layer/upper,workdir=/layer/work root /new
 mount -t proc proc /new/proc
 mount -t sysfs sysfs /new/sys
 mount -t devtmpfs dev /new/dev

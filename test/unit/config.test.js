@@ -34,6 +34,7 @@ describe("the config", () => {
 
   it.each([
     ["CRLF", (text) => text.replaceAll("\n", "\r\n")],
+    ["CR", (text) => text.replaceAll("\n", "\r")],
     ["a BOM", (text) => `\ufeff${text}`],
     ["blank lines and trailing spaces", (text) => text.replaceAll("\n", "  \n\n")],
     [
