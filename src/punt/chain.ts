@@ -76,5 +76,11 @@ export async function findMarked({ api }: Vpp, mark: number): Promise<number[]> 
 }
 
 export async function deleteChain({ api }: Vpp, first: number): Promise<void> {
-  await unlessRefused(api.classify_add_del_table({ is_add: false, del_chain: true, table_index: first }));
+  // VPP checks the mask's length even here.
+  await api.classify_add_del_table({
+    is_add: false,
+    del_chain: true,
+    table_index: first,
+    mask: new Uint8Array(VECTOR),
+  });
 }

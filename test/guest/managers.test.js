@@ -12,13 +12,27 @@ async function boot() {
   const layer = execFileSync("sh", [`${ROOT}test/rig/guest-services.sh`], { encoding: "utf8" }).trim();
   const machine = await bootGuest(["-virtfs", `local,path=${layer},mount_tag=extra,security_model=none,readonly=on`]);
   await machine.sh(
-    "rm -f /etc/machine-id /.dockerenv; systemd-machine-id-setup; systemd-sysusers; ldconfig; mkdir -p /run/dbus /run/systemd; dbus-daemon --system",
+    "rm -f /etc/machine-id /.dockerenv; systemd-machine-id-setup; systemd-sysusers; ldconfig; mkdir -p /run/dbus /run/systemd; dbus-daemon --system --fork >/dev/null 2>&1",
   );
   return machine;
 }
 
 describeWithVpp("a VPP node under the host's own managers", () => {
-  const build = labPerTest(boot);
+  const bare = labPerTest(boot);
+
+  /** A failure shows what the daemons logged. */
+  async function build() {
+    const lab = await bare();
+    const until = lab.until.bind(lab);
+    lab.until = (attempt, seconds = 8) =>
+      until(attempt, seconds).catch(async (error) => {
+        console.error(
+          await lab.machine.sh("cd /run/lab; tail -n 25 services systemd dnsmasq a/log 2>&1 || true; ip -n a address"),
+        );
+        throw error;
+      });
+    return lab;
+  }
 
   /** Node a with no addresses, udev running, and a server that leases it one of each family, to be renewed every 15 s. */
   async function leased() {

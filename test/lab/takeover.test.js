@@ -72,6 +72,60 @@ END
     await lab.until(async () => expect(await a.state()).toBe(before), 3);
   });
 
+  it("takes two uplinks, each with a tap of its own", async () => {
+    const lab = await build();
+    const { a } = lab;
+    await lab.machine.sh(`ip netns add side; ip -n a link add eth1 up type veth peer name eth0 netns side
+      ip -n a address add 172.20.0.1/24 dev eth1; ip -n side address add 172.20.0.2/24 dev eth0
+      ip -n side link set eth0 up; ip -n side route add default via 172.20.0.1`);
+    await lab.until(() => a.sh("ip -6 address show dev eth1 scope link -tentative"));
+    const before = await a.state();
+    await a.configure({ uplinks: [{ name: "eth0" }, { name: "eth1" }] });
+    await a.start();
+    const pod = await a.addPod("pod");
+    expect(await a.vppctl("show interface address tap1")).toContain("unnumbered, use host-eth1");
+    for (const source of ["a", pod.name])
+      for (const flow of [
+        ["side", "172.20.0.2"],
+        ["ext", Lab.EXT[0]],
+      ])
+        await lab.tcp(source, ...flow);
+    await lab.tcp("side", "a", "172.20.0.1");
+    expect((await a.cli("verify")).code).toBe(0);
+    await a.stop();
+    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+  });
+
+  it.each([
+    [
+      "IPv4 only, with IPv6 turned off",
+      "sysctl -qw net.ipv6.conf.all.disable_ipv6=1 net.ipv6.conf.default.disable_ipv6=1",
+      0,
+    ],
+    ["IPv6 only", "ip -4 address flush dev eth0", 1],
+  ])("serves a node that has %s", async (_, prepare, family) => {
+    const lab = await build();
+    const { a } = lab;
+    await a.sh(prepare);
+    const before = await a.state();
+    const only = (values) => [values[family]];
+    await a.configure({
+      cluster: undefined,
+      nodes: [{ name: "a", addresses: only(a.addresses), podCidrs: only(a.podCidrs) }],
+    });
+    await a.start();
+    const [address] = (await a.addPod("pod")).addresses;
+    for (const flow of [
+      ["a", "ext", Lab.EXT[family]],
+      ["a", "pod", address],
+      ["ext", "pod", address],
+    ])
+      await lab.tcp(...flow);
+    expect(await a.json("plan")).toMatchObject({ steps: [] });
+    await a.stop();
+    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+  });
+
   it("learns its neighbours under a steady stream, and again after either end of the link flaps", async () => {
     const lab = await build();
     const { a } = lab;

@@ -2,7 +2,7 @@ import { afterAll, afterEach, beforeAll } from "vitest";
 import { Lab } from "./lab.js";
 import { Machine } from "./machine.js";
 
-export const namespaces = () => Machine.namespaces();
+export const namespaces = () => Promise.resolve(Machine.namespaces());
 
 /** One machine for a whole suite. Gives what builds a lab on it; each lab is dismantled after its test. */
 export function labPerTest(boot = namespaces) {

@@ -184,6 +184,19 @@ export function vppNodeSuite(boot, { ports, bulk }) {
     expect(await lab.delivers("pod1", "ext", Lab.EXT[family])).toBe(true);
   });
 
+  it("gets its buffers back from pods that come and go", async () => {
+    const { lab, a } = shared;
+    const used = async () => Number(/default-numa-0(?: +\d+){7} +(\d+)/.exec(await a.vppctl("show buffers"))[1]);
+    const before = await used();
+    for (let round = 0; round < 10; round++) {
+      const pod = await a.addPod("passing");
+      await lab.tcp("pod1", pod.name, pod.addresses[0], 100_000);
+      await a.removePod(pod);
+    }
+    // Each tun holds 256 while it exists. The rest is what the drivers keep at hand.
+    expect(await used()).toBeLessThan(before + 512);
+  });
+
   it("has an empty plan once settled", async () => {
     expect(await shared.a.cli("plan")).toEqual({ code: 0, stdout: "", stderr: "" });
   });

@@ -10,7 +10,7 @@
 
 /* With its headers, the most that bpf_skb_change_tail builds. */
 #define MAX_REASSEMBLED 16024
-#define MAX_PIECE 9216
+#define SIZE_LIMIT 16384
 #define BLOCK_WORDS 32
 #define CLOCK_MONOTONIC 1
 /* No piece is taken this close to the timer, which would free the buffer under it. */
@@ -40,7 +40,7 @@ struct reassembly {
 	/* A bit for each 8 bytes that some piece has claimed. */
 	__u64 blocks[BLOCK_WORDS];
 	/* The spare part only lets the verifier see that any piece fits. */
-	__u8 data[MAX_REASSEMBLED + MAX_PIECE];
+	__u8 data[2 * SIZE_LIMIT];
 };
 
 /* The agent sets the sizes of these two. */
@@ -134,7 +134,7 @@ INLINE bool completes(struct reassembly *buffer, __u32 size)
 	return complete;
 }
 
-/* Turns the piece in `skb` into the whole datagram. The caller has checked `total`. */
+/* Turns the piece in `skb` into the whole datagram. */
 INLINE int rebuild(struct __sk_buff *skb, const struct packet *piece, const __u8 *data, __u64 total)
 {
 	__u32 data_at = piece->version == 4 ? ETH_HLEN + sizeof(struct iphdr) : piece->fragment_data_at - 8;
@@ -183,9 +183,7 @@ INLINE int hold(struct __sk_buff *skb, struct packet *packet, const struct datag
 	enum drop_reason reason = DROP_FRAGMENT_TOO_LARGE;
 	__u32 zero = 0;
 
-	barrier_var(offset);
-	barrier_var(size);
-	if (size < 1 || size > MAX_PIECE || offset > MAX_REASSEMBLED || offset + size > MAX_REASSEMBLED)
+	if (offset + size > MAX_REASSEMBLED)
 		goto fail;
 	if (!buffer) {
 		const struct blank *zeros = bpf_map_lookup_elem(&blank, &zero);
@@ -200,17 +198,14 @@ INLINE int hold(struct __sk_buff *skb, struct packet *packet, const struct datag
 	if (reason || !buffer)
 		goto fail;
 	reason = DROP_TRUNCATED;
-	if (bpf_skb_load_bytes(skb, packet->fragment_data_at, buffer->data + offset, size))
+	if (bpf_skb_load_bytes(skb, packet->fragment_data_at, buffer->data + below(offset, SIZE_LIMIT), below(size - 1, SIZE_LIMIT) + 1))
 		goto fail;
 	/* Held, not lost, so not counted. TCX would take TC_ACT_STOLEN to mean that the piece goes on. */
 	if (!completes(buffer, size))
 		return TC_ACT_SHOT;
 
-	__u64 total = buffer->total;
 	__u32 largest = buffer->largest;
-
-	barrier_var(total);
-	bool built = total >= 1 && total <= MAX_REASSEMBLED && !datagram->failed && !rebuild(skb, packet, buffer->data, total);
+	bool built = !datagram->failed && !rebuild(skb, packet, buffer->data, below(buffer->total - 1, SIZE_LIMIT) + 1);
 
 	/* A duplicate that is claiming on another CPU at this instant could reach the buffer's next user, and cost it its datagram. */
 	bpf_map_delete_elem(&reassemblies, key);

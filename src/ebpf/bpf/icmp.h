@@ -21,8 +21,8 @@ struct icmp_header {
 };
 
 struct quote {
-	/* Zero-padded to whole words, for the checksum. */
-	__u8 bytes[MAX_ERROR6];
+	/* Zero-padded to whole words, for the checksum. The size is for `below`. */
+	__u8 bytes[2048];
 };
 
 MAP(quotes, PERCPU_ARRAY, __u32, struct quote, 1, 0);
@@ -119,12 +119,11 @@ INLINE void settle_checksum(struct __sk_buff *skb, const struct packet *packet, 
 
 	if ((protocol != IPPROTO_TCP && protocol != IPPROTO_UDP) || !is_unfinished(skb, ETH_HLEN + field))
 		return;
-	barrier_var(field);
-	barrier_var(transport);
-	if (transport > 512 || field > MAX_ERROR6 - 2)
+	if (field >= 512)
 		return;
+	field = below(field, 512);
 	quote->bytes[field] = quote->bytes[field + 1] = 0;
-	__u16 twice = fold((__u64)sum_quote(quote) + fold((__u32)bpf_csum_diff(NULL, 0, (void *)quote->bytes, transport, 0)));
+	__u16 twice = fold((__u64)sum_quote(quote) + fold((__u32)bpf_csum_diff(NULL, 0, (void *)quote->bytes, below(transport, 512), 0)));
 	__u16 value = twice >> 1 | twice << 15;
 
 	__builtin_memcpy(quote->bytes + field, &value, sizeof(value));
@@ -137,8 +136,8 @@ INLINE int build_error(struct __sk_buff *skb, const struct packet *packet, const
 	__u64 quoted = packet->length < most ? packet->length : most;
 	struct quote *quote = bpf_map_lookup_elem(&quotes, &zero);
 
-	barrier_var(quoted);
-	if (!quote || quoted < 1 || quoted > MAX_ERROR6)
+	quoted = below(quoted - 1, sizeof(quote->bytes)) + 1;
+	if (!quote)
 		return -1;
 	for (int i = 0; i < MAX_ERROR6 / 8; i++)
 		((volatile __u64 *)quote->bytes)[i] = 0;

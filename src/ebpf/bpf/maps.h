@@ -114,3 +114,15 @@ INLINE struct address from_ipv4(__be32 address)
 {
 	return (struct address){ { 0, 0, bpf_htonl(0xffff), address } };
 }
+
+/*
+ * `value`, which the caller knows to be below `limit`, a power of two, in a form that shows the verifier so. Older
+ * kernels forget what a comparison proved once the value has been on the stack.
+ */
+INLINE __u64 below(__u64 value, __u64 limit)
+{
+	barrier_var(value);
+	value &= limit - 1;
+	barrier_var(value);
+	return value;
+}
