@@ -8,7 +8,7 @@ const POLICY = PORTS.map((port) => ({ action: "deny", protocol: "udp", ports: [p
 
 /** What POLICY does, with the source check that pods get. */
 const rules = (pod) => `nft -f - <<END
-table inet policy {
+table inet bench {
   chain rules {
     ct state established,related accept
     ${PORTS.map((port) => `udp dport ${port} drop`).join("\n    ")}

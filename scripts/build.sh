@@ -6,5 +6,7 @@ tsc
 chmod +x dist/src/cli/main.js dist/binapi-gen/main.js
 mkdir -p dist/native
 ${CC:-cc} -std=gnu11 -Os -Wall -Wextra -Werror -static -s -o dist/native/tapwright-cni src/cni/plugin.c
-${CLANG:-clang} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$PWD"=. \
-  -I"/usr/include/$(${CC:-cc} -print-multiarch)" -c -o dist/native/datapath.o src/ebpf/bpf/datapath.c
+for source in src/ebpf/bpf/datapath.c src/uplink/drivers/xsk.c; do
+  ${CLANG:-clang} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$PWD"=. \
+    -I"/usr/include/$(${CC:-cc} -print-multiarch)" -c -o "dist/native/$(basename $source .c).o" $source
+done

@@ -3,6 +3,7 @@ import { HostRecord } from "../ebpf/host-record.ts";
 import type { Host } from "../linux/host.ts";
 import type { Config, DataplaneName } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
+import type { Selection } from "../uplink/selection.ts";
 import { Takeover } from "../uplink/takeover.ts";
 import { availablePortMode } from "../vpp/ports.ts";
 import { missingBinary } from "../vpp/process.ts";
@@ -16,7 +17,7 @@ import {
   takeoverProblems,
   takeoverWarnings,
 } from "./preflight.ts";
-import { tryVpp } from "./vpp-lifecycle.ts";
+import { driversFor, tryVpp } from "./vpp-lifecycle.ts";
 import { VETH_WARNING } from "./vpp-node.ts";
 
 export interface Choice {
@@ -28,6 +29,8 @@ export interface Assessment extends Choice {
   /** Empty if the node can run. */
   readonly problems: readonly string[];
   readonly warnings: readonly string[];
+  /** On a VPP node. */
+  readonly drivers?: Selection;
 }
 
 export const VPP_CAN_RUN: Choice = { dataplane: "vpp", reason: "VPP can run" };
@@ -64,7 +67,9 @@ export async function assess(config: Config, paths: RunPaths, host: Host): Promi
   if (choice?.dataplane !== "ebpf") {
     // An eBPF datapath is released before the takeover, and its own qdisc with it.
     const untouched = !new Takeover(paths).record && new HostRecord(paths).reason === undefined;
+    const drivers = driversFor(config, host, new Takeover(paths));
     const problems = [
+      ...drivers.problems,
       ...bufferProblems(config),
       ...(untouched ? takeoverProblems(config, host) : []),
       ...(await tryVpp(config, paths)),
@@ -74,7 +79,7 @@ export async function assess(config: Config, paths: RunPaths, host: Host): Promi
         ...(untouched ? takeoverWarnings(config, host) : []),
         ...(availablePortMode() === "veth" ? [VETH_WARNING] : []),
       );
-      return { ...(choice ?? VPP_CAN_RUN), problems: [...common, ...problems], warnings };
+      return { ...(choice ?? VPP_CAN_RUN), problems: [...common, ...problems], warnings, drivers };
     }
     choice = insteadOfVpp(problems);
   }

@@ -29,6 +29,8 @@ export interface Dataplane {
   readonly name: DataplaneName;
   /** In the order of creation. */
   readonly handlers: readonly Handler[];
+  /** After `start`: it has prepared the way for another, and must be opened anew. */
+  readonly provisional?: boolean;
   design(config: Config, host: Host): Design;
   /** Surrounds the first pass with whatever proves that it did no harm. */
   start(config: Config, host: Host, firstPass: () => Promise<void>): Promise<void>;

@@ -2,12 +2,14 @@
 import { HostRecord } from "../ebpf/host-record.ts";
 import type { Host } from "../linux/host.ts";
 import { type Config, Problems } from "../model/config.ts";
+import type { Selected } from "../uplink/selection.ts";
+import { Takeover } from "../uplink/takeover.ts";
 import { VppProcess } from "../vpp/process.ts";
 import { assess, type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
 import type { Dataplane, Surroundings } from "./dataplane.ts";
 import { ebpfProblems, openEbpf, releaseEbpf, tryEbpf } from "./ebpf-node.ts";
 import { hostProblems, takeoverWarnings } from "./preflight.ts";
-import { openVpp, releaseVpp, tryVpp, undoUnlessStanding } from "./vpp-lifecycle.ts";
+import { driversFor, openVpp, releaseVpp, tryVpp, undoUnlessStanding } from "./vpp-lifecycle.ts";
 
 /** VPP "keeps dying" at this many losses within this time. */
 const CRASH_LIMIT = 5;
@@ -22,6 +24,9 @@ export class Supervisor {
   reason = "starting";
   readonly #host: Host;
   readonly #surroundings: Surroundings;
+  /** The drivers that `auto` has given up on, as "position driver". */
+  readonly #failed = new Set<string>();
+  #drivers: readonly Selected[] = [];
   #losses: number[] = [];
   #running: Dataplane["name"] | undefined;
 
@@ -37,12 +42,13 @@ export class Supervisor {
     this.#host.refresh(true);
     if (!lostBecause && hostProblems(config, this.#host).length > 0) await this.#refuse(config);
     let choice = settledChoice(config, paths);
-    if (choice?.dataplane !== "ebpf") {
+    for (let loss = lostBecause; choice?.dataplane !== "ebpf"; loss = undefined) {
       try {
-        if (lostBecause) this.#countLoss(lostBecause);
+        if (loss) this.#countLoss(loss);
         return await this.#openVpp(config, choice ?? VPP_CAN_RUN, start);
       } catch (error) {
         await this.#release();
+        if (!signal.aborted && this.#giveUpDriver(config, (error as Error).message)) continue;
         if (choice || signal.aborted) throw error;
         choice = insteadOfVpp(problemsOf(error));
         log.warn(choice.reason);
@@ -72,6 +78,22 @@ export class Supervisor {
     this.#running = undefined;
   }
 
+  /** Blames the uplinks that `failure` names or, if it names none, all. Says whether `auto` has another driver to try. */
+  #giveUpDriver({ uplinks }: Config, failure: string): boolean {
+    const named = uplinks.filter(({ name }) => failure.includes(`${name}:`));
+    const before = this.#failed.size;
+    for (const [position, { driver }] of this.#drivers.entries()) {
+      const uplink = uplinks[position];
+      if (uplink?.driver !== "auto" || driver === "af_packet" || (named.length > 0 && !named.includes(uplink)))
+        continue;
+      this.#failed.add(`${position} ${driver}`);
+      this.#surroundings.log.warn(`${uplink.name}: ${driver} failed, so the next driver is tried: ${failure}`);
+      this.#losses = [];
+    }
+    this.#drivers = [];
+    return this.#failed.size > before;
+  }
+
   #countLoss(reason: string): void {
     const now = performance.now();
     this.#losses = [...this.#losses.filter((time) => now - time < CRASH_WINDOW_MS), now];
@@ -92,20 +114,38 @@ export class Supervisor {
     await undoUnlessStanding(paths, log, config);
     this.#host.refresh(true);
     const warnings = takeoverWarnings(config, this.#host);
+    const drivers = driversFor(config, this.#host, new Takeover(paths), this.#failed);
+    for (const why of drivers.reasons) log.info(why);
+    this.#drivers = drivers.uplinks;
     // A VPP that this agent has lost may be hung, and is not worth waiting for.
-    const dataplane = await openVpp(config, this.#host, this.#surroundings, this.#running !== "vpp");
+    const dataplane = await openVpp(config, this.#host, this.#surroundings, this.#running !== "vpp", drivers).catch(
+      (error: unknown) => {
+        // Another driver would meet the same problems.
+        if (error instanceof Problems && !this.#running) this.#drivers = [];
+        throw error;
+      },
+    );
     if (!this.#running) for (const warning of warnings) log.warn(warning);
     this.#running = "vpp";
     this.reason = reason;
     try {
-      return await start(dataplane);
+      const started = await start(dataplane);
+      if (!dataplane.provisional) return started;
+      dataplane.close();
     } catch (error) {
       const died = dataplane.died?.();
       dataplane.close();
-      if (!died || this.#surroundings.signal.aborted) throw error;
+      if (!died || this.#surroundings.signal.aborted) throw this.#withVppLog(error as Error);
       this.#countLoss(died);
-      return this.#openVpp(config, { dataplane: "vpp", reason }, start);
     }
+    return this.#openVpp(config, { dataplane: "vpp", reason }, start);
+  }
+
+  /** A driver answers with a bare number, and gives its reason only to the log. */
+  #withVppLog(error: Error): Error {
+    const { lastWords } = new VppProcess(this.#surroundings.paths);
+    if (!error.message.startsWith("vpp-uplink") || !lastWords) return error;
+    return new Error(`${error.message}. VPP's log ends: ${lastWords}`, { cause: error });
   }
 
   async #openEbpf<T>(config: Config, { reason }: Choice, start: Start<T>): Promise<T> {

@@ -10,11 +10,14 @@ import { puntResources } from "../punt/intent.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../tap/intent.ts";
 import { probeFilter } from "../tap/probe-filter.ts";
-import { finisher } from "../uplink/af-packet.ts";
+import { driverNamed } from "../uplink/drivers/index.ts";
+import { finisher } from "../uplink/finisher.ts";
+import { injectorResources } from "../uplink/injector.ts";
 import { Mirror } from "../uplink/mirror.ts";
+import type { Selected } from "../uplink/selection.ts";
 import type { TakeoverRecord } from "../uplink/takeover.ts";
 import { path } from "../vpp/paths.ts";
-import type { PortModes } from "../vpp/ports.ts";
+import { type PortModes, UNLIMITED_MTU } from "../vpp/ports.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { segmentation } from "../vpp/segmentation.ts";
 import { tapName, type UplinkView, wireName } from "../vpp/uplink-view.ts";
@@ -24,19 +27,41 @@ export function viewUplinks(
   config: Config,
   host: Host,
   record: TakeoverRecord | undefined,
+  selected: readonly Selected[],
 ): [UplinkView, ...UplinkView[]] {
   const views = config.uplinks.map((uplink, position): UplinkView => {
     // By index once taken: the operator may rename the tap.
     const taken = record?.uplinks[position]?.nic;
     const link = taken ? host.links.get(taken.index) : host.link(uplink.name);
     if (!link) throw new Error(`${uplink.name}: no such interface`);
-    const { name, index, mtu } = link;
+    const { name, index } = link;
+    const { driver = "af_packet" } = selected[position] ?? {};
+    const mtu = Math.min(link.mtu, driverNamed[driver].maxMtu ?? link.mtu);
     const { mac } = taken ?? link;
     const ipv6 = readSysctl(`ipv6/conf/${name}/disable_ipv6`) === "0";
     const addresses = host.addressesOf(index).map(({ prefix }) => prefix);
-    return { position, name, index, mac, mtu, ipv6, addresses, wire: wireName(uplink.name), tap: tapName(position) };
+    return {
+      position,
+      name,
+      index,
+      mac,
+      mtu,
+      driver,
+      ipv6,
+      addresses,
+      wire: wireName(uplink.name),
+      tap: tapName(position),
+    };
   });
   return views as [UplinkView, ...UplinkView[]];
+}
+
+function driverResources(config: Config, uplink: UplinkView): Resource[] {
+  const { position, driver } = uplink;
+  const { binds, maxMtu = UNLIMITED_MTU } = driverNamed[driver];
+  if (binds) return injectorResources(uplink);
+  const raw = driver === "af_packet" && config.tunnels.length === 0 && config.uplinks[position]?.offloads !== false;
+  return [finisher({ position, finishing: !raw, mtu: maxMtu })];
 }
 
 export function designVpp(
@@ -53,17 +78,16 @@ export function designVpp(
   const unassigned = [...config.self.podCidrs, ...config.serviceCidrs];
   const policing = config.policy.length > 0;
   const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
+  const offloaded = config.tunnels.length === 0 && uplinks.every(({ driver }) => driver === "af_packet");
   const segment = (link: string, pod?: Pod): Resource[] =>
-    (pod ? ports.pods : ports.host) === "veth"
-      ? [segmentation({ pod, link, offloaded: config.tunnels.length === 0 })]
-      : [];
+    (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
   const own = host.localPrefixes();
   const local = [...new Set([...config.self.podCidrs, ...own])];
   return {
     podMtu,
     node: () => [
       ...mirror.uplinks(),
-      ...uplinks.map(({ position }) => finisher({ position, finishing: config.tunnels.length > 0 })),
+      ...uplinks.flatMap((uplink) => driverResources(config, uplink)),
       ...(policing ? policyResources(config, own, local) : []),
       ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
       ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host)),

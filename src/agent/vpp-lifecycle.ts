@@ -1,12 +1,15 @@
 /** Opening, inspecting, trying out and releasing the VPP dataplane. */
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
+import { isDeepStrictEqual } from "node:util";
 import { VppClient } from "../../vpp-api/index.ts";
 import type { Host } from "../linux/host.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import { driverNamed } from "../uplink/drivers/index.ts";
 import { ensureParking, openParking, removeParking } from "../uplink/parking.ts";
+import { type Selected, type Selection, selectDrivers, withDrivers } from "../uplink/selection.ts";
 import { Takeover } from "../uplink/takeover.ts";
 import { choosePortModes } from "../vpp/ports.ts";
 import { missingBinary, VppProcess } from "../vpp/process.ts";
@@ -27,7 +30,8 @@ export async function releaseVpp(paths: RunPaths, log: Log): Promise<void> {
   const names = takeover.record?.uplinks.map(({ nic }) => nic.name) ?? [];
   const parking = openParking(paths);
   try {
-    // The NIC first: a VPP with many ports takes seconds to end, and af_packet needs nothing from it.
+    // Otherwise the NIC comes first, since a VPP with many ports takes seconds to end.
+    if (takeover.needsVppStopped) await new VppProcess(paths).stop();
     const { warnings, stranded } = await takeover.giveBack(parking);
     for (const { message } of warnings) log.warn(`while restoring the host: ${message}`);
     await new VppProcess(paths).stop();
@@ -39,7 +43,7 @@ export async function releaseVpp(paths: RunPaths, log: Log): Promise<void> {
   }
 }
 
-/** Undoes a takeover that was cut short, or that is of other NICs than `config` names. One that stands is left. */
+/** Undoes a takeover that was cut short, or that is of other NICs or settings than `config` gives. One that stands is left. */
 export async function undoUnlessStanding(paths: RunPaths, log: Log, config?: Config): Promise<void> {
   const takeover = new Takeover(paths);
   const taken = takeover.record?.uplinks;
@@ -47,10 +51,30 @@ export async function undoUnlessStanding(paths: RunPaths, log: Log, config?: Con
   const parking = openParking(paths);
   const standing = taken.every((_, position) => takeover.standing(position, parking));
   parking?.close();
-  const named = ({ name }: { name: string }, position: number): boolean =>
-    taken[position]?.nic.name === name || taken[position]?.nic.altNames.includes(name) === true;
-  if (!standing || (config && (config.uplinks.length !== taken.length || !config.uplinks.every(named))))
+  const settings = taken.map((uplink) => uplink.settings);
+  if (!standing || (config && !isDeepStrictEqual(JSON.parse(JSON.stringify(config.uplinks)), settings)))
     await releaseVpp(paths, log);
+}
+
+/** The drivers that are to stay. Once the NICs are taken, the record knows. */
+export function driversFor(config: Config, host: Host, takeover: Takeover, failed?: ReadonlySet<string>): Selection {
+  const uplinks = takeover.record?.uplinks.map(({ settings, driver, pci }) => ({
+    driver: settings.driver === "auto" ? driver : settings.driver,
+    pci,
+  }));
+  return uplinks ? { uplinks, problems: [], reasons: [] } : selectDrivers(config, host, failed);
+}
+
+/** A driver that VPP can only start with waits for a second VPP, behind a tap that is already standing. */
+const firstStage = (selected: Selected): Selected =>
+  driverNamed[selected.driver].stanza ? { ...selected, driver: "af_packet" } : selected;
+
+function bindForStartup(takeover: Takeover, selected: readonly Selected[], parking: Namespace): void {
+  for (const [position, { driver }] of selected.entries()) {
+    if (!driverNamed[driver].stanza) continue;
+    takeover.amend(position, { driver });
+    driverNamed[driver].prepare(takeover.site(position, parking));
+  }
 }
 
 async function adoptOrStart(
@@ -58,6 +82,7 @@ async function adoptOrStart(
   { paths, log }: Surroundings,
   parking: Namespace,
   adopt: boolean,
+  beforeStart: () => void,
 ): Promise<Vpp> {
   const process = new VppProcess(paths);
   if (adopt && process.pids().length > 0 && !process.isOutdated(config)) {
@@ -69,6 +94,7 @@ async function adoptOrStart(
     vpp?.client.close();
   }
   await process.stop();
+  beforeStart();
   return process.start(config, parking);
 }
 
@@ -78,10 +104,15 @@ export async function openVpp(
   host: Host,
   surroundings: Surroundings,
   adopt: boolean,
+  drivers: Selection,
 ): Promise<Dataplane> {
   const { paths, signal, lost, stale } = surroundings;
   const takeover = new Takeover(paths);
-  const problems = [...bufferProblems(config), ...(takeover.record ? [] : takeoverProblems(config, host))];
+  const problems = [
+    ...bufferProblems(config),
+    ...(takeover.record ? [] : takeoverProblems(config, host)),
+    ...drivers.problems,
+  ];
   if (problems.length > 0 || !findProgram(config.vpp.binary))
     throw new Problems([...problems, ...(await tryVpp(config, paths))]);
   // Without a takeover, whatever is there is left from an attempt that never got as far.
@@ -89,8 +120,14 @@ export async function openVpp(
   const parking = ensureParking(paths);
   let vpp: Vpp | undefined;
   try {
-    const session = await adoptOrStart(config, surroundings, parking, adopt);
+    const selected = takeover.record ? drivers.uplinks : drivers.uplinks.map(firstStage);
+    const bind = (): void => bindForStartup(takeover, selected, parking);
+    const session = await adoptOrStart(withDrivers(config, selected), surroundings, parking, adopt, bind);
     vpp = session;
+    const mismatches = selected.flatMap(({ driver }) =>
+      session.client.incompatibilities(driverNamed[driver].operations),
+    );
+    if (mismatches.length > 0) throw new Error(mismatches.join(". "));
     const [{ vpe_pid: pid }, { version }] = await Promise.all([vpp.api.control_ping(), vpp.api.show_version()]);
     const stopWatching = watchVpp(vpp, pid, lost);
     const onClose = (): void => {
@@ -104,6 +141,7 @@ export async function openVpp(
       parking,
       takeover,
       mode,
+      selected,
       details: { pid, version },
       inspecting: false,
       signal,
@@ -121,7 +159,7 @@ export async function openVpp(
 export async function tryVpp(config: Config, paths: RunPaths): Promise<readonly string[]> {
   if (!findProgram(config.vpp.binary)) return [missingBinary(config)];
   const own = new VppProcess(paths);
-  const running = own.isOutdated(config)
+  const running = own.isOutdated(withDrivers(config, new Takeover(paths).record?.uplinks ?? []))
     ? undefined
     : await own.connect({ timeoutMs: ADOPT_MS }).catch(() => undefined);
   if (running) {
@@ -133,7 +171,7 @@ export async function tryVpp(config: Config, paths: RunPaths): Promise<readonly 
   const process = new VppProcess(scratch);
   const namespace = Namespace.create();
   try {
-    (await process.start(config, namespace)).client.close();
+    (await process.start({ ...config, vpp: { ...config.vpp, hugepages: false } }, namespace)).client.close();
     return [];
   } catch (error) {
     if (error instanceof Problems) return error.problems;
@@ -162,6 +200,7 @@ export async function inspectVpp(config: Config, host: Host, paths: RunPaths): P
     parking,
     takeover,
     mode,
+    selected: driversFor(config, host, takeover).uplinks,
     details: { pid: 0, version: "" },
     inspecting: true,
     signal,

@@ -19,13 +19,16 @@ import { multicastRoutes, SORTER, sorters } from "../punt/multicast.ts";
 import type { Handler } from "../reconcile/kind.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../tap/kinds.ts";
 import { probeFilters } from "../tap/probe-filter.ts";
-import { finishers } from "../uplink/af-packet.ts";
 import { relayAnnouncements } from "../uplink/announcer.ts";
-import { carriers, watchNics } from "../uplink/carrier.ts";
-import { answeringGateways, expectGateways, type Probe } from "../uplink/gateway-probe.ts";
+import { Carriers, watchNics } from "../uplink/carrier.ts";
+import { driverNamed } from "../uplink/drivers/index.ts";
+import { finishers } from "../uplink/finisher.ts";
+import { answeringGateways, expectGateways } from "../uplink/gateway-probe.ts";
+import { injectorName, injectors } from "../uplink/injector.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../uplink/kinds.ts";
 import { parkedNic, parkedTap } from "../uplink/parking.ts";
-import type { Takeover } from "../uplink/takeover.ts";
+import type { Selected } from "../uplink/selection.ts";
+import type { Intended, Takeover } from "../uplink/takeover.ts";
 import { features, linkHandlers } from "../vpp/link-kinds.ts";
 import { type PortModes, Ports } from "../vpp/ports.ts";
 import { neighbourRequest, routeHandlers } from "../vpp/route-kinds.ts";
@@ -41,6 +44,8 @@ export interface VppParts {
   readonly parking: Namespace;
   readonly takeover: Takeover;
   readonly mode: PortModes;
+  /** The drivers that this VPP was started for. */
+  readonly selected: readonly Selected[];
   readonly details: { readonly pid: number; readonly version: string };
   /** For `plan` and `verify`. */
   readonly inspecting: boolean;
@@ -57,6 +62,8 @@ export class VppNode implements Dataplane {
   readonly handlers: Handler[];
   readonly #parts: VppParts;
   readonly #watchers: (() => void)[] = [];
+  readonly #carriers: Carriers;
+  readonly #intended: Intended[] = [];
   #uplinks: readonly UplinkView[] = [];
   /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
   #learned: Neighbour[] = [];
@@ -66,6 +73,7 @@ export class VppNode implements Dataplane {
     const wires = (): string[] =>
       [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(UPLINK_TAG) ? name : []));
     this.#parts = parts;
+    this.#carriers = new Carriers(vpp, takeover, parking);
     this.handlers = [
       // What needs no NIC comes before it is taken. The host is cut off from `nics` until `hostLinks`.
       hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
@@ -80,9 +88,10 @@ export class VppNode implements Dataplane {
       podPorts(vpp, new Ports(vpp, parking, mode.pods)),
       vppTunnels(vpp),
       ...aclHandlers(vpp),
-      nics(takeover, parking, mode),
+      nics(takeover, parking, mode, (position) => this.#intended[position] as Intended),
       finishers(parking),
-      vppUplinks(vpp, parking),
+      vppUplinks(vpp, takeover, parking),
+      injectors(vpp, parking),
       ...linkHandlers(vpp, wires),
       acceptedMacs(vpp, parts.inspecting),
       ...routeHandlers(vpp),
@@ -91,7 +100,7 @@ export class VppNode implements Dataplane {
       multicastRoutes(vpp),
       features(vpp),
       hostLinks(takeover, parking, (position) => this.#teach(position)),
-      carriers(takeover, parking),
+      this.#carriers.handler(),
       probeFilters(),
       segmentations(),
       linuxNeighbours(),
@@ -101,20 +110,16 @@ export class VppNode implements Dataplane {
   }
 
   design(config: Config, host: Host): Design {
-    const uplinks = viewUplinks(config, host, this.#parts.takeover.record);
+    const uplinks = viewUplinks(config, host, this.#parts.takeover.record, this.#parts.selected);
     this.#uplinks = uplinks;
     return designVpp(config, host, uplinks, this.#parts.mode);
   }
 
   async start(config: Config, host: Host, firstPass: () => Promise<void>): Promise<void> {
-    const { vpp, parking, takeover, signal } = this.#parts;
-    const probes: Probe[] = [];
-    for (const uplink of takeover.record ? [] : this.#uplinks) {
-      probes.push({
-        uplink,
-        gateways: await answeringGateways(uplink, host),
-        timeoutMs: config.vpp.gatewaySeconds * 1000,
-      });
+    const { vpp, parking, takeover, selected, signal, stale } = this.#parts;
+    for (const [position, settings] of takeover.record ? [] : config.uplinks.entries()) {
+      const unproven = await answeringGateways(this.#uplinks[position] as UplinkView, host);
+      this.#intended.push({ ...(selected[position] as Selected), settings, unproven });
     }
     // The gateways are left for VPP to find: that is the proof that it can.
     const defaults = FAMILIES.flatMap((family) => host.routes.get(defaultPrefix(family)) ?? []);
@@ -123,11 +128,30 @@ export class VppNode implements Dataplane {
     signal.throwIfAborted();
     await firstPass();
     vpp.made.clear();
-    this.#watchers.push(watchNics(parking, this.#parts.stale));
-    for (const { position, index } of this.#uplinks) {
-      this.#watchers.push(relayAnnouncements(index, parking, requireLink(parking.netlink, parkedNic(position)).index));
+    const isWire = (index: number): boolean => this.#uplinks.some(({ wire }) => wire === vpp.name(index));
+    this.#watchers.push(
+      watchNics(parking, stale),
+      vpp.api.sw_interface_event(({ sw_if_index }) => isWire(sw_if_index) && stale()),
+    );
+    await vpp.api.want_interface_events({ enable_disable: 1 });
+    for (const uplink of this.#uplinks) {
+      const { position, index, driver } = uplink;
+      const exit = requireLink(parking.netlink, (driverNamed[driver].binds ? injectorName : parkedNic)(position));
+      this.#watchers.push(relayAnnouncements(index, parking, exit.index));
+      const gateways = takeover.record?.uplinks[position]?.unproven ?? [];
+      if (gateways.length === 0) continue;
+      await expectGateways(
+        vpp,
+        this.#carriers,
+        { uplink, gateways, timeoutMs: config.vpp.gatewaySeconds * 1000 },
+        signal,
+      );
+      if (!this.#isStaged(position)) takeover.amend(position, { unproven: [] });
     }
-    for (const probe of probes) await expectGateways(vpp, parking, probe, signal);
+  }
+
+  get provisional(): boolean {
+    return this.#uplinks.some(({ position }) => this.#isStaged(position));
   }
 
   broken(): string | undefined {
@@ -158,7 +182,7 @@ export class VppNode implements Dataplane {
       unmirroredRoutes(snapshot).map((what) => `${snapshot.link.name}: ${what}. It has no effect until release.`),
     );
     return {
-      uplinks: this.#uplinks.map(({ name, mac, mtu }) => ({ name, driver: "af_packet", mac, mtu })),
+      uplinks: this.#uplinks.map(({ name, driver, mac, mtu }) => ({ name, driver, mac, mtu })),
       vpp: { ...details, ports: mode.pods, hostPort: mode.host },
       drops: {},
       warnings: [...(mode.pods === "veth" ? [VETH_WARNING] : []), ...unmirrored],
@@ -168,6 +192,12 @@ export class VppNode implements Dataplane {
   close(): void {
     for (const stop of this.#watchers.splice(0)) stop();
     this.#parts.onClose();
+  }
+
+  /** Whether af_packet only stands in until VPP has been started again. */
+  #isStaged(position: number): boolean {
+    const taken = this.#parts.takeover.record?.uplinks[position];
+    return taken !== undefined && taken.settings.driver !== "auto" && taken.settings.driver !== taken.driver;
   }
 
   async #teach(position: number): Promise<void> {

@@ -1,8 +1,9 @@
 #!/usr/bin/env node
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
-import { Command } from "commander";
+import { Command, InvalidArgumentError, Option } from "commander";
 import { loadConfig } from "../config/load.ts";
+import { parseAddress } from "../model/address.ts";
 import { type Config, ConfigProblems, Problems } from "../model/config.ts";
 import { packaged, RunPaths } from "../model/paths.ts";
 
@@ -13,6 +14,11 @@ interface Flags {
   confDir: string;
   runDir?: string;
   vppOnly: boolean;
+  peer?: string;
+  listen?: boolean;
+  port: number;
+  megabytes: number;
+  seconds: number;
 }
 
 const { version } = JSON.parse(readFileSync(packaged("package.json"), "utf8")) as { version: string };
@@ -40,23 +46,33 @@ function command(parent: Command, name: string, summary: string, act: (flags: Fl
   });
 }
 
+async function withUplinks(file: string): Promise<Config> {
+  return (await import("../uplink/matching.ts")).nameUplinks(loadConfig(file));
+}
+
 function report(
   name: string,
   summary: string,
   load: () => Promise<(config: Config, json: boolean) => Promise<number>>,
+  read: (file: string) => Config | Promise<Config> = withUplinks,
 ): void {
-  const act = async ({ config, json }: Flags): Promise<number> => (await load())(loadConfig(config), json);
+  const act = async ({ config, json }: Flags): Promise<number> => (await load())(await read(config), json);
   command(program, name, summary, act).option("--json", "print JSON", false);
 }
 
 command(program, "run", "run the node in the foreground", async ({ config }) =>
-  (await import("./run.ts")).run(loadConfig(config), config),
+  (await import("./run.ts")).run(await withUplinks(config), config),
 );
 report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
 report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
-report("status", "show the running node; exit 1 unless it is ready", async () => (await import("./status.ts")).status);
+report(
+  "status",
+  "show the running node; exit 1 unless it is ready",
+  async () => (await import("./status.ts")).status,
+  loadConfig,
+);
 report("verify", "compare intent with VPP, Linux and the BPF maps", async () => (await import("./verify.ts")).verify);
-report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
+report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor, loadConfig);
 
 command(program, "release", "give everything back to Linux", async ({ config, runDir, vppOnly }) => {
   const { release } = await import("./release.ts");
@@ -64,6 +80,27 @@ command(program, "release", "give everything back to Linux", async ({ config, ru
 })
   .option("--run-dir <folder>", "release this runDir without reading the config")
   .option("--vpp-only", "leave an eBPF datapath forwarding", false);
+
+const invalid = (expected: string): never => {
+  throw new InvalidArgumentError(`Expected ${expected}.`);
+};
+const upTo = (most: number) => (text: string) =>
+  /^[1-9]\d*$/.test(text) && Number(text) <= most ? Number(text) : invalid(`a whole number from 1 to ${most}`);
+
+command(program, "selftest", "check a live node with traffic to a peer", async (flags) => {
+  const { config, peer, listen, port, megabytes, seconds, json } = flags;
+  if (peer) return (await import("./selftest.ts")).selftest(await withUplinks(config), { peer, port, megabytes }, json);
+  if (!listen) throw new ConfigProblems(["give --peer ADDRESS here, and --listen on the peer"]);
+  const { echo } = await import("../selftest/echo.ts");
+  await echo(port, seconds, () => console.log(`echoing TCP and UDP on port ${port} for ${seconds} s`));
+  return 0;
+})
+  .option("--peer <address>", "a machine that runs --listen", (text) => parseAddress(text) ?? invalid("an IP address"))
+  .addOption(new Option("--listen", "be the peer; needs no config and no root").conflicts("peer"))
+  .option("--port <number>", "of TCP and UDP", upTo(65535), 7400)
+  .option("--megabytes <number>", "of TCP, each way", upTo(100_000), 100)
+  .option("--seconds <number>", "how long to listen", upTo(86_400), 3600)
+  .option("--json", "print JSON", false);
 
 const cni = program.command("cni").description("the CNI plugin");
 command(cni, "install", "write the plugin and its network config", async ({ config, binDir, confDir }) => {

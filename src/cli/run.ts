@@ -10,6 +10,7 @@ import { loadConfig } from "../config/load.ts";
 import { Host } from "../linux/host.ts";
 import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import { nameUplinks } from "../uplink/matching.ts";
 
 const WATCH_MS = 500;
 /** A file that is still being written can be valid, and short of some peers. */
@@ -25,7 +26,7 @@ export async function run(config: Config, file: string): Promise<number> {
 
   const reload = (): void => {
     Promise.resolve()
-      .then(() => agent.reload(loadConfig(file)))
+      .then(() => agent.reload(nameUplinks(loadConfig(file), config.uplinks)))
       .then(
         () => log.info("reloaded the config"),
         (error: Error) => log.error(`kept the running config: ${error.message}`),

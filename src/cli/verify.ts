@@ -33,7 +33,7 @@ function print(rows: readonly Row[]): void {
   }
 }
 
-export function verify(config: Config, json: boolean): Promise<number> {
+export function compare(config: Config): Promise<{ dataplane: string; rows: Row[] }> {
   const paths = new RunPaths(config.runDir);
   const runnable = (command: string): string =>
     command.replace("RUNDIR", paths.root).replace(/^vppctl/, `vppctl -s ${paths.vpp}/cli.sock`);
@@ -57,9 +57,14 @@ export function verify(config: Config, json: boolean): Promise<number> {
       }),
     );
     const rows = [...kinds, ...witnessed].filter(({ objects, differences }) => objects + differences.length > 0);
-    const ok = rows.every(({ differences }) => differences.length === 0);
-    if (json) console.log(JSON.stringify({ ok, dataplane: dataplane.name, checks: rows }));
-    else print(rows);
-    return ok ? 0 : 1;
+    return { dataplane: dataplane.name, rows };
   });
+}
+
+export async function verify(config: Config, json: boolean): Promise<number> {
+  const { dataplane, rows } = await compare(config);
+  const ok = rows.every(({ differences }) => differences.length === 0);
+  if (json) console.log(JSON.stringify({ ok, dataplane, checks: rows }));
+  else print(rows);
+  return ok ? 0 : 1;
 }

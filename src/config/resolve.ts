@@ -48,7 +48,7 @@ export function resolveConfig({ node, nodes: listed, cluster, ...settings }: Con
   const problems = [
     ...repeated(
       "uplinks: interface",
-      settings.uplinks.map(({ name }) => name),
+      settings.uplinks.flatMap(({ name }) => name || []),
     ),
     ...repeated(
       "nodes: name",

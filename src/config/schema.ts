@@ -2,6 +2,7 @@ import type { z } from "zod";
 import { FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
 import { address, choice, flag, integer, list, mac, network, plainPath, section, text } from "./fields.ts";
 import { failsafe, policyRule } from "./policy.ts";
+import { uplink } from "./uplink.ts";
 
 /** A Unix socket's path has 107 bytes, and the longest of ours adds 15 to runDir. */
 const MAX_RUN_DIR = 90;
@@ -9,11 +10,6 @@ const MAX_RUN_DIR = 90;
 const RESERVED_VNI = 0xca11c0;
 
 const nodeName = text.regex(/^[\w.-]{1,253}$/, "expected a name of letters, digits, dots and dashes");
-
-const uplink = section({
-  name: text.regex(/^(?!\.\.?$)[^\s/:\0]{1,15}$/, "expected an interface name of at most 15 characters"),
-  driver: choice("auto", "af_packet").default("auto"),
-});
 
 const node = section({
   name: nodeName,
@@ -58,6 +54,7 @@ export const configSchema = section({
     plugins: list(text.regex(/^[\w-]+$/, "expected a plugin's name, such as dhcp"), 200).default([]),
     workers: integer(0, 64).default(0),
     buffers: integer(2048, 4_000_000).optional(),
+    hugepages: flag.default(false),
     gatewaySeconds: integer(1, 600).default(5),
     extraConfig: text.max(65536).default(""),
   }).prefault({}),

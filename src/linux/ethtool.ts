@@ -11,6 +11,7 @@ const COMMAND = {
   GET_TX_CHECKSUM: 0x16,
   SET_TX_CHECKSUM: 0x17,
   STRINGS: 0x1b,
+  GET_CHANNELS: 0x3c,
   GET_FEATURES: 0x3a,
   SET_FEATURES: 0x3b,
 } as const;
@@ -33,8 +34,29 @@ function ethtool(name: string, request: Buffer, size = request.length): Buffer {
 
 const textAt = (data: Buffer, at: number): string => data.toString("latin1", at, at + NAME_SIZE).replace(/\0.*/s, "");
 
-export const driverOf = (link: string): string =>
-  ignoring(["ENOTSUP"], () => textAt(ethtool(link, u32(COMMAND.DRIVER), 196), 4)) ?? "";
+/** All are empty where the driver does not say. `bus` is a PCI address, for a NIC that has one. */
+export function driverInfo(link: string): { driver: string; firmware: string; bus: string } {
+  const data = ignoring(["ENOTSUP", "ENODEV"], () => ethtool(link, u32(COMMAND.DRIVER), 196)) ?? Buffer.alloc(196);
+  return { driver: textAt(data, 4), firmware: textAt(data, 68), bus: textAt(data, 100) };
+}
+
+/** Receive queues: in use, and possible. `set` fails past `most`. */
+export function queuesOf(link: string): { count: number; most: number; set: (count: number) => void } {
+  const data = ignoring(["ENOTSUP"], () => ethtool(link, u32(COMMAND.GET_CHANNELS), 36)) ?? Buffer.alloc(36);
+  const word = (position: number): number => data.readUInt32LE(position * 4);
+  // A driver has either combined channels or separate ones. Each count lies four words after its maximum.
+  const maximum = word(4) > 0 ? 4 : 1;
+  return {
+    count: Math.max(1, word(maximum + 4)),
+    most: Math.max(1, word(maximum)),
+    set(count) {
+      if (count === Math.max(1, word(maximum + 4))) return;
+      data.writeUInt32LE(COMMAND.GET_CHANNELS + 1);
+      data.writeUInt32LE(count, (maximum + 4) * 4);
+      ethtool(link, data);
+    },
+  };
+}
 
 export const hasTxOffload = (link: string): boolean =>
   ethtool(link, u32(COMMAND.GET_TX_CHECKSUM, 0)).readUInt32LE(4) !== 0;
@@ -78,4 +100,36 @@ export function hasTso4(link: string): boolean {
     8 + (words - 1) * 16 + 4,
   );
   return (requested & (1 << (bit & 31))) !== 0;
+}
+
+/** By the command that reads them, with their sizes: channels, rings, coalescing and pause. The next command writes. */
+const TUNING = { 60: 36, 16: 36, 14: 92, 18: 16 } as const;
+
+/** What a NIC's driver forgets when it is bound again. In hex, by command. */
+export type Tuning = Readonly<Record<string, string>>;
+
+export function readTuning(link: string): Tuning {
+  const words = Math.ceil(namesOfFeatures(link).length / 32);
+  const requests = [
+    ...Object.entries(TUNING).map(([command, size]) => [u32(Number(command)), size] as const),
+    [u32(COMMAND.GET_FEATURES, words), 8 + words * 16] as const,
+  ];
+  const answers = requests.flatMap(([request, size]) => {
+    const data = ignoring(["ENOTSUP", "EINVAL"], () => ethtool(link, request, size));
+    return data ? [[request.readUInt32LE(), data.toString("hex")] as const] : [];
+  });
+  return Object.fromEntries(answers);
+}
+
+/** Only what differs is written, since most drivers reset the link for it. */
+export function restoreTuning(link: string, tuning: Tuning): void {
+  const current = readTuning(link);
+  for (const [command, hex] of Object.entries(tuning).filter(([each, value]) => current[each] !== value)) {
+    const data = Buffer.from(hex, "hex");
+    const next = u32(Number(command) + 1);
+    // Features are written as the available and requested words of each block.
+    const blocks = Array.from({ length: (data.length - 8) / 16 }, (_, at) => data.subarray(8 + at * 16, 16 + at * 16));
+    const body = Number(command) === COMMAND.GET_FEATURES ? [data.subarray(4, 8), ...blocks] : [data.subarray(4)];
+    ethtool(link, Buffer.concat([next, ...body]));
+  }
 }

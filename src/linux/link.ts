@@ -15,8 +15,8 @@ import { APPEND, CREATE, EXCLUSIVE, type Netlink } from "./netlink.ts";
 
 export const RTM_NEWLINK = 16;
 export const RTM_DELLINK = 17;
-const RTM_GETLINK = 18;
-const RTM_SETLINK = 19;
+export const RTM_GETLINK = 18;
+export const RTM_SETLINK = 19;
 const RTM_NEWLINKPROP = 108;
 
 const IFLA = {
@@ -43,6 +43,7 @@ const INFO_KIND = 1;
 const INFO_DATA = 2;
 const VETH_PEER = 1;
 const VXLAN_LINK = 3;
+const XDP_FD = 1;
 const XDP_ATTACHED = 2;
 const AF_INET6 = 10;
 const INET6_TOKEN = 7;
@@ -170,6 +171,11 @@ export function requireLink(netlink: Netlink, which: string | number): Link {
 
 export function changeLink(netlink: Netlink, link: Pick<Link, "index" | "name">, change: LinkChange): void {
   netlink.request(`change link ${link.name}`, RTM_SETLINK, 0, message(link.index, change));
+}
+
+export function detachXdp(netlink: Netlink, { index, name }: Link): void {
+  const request = join(message(index), nested(IFLA.XDP, u32Attribute(XDP_FD, -1)));
+  netlink.request(`detach the XDP program of ${name}`, RTM_SETLINK, 0, request);
 }
 
 export function addAltName(netlink: Netlink, link: Link, name: string): void {

@@ -43,6 +43,13 @@ export function takeSnapshot(link: Link): Snapshot {
   return { link, sysctls: linkSysctls(link.name), addresses, routes: routesOf(link, addresses), neighbours };
 }
 
+export function withMtu(snapshot: Snapshot, mtu: number): Snapshot {
+  const { link, sysctls } = snapshot;
+  const name = `ipv6/conf/${link.name}/mtu`;
+  const follows = Number(sysctls[name]) >= Math.min(link.mtu, mtu);
+  return { ...snapshot, link: { ...link, mtu }, sysctls: follows ? { ...sysctls, [name]: String(mtu) } : sysctls };
+}
+
 const routeIdentity = ({ prefix, table, metric, protocol, hops }: Route): string =>
   `${prefix} ${table} ${metric} ${protocol} ${hops.map(({ link, gateway }) => `${link} ${gateway}`).join()}`;
 

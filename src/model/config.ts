@@ -3,9 +3,32 @@ import type { Failsafe, Rule } from "./policy.ts";
 
 export type DataplaneName = "vpp" | "ebpf";
 
+/** In the order in which `auto` tries them. It never picks dpdk. */
+export const DRIVERS = ["dpdk", "avf", "virtio", "vmxnet3", "rdma", "af_xdp", "af_packet"] as const;
+export type DriverName = (typeof DRIVERS)[number];
+
+export interface UplinkMatch {
+  readonly mac?: string | undefined;
+  readonly pci?: string | undefined;
+  readonly cidr?: string | undefined;
+  readonly defaultRoute?: boolean | undefined;
+}
+
+/** What is left out is the driver's to choose. */
 export interface UplinkConfig {
+  /** Empty until `match` has been looked up. */
   readonly name: string;
-  readonly driver: "auto" | "af_packet";
+  readonly match?: UplinkMatch | undefined;
+  readonly driver: DriverName | "auto";
+  readonly rxQueues?: number | undefined;
+  readonly txQueues?: number | undefined;
+  readonly rxQueueSize?: number | undefined;
+  readonly txQueueSize?: number | undefined;
+  readonly rxMode?: "interrupt" | "polling" | "adaptive" | undefined;
+  readonly offloads?: boolean | undefined;
+  readonly pciDriver: string;
+  readonly unsafeNoIommu: boolean;
+  readonly vf: number;
 }
 
 /** A validated configuration, with defaults filled in and addresses canonical. */
@@ -37,6 +60,7 @@ export interface Config {
     readonly plugins: readonly string[];
     readonly workers: number;
     readonly buffers?: number | undefined;
+    readonly hugepages: boolean;
     readonly gatewaySeconds: number;
     readonly extraConfig: string;
   };

@@ -61,9 +61,7 @@ export function vppTunnels(vpp: Vpp): Handler {
         await remove(spec);
         created = await add();
       }
-      const { sw_if_index } = created;
-      await api.feature_gso_enable_disable({ sw_if_index, enable_disable: true });
-      await vpp.adopt(sw_if_index, spec.name, `${TAG} peer`);
+      await vpp.adopt(created.sw_if_index, spec.name, `${TAG} peer`);
     },
     async remove(spec) {
       await remove(spec);

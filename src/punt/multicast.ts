@@ -34,7 +34,12 @@ export function sorters(vpp: Vpp): Handler {
     async create({ name }) {
       const request = { mac_address: macToBytes(SORTER_MAC), is_specified: true, user_instance: SORTER_INSTANCE };
       const untagged = (await vpp.find(name)) ?? (await vpp.find(`loop${SORTER_INSTANCE}`));
-      await vpp.adopt(untagged ?? (await api.create_loopback_instance(request)).sw_if_index, name, `${TAG} multicast`);
+      await vpp.adopt(
+        untagged ?? (await api.create_loopback_instance(request)).sw_if_index,
+        name,
+        `${TAG} multicast`,
+        false,
+      );
     },
     remove: () => {},
     witness: ({ name }) => `vppctl show interface ${name}`,

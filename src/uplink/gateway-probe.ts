@@ -2,14 +2,13 @@
 import { createSocket } from "node:dgram";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../linux/host.ts";
-import { findLink, IFF } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { isPermanent, listNeighbours, NTF, NUD, putNeighbour } from "../linux/neighbour.ts";
 import { defaultPrefix, FAMILIES, familyOf, isLinkLocal6 } from "../model/address.ts";
 import type { Vpp } from "../vpp/session.ts";
 import type { UplinkView } from "../vpp/uplink-view.ts";
 import { af, fromAddress } from "../vpp/wire.ts";
-import { parkedNic } from "./parking.ts";
+import type { Carriers } from "./carrier.ts";
 
 const BEFORE_MS = 300;
 const CARRIER_MS = 30_000;
@@ -56,7 +55,7 @@ export interface Probe {
   readonly timeoutMs: number;
 }
 
-export async function expectGateways(vpp: Vpp, parking: Namespace, probe: Probe, signal: AbortSignal): Promise<void> {
+export async function expectGateways(vpp: Vpp, carriers: Carriers, probe: Probe, signal: AbortSignal): Promise<void> {
   const { uplink, gateways, timeoutMs } = probe;
   const start = performance.now();
   let since = start;
@@ -68,7 +67,7 @@ export async function expectGateways(vpp: Vpp, parking: Namespace, probe: Probe,
     const silent = gateways.filter((gateway) => !resolved.has(gateway));
     if (silent.length === 0) return;
     // A real NIC negotiates its link again after the move. The gateway's time starts when it has.
-    const carrier = (findLink(parking.netlink, parkedNic(uplink.position))?.flags ?? 0) & IFF.LOWER_UP;
+    const carrier = await carriers.show(uplink.position);
     if (!carrier && performance.now() - start < CARRIER_MS) since = performance.now();
     if (performance.now() - since > timeoutMs) {
       throw new Error(

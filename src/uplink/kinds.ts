@@ -1,11 +1,13 @@
+import { RxMode } from "../../vpp-api/generated/types.ts";
 import { changeLink, findLink, IFF, isUp, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import type { PortModes } from "../vpp/ports.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
-import { attachAfPacket, detachAfPacket } from "./af-packet.ts";
+import { NONE } from "../vpp/wire.ts";
+import { driverNamed } from "./drivers/index.ts";
 import { parkedNic } from "./parking.ts";
-import type { Takeover } from "./takeover.ts";
+import type { Intended, Takeover } from "./takeover.ts";
 
 export interface Nic {
   readonly position: number;
@@ -19,24 +21,39 @@ export interface Nic {
 export const nic = defineKind<Nic>("parked-nic", ({ name }) => name);
 export const vppUplink = defineKind<{ position: number; name: string }>("vpp-uplink", ({ name }) => name);
 /** The tap in the NIC's place, configured as the NIC was. */
-export const hostLink = defineKind<{ position: number; name: string; mac: string }>("host-link", ({ name }) => name);
+export const hostLink = defineKind<{ position: number; name: string; mac: string; mtu: number }>(
+  "host-link",
+  ({ name }) => name,
+);
 
 export const UPLINK_TAG = `${TAG} uplink`;
 
 /** Uplinks change only with a restart, which gives the old ones back first. */
 const keep = (): void => {};
 
-export function nics(takeover: Takeover, parking: Namespace, ports: PortModes): Handler {
+const RX_MODES = {
+  polling: RxMode.RX_MODE_API_POLLING,
+  interrupt: RxMode.RX_MODE_API_INTERRUPT,
+  adaptive: RxMode.RX_MODE_API_ADAPTIVE,
+} as const;
+
+export function nics(
+  takeover: Takeover,
+  parking: Namespace,
+  ports: PortModes,
+  intended: (position: number) => Intended,
+): Handler {
   const follow = ({ position, mtu }: Nic): void =>
     changeLink(parking.netlink, requireLink(parking.netlink, parkedNic(position)), { mtu, set: IFF.UP });
   return handle(nic, {
     list: (wanted) =>
       [...wanted].flatMap((spec) => {
         const link = findLink(parking.netlink, parkedNic(spec.position));
-        return link ? { ...spec, mtu: link.mtu, up: isUp(link) } : [];
+        if (link) return { ...spec, mtu: link.mtu, up: isUp(link) };
+        return takeover.holds(spec.position, parking) ? spec : [];
       }),
     create(spec) {
-      takeover.park(spec.position, spec.index, parking, ports);
+      takeover.park(spec.position, spec.index, parking, ports, intended(spec.position));
       follow(spec);
     },
     update: follow,
@@ -46,23 +63,25 @@ export function nics(takeover: Takeover, parking: Namespace, ports: PortModes): 
   });
 }
 
-export function vppUplinks(vpp: Vpp, parking: Namespace): Handler {
+export function vppUplinks(vpp: Vpp, takeover: Takeover, parking: Namespace): Handler {
   return handle(vppUplink, {
     list: () =>
       [...vpp.interfaces]
         .filter(([, { tag }]) => tag.startsWith(UPLINK_TAG))
         .map(([name, { tag }]) => ({ position: Number(tag.slice(UPLINK_TAG.length)), name })),
     async create({ position, name }) {
-      const { mac } = requireLink(parking.netlink, parkedNic(position));
-      await vpp.adopt(await attachAfPacket(vpp, parking, position, mac), name, `${UPLINK_TAG} ${position}`);
+      const driver = driverNamed[takeover.record?.uplinks[position]?.driver ?? "af_packet"];
+      const site = takeover.site(position, parking);
+      driver.prepare(site);
+      const sw_if_index = await driver.attach(vpp, site);
+      // Some of the drivers' failures come with no error number.
+      if (sw_if_index === 0 || sw_if_index === NONE) throw new Error("VPP refused the device");
+      await vpp.api.sw_interface_set_rx_mode({ sw_if_index, mode: RX_MODES[site.settings.rxMode ?? driver.rxMode] });
+      await vpp.adopt(sw_if_index, name, `${UPLINK_TAG} ${position}`);
     },
-    async remove({ position, name }) {
-      await detachAfPacket(vpp, position);
-      vpp.forget(name);
-    },
+    remove: keep,
     witness: ({ name }) => `vppctl show hardware-interfaces ${name}`,
     serial: true,
-    removeFirst: true,
   });
 }
 
@@ -72,14 +91,20 @@ export function hostLinks(
   parking: Namespace,
   before: (position: number) => Promise<void>,
 ): Handler {
+  const limit = (position: number): number =>
+    driverNamed[takeover.record?.uplinks[position]?.driver ?? "af_packet"].maxMtu ?? Number.POSITIVE_INFINITY;
   return handle(hostLink, {
     list: (wanted) =>
       [...wanted].flatMap((spec) => {
         const tap = takeover.standing(spec.position, parking);
-        return tap ? { ...spec, mac: tap.mac } : [];
+        return tap ? { ...spec, mac: tap.mac, mtu: tap.mtu > limit(spec.position) ? tap.mtu : spec.mtu } : [];
       }),
     // A udev rule or a network manager may give a virtual device a MAC of its own, which the network would not know.
-    update: ({ name, mac }) => changeLink(Namespace.own.netlink, requireLink(Namespace.own.netlink, name), { mac }),
+    // The MTU is only ever lowered, to the driver's limit.
+    update({ name, mac, mtu }, current) {
+      const { netlink } = Namespace.own;
+      changeLink(netlink, requireLink(netlink, name), mac === current.mac ? { mtu } : { mac });
+    },
     async create({ position }) {
       await before(position);
       await takeover.standTap(position, parking);

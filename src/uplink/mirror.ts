@@ -97,7 +97,7 @@ export class Mirror {
       ...statics.map(({ address, mac: theirs = "" }) =>
         vppNeighbour({ link: wire, address, mac: theirs, routed: true }),
       ),
-      hostLink({ position, name, mac }),
+      hostLink({ position, name, mac, mtu }),
       carrier({ position, name, shown: true }),
     ];
   }

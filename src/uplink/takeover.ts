@@ -1,20 +1,37 @@
 /** Swapping NICs for taps and back. Every step can be cut short, and `giveBack` recovers from any of them. */
 import { rmSync } from "node:fs";
 import { attachments } from "../linux/dependents.ts";
-import { changeLink, deleteLink, findLink, type Link, requireLink } from "../linux/link.ts";
+import { readTuning, restoreTuning, type Tuning } from "../linux/ethtool.ts";
+import { changeLink, deleteLink, detachXdp, findLink, type Link, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
+import { PciDevice, Sysfs } from "../linux/pci.ts";
 import { DamagedRecord, readRecord, writeRecord } from "../linux/record.ts";
-import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot } from "../linux/snapshot.ts";
+import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot, withMtu } from "../linux/snapshot.ts";
+import type { UplinkConfig } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { PortModes } from "../vpp/ports.ts";
-import { parkedNic, parkedTap } from "./parking.ts";
+import { type Change, undo } from "./changes.ts";
+import type { Site } from "./drivers/driver.ts";
+import { driverNamed } from "./drivers/index.ts";
+import { ensureParking, parkedNic, parkedTap } from "./parking.ts";
+import type { Selected } from "./selection.ts";
+import { collectStray } from "./stray.ts";
 
-export interface TakenUplink {
+/** What is decided about an uplink before it is taken. */
+export interface Intended extends Selected {
+  readonly settings: UplinkConfig;
+  /** The gateways that answered Linux, and have yet to answer VPP through the driver that is to stay. */
+  readonly unproven: readonly string[];
+}
+
+export interface TakenUplink extends Intended {
   /** Only while "standing" is the tap the authority on the host's configuration. Otherwise `snapshot` is. */
   readonly phase: "taking" | "standing" | "returning";
   /** The NIC as it was found. */
   readonly nic: Link;
   readonly snapshot: Snapshot;
+  readonly tuning: Tuning;
+  readonly changes: readonly Change[];
 }
 
 export interface TakeoverRecord {
@@ -25,6 +42,9 @@ export interface TakeoverRecord {
 }
 
 const BY_HAND = "Nothing has been changed. docs/operating.md says how to give the NIC back by hand.";
+
+/** Whether the NIC has been taken from its kernel driver, and so has no interface in Linux. */
+const isUnbound = ({ changes, pci }: TakenUplink): boolean => changes.some(({ path }) => path === pci);
 
 export class Takeover {
   readonly #paths: RunPaths;
@@ -48,15 +68,36 @@ export class Takeover {
   /** The host's tap, if the swap was completed and both it and the NIC are still where they were put. */
   standing(position: number, parking: Namespace | undefined): Link | undefined {
     const uplink = this.#record?.uplinks[position];
-    if (uplink?.phase !== "standing" || !parking || !findLink(parking.netlink, parkedNic(position))) return undefined;
+    if (uplink?.phase !== "standing" || !this.holds(position, parking)) return undefined;
     return findLink(Namespace.own.netlink, uplink.nic.index);
   }
 
+  holds(position: number, parking: Namespace | undefined): boolean {
+    const uplink = this.#record?.uplinks[position];
+    if (!uplink || !parking) return false;
+    return isUnbound(uplink) || findLink(parking.netlink, parkedNic(position)) !== undefined;
+  }
+
+  site(position: number, parking: Namespace): Site {
+    const { settings, nic, pci } = this.#uplink(position);
+    const sysfs = new Sysfs();
+    const note = (change: Change): void => {
+      const { changes } = this.#uplink(position);
+      if (!changes.some(({ path }) => path === change.path)) this.amend(position, { changes: [...changes, change] });
+    };
+    return { position, settings, mac: nic.mac, pci: pci ? new PciDevice(sysfs, pci) : undefined, sysfs, parking, note };
+  }
+
+  amend(position: number, change: Partial<TakenUplink>): void {
+    this.#note(position, { ...this.#uplink(position), ...change });
+  }
+
   /** From here until `standTap`, the host has no such interface. */
-  park(position: number, index: number, parking: Namespace, ports: PortModes): void {
+  park(position: number, index: number, parking: Namespace, ports: PortModes, intended: Intended): void {
     const { netlink } = Namespace.own;
     const nic = requireLink(netlink, index);
-    this.#note(position, { phase: "taking", nic, snapshot: takeSnapshot(nic) }, ports);
+    const found = { nic, snapshot: takeSnapshot(nic), tuning: readTuning(nic.name) };
+    this.#note(position, { ...intended, ...found, phase: "taking", changes: [] }, ports);
     changeLink(netlink, nic, { namespace: parking, name: parkedNic(position) });
   }
 
@@ -69,15 +110,21 @@ export class Takeover {
     const { name, index } = uplink.nic;
     const tap = requireLink(parking.netlink, parkedTap(position));
     changeLink(parking.netlink, tap, { namespace: Namespace.own, name, newIndex: index });
-    const [error] = await applySnapshot(uplink.snapshot);
+    const { maxMtu = uplink.nic.mtu } = driverNamed[uplink.driver];
+    const [error] = await applySnapshot(maxMtu < uplink.nic.mtu ? withMtu(uplink.snapshot, maxMtu) : uplink.snapshot);
     if (error) throw error;
-    this.#note(position, { ...uplink, phase: "standing" });
+    this.amend(position, { phase: "standing" });
   }
 
   /** Keeps the record close to the tap, for the case that the tap itself is lost. */
   remember(position: number, parking: Namespace | undefined): void {
     const tap = this.standing(position, parking);
-    if (tap) this.#note(position, { ...this.#uplink(position), snapshot: this.#snapshotOf(position, tap) });
+    if (tap) this.amend(position, { snapshot: this.#snapshotOf(position, tap) });
+  }
+
+  /** Whether a NIC can go back only once VPP has let go of it. */
+  get needsVppStopped(): boolean {
+    return this.#record?.uplinks.some(({ driver }) => driver !== "af_packet") ?? false;
   }
 
   /** Returns what could not be put back. The record stays if a NIC is still parked, so that this can be repeated. */
@@ -106,58 +153,71 @@ export class Takeover {
     const { netlink } = Namespace.own;
     let uplink = this.#uplink(position);
     const { index } = uplink.nic;
-    const parked = parking && findLink(parking.netlink, parkedNic(position));
     const occupant = findLink(netlink, index);
-    const isTap = occupant && (parked !== undefined || uplink.phase === "standing");
+    // Of a virtual NIC and a veth port, only the place tells which is which.
+    const isTap =
+      occupant !== undefined &&
+      (uplink.phase === "standing" ||
+        occupant.kind !== uplink.nic.kind ||
+        (parking !== undefined && findLink(parking.netlink, parkedNic(position)) !== undefined));
+    const attempt = (action: () => void): void => {
+      try {
+        action();
+      } catch (error) {
+        warnings.push(error as Error);
+      }
+    };
     if (uplink.phase === "standing") {
       uplink = {
         ...uplink,
         phase: "returning",
         snapshot: isTap ? this.#snapshotOf(position, occupant) : uplink.snapshot,
       };
-      try {
-        this.#note(position, uplink);
-      } catch (error) {
-        // A full disk must not keep the NIC from the host.
-        warnings.push(error as Error);
-      }
+      // A full disk must not keep the NIC from the host.
+      attempt(() => this.#note(position, uplink));
     }
     const { name } = uplink.snapshot.link;
-    if (isTap) {
-      warnings.push(
-        ...attachments(occupant, ["clsact"]).map((what) => new Error(`${name}: this is lost with the tap: ${what}`)),
-      );
-      deleteLink(netlink, index);
-    }
-    if (parking && parked) changeLink(parking.netlink, parked, { namespace: Namespace.own, name, newIndex: index });
-    else if (isTap || !occupant) {
-      if (!this.#reclaim(position)) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
+    if (isTap || !occupant) {
+      const holder = parking ?? ensureParking(this.#paths);
+      try {
+        const nic = await this.#recover(position, holder, warnings);
+        if (nic?.xdp) attempt(() => detachXdp(holder.netlink, nic));
+        if (nic) attempt(() => holder.run(() => restoreTuning(nic.name, uplink.tuning)));
+        if (isTap) {
+          const lost = attachments(occupant, ["clsact"]);
+          warnings.push(...lost.map((what) => new Error(`${name}: this is lost with the tap: ${what}`)));
+          deleteLink(netlink, index);
+        }
+        if (!nic) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
+        // Only a move can give it its index again.
+        changeLink(holder.netlink, nic, { namespace: Namespace.own, name, newIndex: index });
+      } finally {
+        if (!parking) holder.close();
+      }
     }
     warnings.push(...(await applySnapshot(uplink.snapshot)));
     await awaitAdvertisedRoutes(index);
   }
 
-  /** When the parking namespace is destroyed, Linux moves a real NIC to the machine's first namespace, as it is named. */
-  #reclaim(position: number): boolean {
-    const { netlink } = Namespace.own;
-    const { nic, snapshot } = this.#uplink(position);
-    const stray = findLink(netlink, parkedNic(position));
-    if (stray?.mac !== nic.mac) return false;
-    // Only a move can give it its index again.
-    const detour = Namespace.create();
-    try {
-      changeLink(netlink, stray, { namespace: detour });
-      const home = { namespace: Namespace.own, name: snapshot.link.name, newIndex: nic.index };
-      changeLink(detour.netlink, requireLink(detour.netlink, stray.name), home);
-    } finally {
-      detour.close();
-    }
-    return true;
+  /** Gets the NIC under its kernel driver and into `parking`, from wherever its driver or a lost namespace left it. */
+  async #recover(position: number, parking: Namespace, warnings: Error[]): Promise<Link | undefined> {
+    const uplink = this.#uplink(position);
+    const name = parkedNic(position);
+    const collect = (pci: string | undefined): Promise<boolean> =>
+      collectStray(parking, name, { pci, mac: uplink.nic.mac });
+    if (!isUnbound(uplink) && !findLink(parking.netlink, name)) await collect(uplink.pci);
+    const errors = undo(uplink.changes, new Sysfs(), parking, name);
+    warnings.push(...errors);
+    if (isUnbound(uplink) && !findLink(parking.netlink, name) && !(await collect(uplink.pci)))
+      throw new Error(`${uplink.pci} has no interface under its kernel driver. ${errors[0]?.message ?? "See dmesg."}`);
+    return findLink(parking.netlink, name);
   }
 
-  /** The NIC keeps its own MAC, whatever was done to the tap's. */
+  /** The NIC keeps its own MAC, whatever was done to the tap's, and gets back an MTU that the driver had lowered. */
   #snapshotOf(position: number, tap: Link): Snapshot {
-    return takeSnapshot({ ...tap, mac: this.#uplink(position).nic.mac });
+    const { nic, driver } = this.#uplink(position);
+    const snapshot = takeSnapshot({ ...tap, mac: nic.mac });
+    return tap.mtu === driverNamed[driver].maxMtu && nic.mtu > tap.mtu ? withMtu(snapshot, nic.mtu) : snapshot;
   }
 
   #uplink(position: number): TakenUplink {

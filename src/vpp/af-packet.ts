@@ -12,9 +12,13 @@ export interface AfPacket {
   readonly mac: string;
   /** In each direction. Each costs a FRAME of locked memory. */
   readonly frames: number;
+  readonly txFrames?: number | undefined;
+  readonly rxQueues?: number | undefined;
+  readonly txQueues?: number | undefined;
 }
 
-export async function createAfPacket({ api }: Vpp, { link, mac, frames }: AfPacket): Promise<number> {
+export async function createAfPacket({ api }: Vpp, wanted: AfPacket): Promise<number> {
+  const { link, mac, frames, txFrames = frames, rxQueues = 1, txQueues = 1 } = wanted;
   await deleteAfPacket({ api }, link);
   const { sw_if_index } = await api.af_packet_create_v3({
     mode: AfPacketMode.AF_PACKET_API_MODE_ETHERNET,
@@ -23,14 +27,15 @@ export async function createAfPacket({ api }: Vpp, { link, mac, frames }: AfPack
     rx_frame_size: FRAME,
     tx_frame_size: FRAME,
     rx_frames_per_block: frames,
-    tx_frames_per_block: frames,
+    tx_frames_per_block: txFrames,
+    num_rx_queues: rxQueues,
+    num_tx_queues: txQueues,
     // Version 3 holds packets back for up to a millisecond to fill a block.
     flags:
       AfPacketFlags.AF_PACKET_API_FLAG_VERSION_2 |
       AfPacketFlags.AF_PACKET_API_FLAG_CKSUM_GSO |
       AfPacketFlags.AF_PACKET_API_FLAG_QDISC_BYPASS,
   });
-  await api.feature_gso_enable_disable({ sw_if_index, enable_disable: true });
   return sw_if_index;
 }
 

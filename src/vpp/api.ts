@@ -9,6 +9,7 @@ import { service as gso } from "../../vpp-api/generated/gso.ts";
 import { service as interfaces } from "../../vpp-api/generated/interface.ts";
 import { service as ip } from "../../vpp-api/generated/ip.ts";
 import { service as neighbour } from "../../vpp-api/generated/ip_neighbor.ts";
+import { service as l2 } from "../../vpp-api/generated/l2.ts";
 import { service as punt } from "../../vpp-api/generated/punt.ts";
 import { service as tap } from "../../vpp-api/generated/tapv2.ts";
 import { service as urpf } from "../../vpp-api/generated/urpf.ts";
@@ -29,6 +30,7 @@ export const CORE_OPERATIONS = {
   ...pick(feature, "feature_enable_disable", "feature_is_enabled"),
   ...pick(fib, "fib_source_add", "fib_source_dump"),
   ...pick(gso, "feature_gso_enable_disable"),
+  ...pick(l2, "l2_patch_add_del"),
   ...pick(punt, "set_punt"),
   ...pick(neighbour, "ip_neighbor_add_del", "ip_neighbor_dump", "ip_neighbor_config", "ip_neighbor_config_get"),
   ...pick(
@@ -47,6 +49,9 @@ export const CORE_OPERATIONS = {
   ...pick(
     interfaces,
     "create_loopback_instance",
+    "hw_interface_set_mtu",
+    "want_interface_events",
+    "sw_interface_event",
     "sw_interface_dump",
     "sw_interface_set_flags",
     "sw_interface_set_mtu",

@@ -106,7 +106,6 @@ export class Ports {
       host_mac_addr: macToBytes(linux.mac),
     });
     await api.sw_interface_set_rx_mode({ sw_if_index, mode: RxMode.RX_MODE_API_INTERRUPT });
-    await api.feature_gso_enable_disable({ sw_if_index, enable_disable: true });
     // The host addresses link-local and static neighbours by their real MACs.
     if (layer === 2) await api.sw_interface_set_promisc({ sw_if_index, promisc_on: true });
     return sw_if_index;

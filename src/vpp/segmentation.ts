@@ -1,7 +1,7 @@
 /**
  * VPP tells IPv4 from IPv6, when it cuts up a large TCP segment, by a flag that its tap driver sets and its af_packet
- * driver does not. So IPv4 from a veth port is cut up as IPv6, and ruined. Only a tunnel makes VPP cut, so on a node
- * with peers such ports leave IPv4 segmentation to Linux.
+ * driver does not. So IPv4 from a veth port is cut up as IPv6, and ruined. VPP cuts for a tunnel and for every uplink
+ * driver but af_packet, so on a node with either, such ports leave IPv4 segmentation to Linux.
  */
 import { hasTso4, setTso4 } from "../linux/ethtool.ts";
 import { ignoring } from "../linux/libc.ts";

@@ -51,8 +51,9 @@ export class Vpp {
     return this.#names.get(index);
   }
 
-  /** Finishes a new interface. */
-  async adopt(sw_if_index: number, name: string, tag: string): Promise<void> {
+  /** Finishes a new interface. VPP segments for it whatever it cannot take whole. */
+  async adopt(sw_if_index: number, name: string, tag: string, segments = true): Promise<void> {
+    if (segments) await this.api.feature_gso_enable_disable({ sw_if_index, enable_disable: true });
     await this.api.sw_interface_set_interface_name({ sw_if_index, name });
     await this.api.sw_interface_tag_add_del({ is_add: true, sw_if_index, tag });
     this.unrouted.add(name);

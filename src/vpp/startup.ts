@@ -13,9 +13,9 @@ const WORKING_BUFFERS = 8192;
 /** On 4 kB pages VPP discards the buffers that would straddle two, and makes about this share of those asked for. */
 const YIELD = 0.7;
 
-/** A ring's worth per pod, and a quarter more for what waits in transmit rings. */
-export const buffersFor = (pods: number, uplinks: number): number =>
-  Math.ceil((WORKING_BUFFERS + uplinks * HOST_RING * 2 + pods * POD_RING * 1.25) / YIELD);
+/** A ring's worth per pod, and a quarter more for what waits in transmit rings. `rings` is what each uplink's driver holds. */
+export const buffersFor = (pods: number, rings: readonly number[]): number =>
+  Math.ceil(rings.reduce((sum, ring) => sum + ring + HOST_RING * 2, WORKING_BUFFERS + pods * POD_RING * 1.25) / YIELD);
 
 /** How many tuns a pool of the operator's own size can hold and still forward. */
 export const podsFor = (buffers: number, uplinks: number): number =>
@@ -29,7 +29,8 @@ export function startupConfig({ vpp, maxPods, uplinks }: Config, paths: RunPaths
   const values: Record<string, string | number> = {
     folder: paths.vpp,
     instance: paths.instance,
-    buffers: vpp.buffers ?? buffersFor(maxPods, uplinks.length),
+    buffers: vpp.buffers ?? buffersFor(maxPods, Array<number>(uplinks.length).fill(0)),
+    bufferPages: vpp.hugepages ? "2M" : "4k",
     workers: vpp.workers,
     pluginPath: vpp.pluginPath ? `path ${vpp.pluginPath}` : "",
     plugins: [...plugins].map((name) => `  plugin ${name}_plugin.so { enable }`).join("\n"),

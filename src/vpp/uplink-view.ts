@@ -1,4 +1,5 @@
 import { addressOf, type Family, familyOf, isLinkLocal6, ofFamily } from "../model/address.ts";
+import type { DriverName } from "../model/config.ts";
 import { type Path, path } from "./paths.ts";
 
 /** An uplink as the host has it configured: on the NIC before takeover, on the tap after. */
@@ -9,6 +10,7 @@ export interface UplinkView {
   readonly index: number;
   readonly mac: string;
   readonly mtu: number;
+  readonly driver: DriverName;
   readonly ipv6: boolean;
   /** With their prefix lengths. */
   readonly addresses: readonly string[];

@@ -50,7 +50,9 @@ describeWithVpp("a VPP node under the host's own managers", () => {
     );
     const start = (...argv) => lab.daemon("a", ["ip", "netns", "exec", "a", ...argv], "/run/lab/services");
     await start("/usr/lib/systemd/systemd-udevd");
-    await lab.until(() => machine.sh("ip netns exec a udevadm trigger --settle -c add -s net; ls /run/udev/data"));
+    // An event from before udev listens would never settle.
+    await lab.until(() => a.sh("udevadm control --ping && echo listening"));
+    await machine.sh("timeout 60 ip netns exec a udevadm trigger --settle -c add -s net");
     await a.configure();
     const addresses = async () =>
       (await a.ip("address show eth0 scope global"))[0].addr_info.flatMap(({ local }) => local ?? []).sort();

@@ -6,10 +6,10 @@ import { Machine, PROBE, ROOT } from "./machine.js";
 export const guestKernel = () => execFileSync("sh", [`${ROOT}test/rig/guest-kernel.sh`], { encoding: "utf8" }).trim();
 
 /** A QEMU guest with the distribution's kernel. It sees this computer's files read-only, and has no NIC. */
-export async function bootGuest(extra = []) {
+export async function bootGuest(extra = [], kernelOptions = "") {
   const folder = guestKernel();
   const scratch = mkdtempSync(`${tmpdir()}/tapwright-guest-`);
-  const options = `console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 PROBE=${PROBE} KERNEL=${folder} SEARCH=${process.env.PATH}`;
+  const options = `console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 ${kernelOptions} PROBE=${PROBE} KERNEL=${folder} SEARCH=${process.env.PATH}`;
   const machine = new Machine(
     [
       [
@@ -27,9 +27,18 @@ export async function bootGuest(extra = []) {
       ],
       ["-nodefaults", "-display", "none", "-no-reboot", "-serial", `file:${scratch}/console`],
       ["-kernel", `${folder}/vmlinuz`, "-initrd", `${folder}/initrd`, "-append", options],
-      ["-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"],
-      ["-device", "virtio-serial", "-chardev", "stdio,id=probe,signal=off", "-device", "virtserialport,chardev=probe"],
+      // An IOMMU has to come before every other device.
       extra,
+      ["-fsdev", "local,id=root,path=/,security_model=none,readonly=on,multidevs=remap"],
+      ["-device", "virtio-9p-pci,fsdev=root,mount_tag=root,bus=pcie.0"],
+      [
+        "-device",
+        "virtio-serial,bus=pcie.0",
+        "-chardev",
+        "stdio,id=probe,signal=off",
+        "-device",
+        "virtserialport,chardev=probe",
+      ],
     ].flat(),
     { slow: 8 },
   );

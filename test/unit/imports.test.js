@@ -19,6 +19,7 @@ const MAY_IMPORT = {
   "src/overlay": FEATURE,
   "src/policy": FEATURE,
   "src/ebpf": ["src/model", "src/reconcile", "src/linux"],
+  "src/selftest": ["src/model"],
   "src/cni": ["src/model"],
 };
 const WIRING = ["src/agent", "src/cli"];

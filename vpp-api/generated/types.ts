@@ -220,6 +220,19 @@ export const AfPacketFlags = {
 } as const;
 export type AfPacketFlags = number;
 
+export const AfXdpMode = {
+  AF_XDP_API_MODE_AUTO: 0,
+  AF_XDP_API_MODE_COPY: 1,
+  AF_XDP_API_MODE_ZERO_COPY: 2,
+} as const;
+export type AfXdpMode = number;
+
+export const AfXdpFlag = {
+  AF_XDP_API_FLAGS_NO_SYSCALL_LOCK: 1,
+  AF_XDP_API_FLAGS_MAC_REUSE: 2,
+} as const;
+export type AfXdpFlag = number;
+
 export interface ProxyArp {
   table_id: number;
   low: Ip4Address;
@@ -284,20 +297,6 @@ export const FibPathType = {
 } as const;
 export type FibPathType = number;
 
-export interface FibSource {
-  priority: number;
-  id: number;
-  name: string;
-}
-export const FibSourceLayout = s.struct([
-  ["priority", "u8"],
-  ["id", "u8"],
-  ["name", s.string(64)],
-]);
-
-export type AddressWithPrefix = Prefix;
-export const AddressWithPrefixLayout = PrefixLayout;
-
 export const MfibEntryFlags = {
   MFIB_API_ENTRY_FLAG_NONE: 0,
   MFIB_API_ENTRY_FLAG_SIGNAL: 1,
@@ -323,6 +322,48 @@ export const IpReassType = {
 } as const;
 export type IpReassType = number;
 
+export const CnatTranslationFlags = {
+  CNAT_TRANSLATION_ALLOC_PORT: 1,
+  CNAT_TRANSLATION_NO_RETURN_SESSION: 4,
+  CNAT_TRANSLATION_NO_CLIENT: 8,
+} as const;
+export type CnatTranslationFlags = number;
+
+export const CnatEndpointTupleFlags = {
+  CNAT_EPT_NO_NAT: 2,
+} as const;
+export type CnatEndpointTupleFlags = number;
+
+export const CnatLbType = {
+  CNAT_LB_TYPE_DEFAULT: 0,
+  CNAT_LB_TYPE_MAGLEV: 1,
+} as const;
+export type CnatLbType = number;
+
+export const CnatSnatPolicyFlags = {
+  CNAT_SNAT_POLICY_F_NONE: 0,
+  CNAT_SNAT_POLICY_F_BUFFER_NEXT: 1,
+  CNAT_SNAT_POLICY_F_NO_CLIENT: 2,
+  CNAT_SNAT_POLICY_F_USE_AS_DEFAULT: 4,
+} as const;
+export type CnatSnatPolicyFlags = number;
+
+export const CnatSnatPolicyTable = {
+  CNAT_POLICY_INCLUDE_V4: 0,
+  CNAT_POLICY_INCLUDE_V6: 1,
+  CNAT_POLICY_POD: 2,
+  CNAT_POLICY_HOST: 3,
+} as const;
+export type CnatSnatPolicyTable = number;
+
+export const CnatSnatPolicies = {
+  CNAT_POLICY_NONE: 0,
+  CNAT_POLICY_IF_PFX: 1,
+  CNAT_POLICY_K8S: 2,
+  CNAT_POLICY_DNAT: 3,
+} as const;
+export type CnatSnatPolicies = number;
+
 export const IpFlowHashConfig = {
   IP_API_FLOW_HASH_SRC_IP: 1,
   IP_API_FLOW_HASH_DST_IP: 2,
@@ -347,6 +388,100 @@ export const IpFlowHashConfigV2 = {
   IP_API_V2_FLOW_HASH_GTPV1_TEID: 256,
 } as const;
 export type IpFlowHashConfigV2 = number;
+
+export interface CnatEndpoint {
+  addr: Address;
+  sw_if_index: InterfaceIndex;
+  if_af: AddressFamily;
+  port: number;
+}
+export const CnatEndpointLayout = s.struct([
+  ["addr", AddressLayout],
+  ["sw_if_index", "u32"],
+  ["if_af", "u8"],
+  ["port", "u16"],
+]);
+
+export interface CnatEndpointTuple {
+  dst_ep: CnatEndpoint;
+  src_ep: CnatEndpoint;
+  flags: number;
+}
+export const CnatEndpointTupleLayout = s.struct([
+  ["dst_ep", CnatEndpointLayout],
+  ["src_ep", CnatEndpointLayout],
+  ["flags", "u8"],
+]);
+
+export interface CnatTranslation {
+  vip: CnatEndpoint;
+  id: number;
+  ip_proto: IpProto;
+  is_real_ip: number;
+  flags: number;
+  lb_type: CnatLbType;
+  n_paths: number;
+  flow_hash_config: IpFlowHashConfigV2;
+  paths: CnatEndpointTuple[];
+}
+export const CnatTranslationLayout = s.struct([
+  ["vip", CnatEndpointLayout],
+  ["id", "u32"],
+  ["ip_proto", "u8"],
+  ["is_real_ip", "u8"],
+  ["flags", "u8"],
+  ["lb_type", "u8"],
+  ["n_paths", "u32"],
+  ["flow_hash_config", "u32"],
+  ["paths", s.array(CnatEndpointTupleLayout, "n_paths")],
+]);
+
+export interface Cnat5tuple {
+  addr: Address[];
+  port: number[];
+  ip_proto: IpProto;
+}
+export const Cnat5tupleLayout = s.struct([
+  ["addr", s.array(AddressLayout, 2)],
+  ["port", s.array("u16", 2)],
+  ["ip_proto", "u8"],
+]);
+
+export interface CnatSession {
+  tuple: Cnat5tuple;
+  ts_index: number;
+  flags: number;
+}
+export const CnatSessionLayout = s.struct([
+  ["tuple", Cnat5tupleLayout],
+  ["ts_index", "u32"],
+  ["flags", "u32"],
+]);
+
+export const DevFlags = {
+  VL_API_DEV_FLAG_NO_STATS: 1,
+} as const;
+export type DevFlags = number;
+
+export const DevPortFlags = {
+  VL_API_DEV_PORT_FLAG_INTERRUPT_MODE: 1,
+  VL_API_DEV_PORT_FLAG_CONSISTENT_QP: 2,
+} as const;
+export type DevPortFlags = number;
+
+export interface FibSource {
+  priority: number;
+  id: number;
+  name: string;
+}
+export const FibSourceLayout = s.struct([
+  ["priority", "u8"],
+  ["id", "u8"],
+  ["name", s.string(64)],
+]);
+
+export type AddressWithPrefix = Prefix;
+export const AddressWithPrefixLayout = PrefixLayout;
 
 export interface IpTable {
   table_id: number;
@@ -584,6 +719,77 @@ export const IpNeighborLayout = s.struct([
   ["ip_address", AddressLayout],
 ]);
 
+export const MacEventAction = {
+  MAC_EVENT_ACTION_API_ADD: 0,
+  MAC_EVENT_ACTION_API_DELETE: 1,
+  MAC_EVENT_ACTION_API_MOVE: 2,
+} as const;
+export type MacEventAction = number;
+
+export const L2IntfFeatFlags = {
+  L2_INTF_FEAT_NONE: 0,
+  L2_INTF_FEAT_LEARN: 1,
+  L2_INTF_FEAT_FWD: 2,
+  L2_INTF_FEAT_FLOOD: 4,
+  L2_INTF_FEAT_UU_FLOOD: 8,
+  L2_INTF_FEAT_ARP_TERM: 16,
+  L2_INTF_FEAT_ARP_UFWD: 32,
+} as const;
+export type L2IntfFeatFlags = number;
+
+export const BdFlags = {
+  BRIDGE_API_FLAG_NONE: 0,
+  BRIDGE_API_FLAG_LEARN: 1,
+  BRIDGE_API_FLAG_FWD: 2,
+  BRIDGE_API_FLAG_FLOOD: 4,
+  BRIDGE_API_FLAG_UU_FLOOD: 8,
+  BRIDGE_API_FLAG_ARP_TERM: 16,
+  BRIDGE_API_FLAG_ARP_UFWD: 32,
+} as const;
+export type BdFlags = number;
+
+export const L2PortType = {
+  L2_API_PORT_TYPE_NORMAL: 0,
+  L2_API_PORT_TYPE_BVI: 1,
+  L2_API_PORT_TYPE_UU_FWD: 2,
+} as const;
+export type L2PortType = number;
+
+export interface MacEntry {
+  sw_if_index: InterfaceIndex;
+  mac_addr: MacAddress;
+  action: MacEventAction;
+  flags: number;
+}
+export const MacEntryLayout = s.struct([
+  ["sw_if_index", "u32"],
+  ["mac_addr", MacAddressLayout],
+  ["action", "u32"],
+  ["flags", "u8"],
+]);
+
+export interface BridgeDomainSwIf {
+  context: number;
+  sw_if_index: InterfaceIndex;
+  shg: number;
+}
+export const BridgeDomainSwIfLayout = s.struct([
+  ["context", "u32"],
+  ["sw_if_index", "u32"],
+  ["shg", "u8"],
+]);
+
+export interface BdIpMac {
+  bd_id: number;
+  ip: Address;
+  mac: MacAddress;
+}
+export const BdIpMacLayout = s.struct([
+  ["bd_id", "u32"],
+  ["ip", AddressLayout],
+  ["mac", MacAddressLayout],
+]);
+
 export const PuntType = {
   PUNT_API_TYPE_L4: 0,
   PUNT_API_TYPE_IP_PROTO: 1,
@@ -647,6 +853,29 @@ export const PuntReasonLayout = s.struct([
   ["name", s.string(0)],
 ]);
 
+export const RdmaMode = {
+  RDMA_API_MODE_AUTO: 0,
+  RDMA_API_MODE_IBV: 1,
+  RDMA_API_MODE_DV: 2,
+} as const;
+export type RdmaMode = number;
+
+export const RdmaRss4 = {
+  RDMA_API_RSS4_AUTO: 0,
+  RDMA_API_RSS4_IP: 1,
+  RDMA_API_RSS4_IP_UDP: 2,
+  RDMA_API_RSS4_IP_TCP: 3,
+} as const;
+export type RdmaRss4 = number;
+
+export const RdmaRss6 = {
+  RDMA_API_RSS6_AUTO: 0,
+  RDMA_API_RSS6_IP: 1,
+  RDMA_API_RSS6_IP_UDP: 2,
+  RDMA_API_RSS6_IP_TCP: 3,
+} as const;
+export type RdmaRss6 = number;
+
 export const TapFlags = {
   TAP_API_FLAG_GSO: 1,
   TAP_API_FLAG_CSUM_OFFLOAD: 2,
@@ -691,6 +920,30 @@ export const UrpfMode = {
 } as const;
 export type UrpfMode = number;
 
+export const VirtioFlags = {
+  VIRTIO_API_FLAG_GSO: 1,
+  VIRTIO_API_FLAG_CSUM_OFFLOAD: 2,
+  VIRTIO_API_FLAG_GRO_COALESCE: 4,
+  VIRTIO_API_FLAG_PACKED: 8,
+  VIRTIO_API_FLAG_IN_ORDER: 16,
+  VIRTIO_API_FLAG_BUFFERING: 32,
+  VIRTIO_API_FLAG_RSS: 64,
+} as const;
+export type VirtioFlags = number;
+
+export interface PciAddress {
+  domain: number;
+  bus: number;
+  slot: number;
+  function: number;
+}
+export const PciAddressLayout = s.struct([
+  ["domain", "u16"],
+  ["bus", "u8"],
+  ["slot", "u8"],
+  ["function", "u8"],
+]);
+
 export interface ThreadData {
   id: number;
   name: string;
@@ -708,6 +961,34 @@ export const ThreadDataLayout = s.struct([
   ["cpu_id", "u32"],
   ["core", "u32"],
   ["cpu_socket", "u32"],
+]);
+
+export interface Vmxnet3RxList {
+  rx_qsize: number;
+  rx_fill: number[];
+  rx_next: number;
+  rx_produce: number[];
+  rx_consume: number[];
+}
+export const Vmxnet3RxListLayout = s.struct([
+  ["rx_qsize", "u16"],
+  ["rx_fill", s.array("u16", 2)],
+  ["rx_next", "u16"],
+  ["rx_produce", s.array("u16", 2)],
+  ["rx_consume", s.array("u16", 2)],
+]);
+
+export interface Vmxnet3TxList {
+  tx_qsize: number;
+  tx_next: number;
+  tx_produce: number;
+  tx_consume: number;
+}
+export const Vmxnet3TxListLayout = s.struct([
+  ["tx_qsize", "u16"],
+  ["tx_next", "u16"],
+  ["tx_produce", "u16"],
+  ["tx_consume", "u16"],
 ]);
 
 export const LogLevel = {

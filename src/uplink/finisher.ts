@@ -1,16 +1,12 @@
-/** The af_packet driver: the NIC keeps its kernel driver, and VPP reads it through a packet socket. */
+/** Stands between a virtual NIC and the drivers that read it through the kernel. */
 import { u8Attribute } from "../linux/attributes.ts";
-import { driverOf, hasTxOffload, keepOnlyPlainOffloads, setTxOffload } from "../linux/ethtool.ts";
+import { driverInfo, hasTxOffload, keepOnlyPlainOffloads, setTxOffload } from "../linux/ethtool.ts";
 import { changeLink, createLink, createVeth, findLink, IFF, isUp, type Link, requireLink } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
 import { forgetBridgePortMac } from "../linux/neighbour.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
-import { createAfPacket, deleteAfPacket } from "../vpp/af-packet.ts";
-import { UNLIMITED_MTU } from "../vpp/ports.ts";
-import type { Vpp } from "../vpp/session.ts";
 import { parkedNic } from "./parking.ts";
 
-const FRAMES = 512;
 const MULTICAST_SNOOPING = 23;
 
 /**
@@ -20,25 +16,26 @@ const MULTICAST_SNOOPING = 23;
  *
  *   uplink0 ── bridge0 ── finish0 ══ wire0 ── VPP
  */
-const VIRTUAL_DRIVERS = ["veth", "virtio_net", "vif"];
+export const isVirtual = (kernelDriver: string): boolean => ["veth", "virtio_net", "vif"].includes(kernelDriver);
 
 const bridgeName = (position: number): string => `bridge${position}`;
 const finishName = (position: number): string => `finish${position}`;
 const wireName = (position: number): string => `wire${position}`;
 
-/** `finishing` costs inbound TCP its large segments, so it is on only while there are tunnels. */
-export const finisher = defineKind<{ position: number; finishing: boolean }>("uplink-finisher", ({ position }) =>
-  String(position),
+/** `finishing` costs inbound TCP its large segments, so it is on only where VPP needs it. `mtu` is the veth's. */
+export const finisher = defineKind<{ position: number; finishing: boolean; mtu: number }>(
+  "uplink-finisher",
+  ({ position }) => String(position),
 );
 
 const needsFinisher = (parking: Namespace, nic: Link): boolean =>
-  VIRTUAL_DRIVERS.includes(parking.run(() => driverOf(nic.name)));
+  isVirtual(parking.run(() => driverInfo(nic.name).driver));
 
 export function finishers(parking: Namespace): Handler {
   const { netlink } = parking;
-  const put = ({ position, finishing }: Parameters<typeof finisher>[0]): void => {
+  const put = ({ position, finishing, mtu }: Parameters<typeof finisher>[0]): void => {
     const nic = requireLink(netlink, parkedNic(position));
-    const end = { mtu: UNLIMITED_MTU };
+    const end = { mtu };
     const bridge =
       findLink(netlink, bridgeName(position)) ??
       // With a MAC of its own, or it would take the NIC's and keep the frames for it.
@@ -75,17 +72,9 @@ export function finishers(parking: Namespace): Handler {
   });
 }
 
-export async function attachAfPacket(vpp: Vpp, parking: Namespace, position: number, mac: string): Promise<number> {
+export function linkToRead(parking: Namespace, position: number): Link {
   const nic = requireLink(parking.netlink, parkedNic(position));
   // VPP and the host join groups that the NIC's driver never hears of.
   changeLink(parking.netlink, nic, { set: IFF.UP | IFF.ALLMULTI });
-  return createAfPacket(vpp, {
-    link: needsFinisher(parking, nic) ? wireName(position) : nic.name,
-    mac,
-    frames: FRAMES,
-  });
-}
-
-export async function detachAfPacket(vpp: Vpp, position: number): Promise<void> {
-  for (const link of [wireName(position), parkedNic(position)]) await deleteAfPacket(vpp, link);
+  return needsFinisher(parking, nic) ? requireLink(parking.netlink, wireName(position)) : nic;
 }

@@ -1,0 +1,56 @@
+import type { Service } from "../../../vpp-api/index.ts";
+import type { Link } from "../../linux/link.ts";
+import type { Namespace } from "../../linux/namespace.ts";
+import type { PciDevice, Sysfs } from "../../linux/pci.ts";
+import type { UplinkConfig } from "../../model/config.ts";
+import type { Vpp } from "../../vpp/session.ts";
+import type { Change } from "../changes.ts";
+
+/** The NIC as Linux has it, before it is touched. */
+export interface Candidate {
+  readonly settings: UplinkConfig;
+  readonly link: Link;
+  readonly kernelDriver: string;
+  readonly pci: PciDevice | undefined;
+  readonly sysfs: Sysfs;
+  /** The PCI addresses of all uplinks. */
+  readonly siblings: readonly string[];
+}
+
+/** A NIC that has been parked. */
+export interface Site {
+  readonly position: number;
+  readonly settings: UplinkConfig;
+  readonly mac: string;
+  readonly pci: PciDevice | undefined;
+  readonly sysfs: Sysfs;
+  readonly parking: Namespace;
+  /** Records how to undo a change, before it is made. Of several notes on one thing, the first counts. */
+  readonly note: (change: Change) => void;
+}
+
+export interface Driver {
+  /** What VPP needs for it, below its library folder, and the package that has that. */
+  readonly library?: readonly [path: string, debianPackage: string];
+  readonly operations: Service;
+  /** It takes a PCI function from the kernel, and so needs hugepages. */
+  readonly binds: boolean;
+  readonly maxMtu?: number;
+  readonly rxMode: NonNullable<UplinkConfig["rxMode"]>;
+  /** For a driver of one kind of NIC. */
+  readonly only?: readonly [kind: string, is: (nic: Candidate) => boolean];
+  /** Why it cannot serve this NIC, each with its remedy. */
+  objections(nic: Candidate): string[];
+  /** Why `auto` passes it over although it would work. */
+  reservation?(nic: Candidate): string | undefined;
+  /** The steps in Linux. Safe to repeat: it runs again for every VPP. */
+  prepare(site: Site): void;
+  /** For a driver that VPP can start only with. It gets all of its uplinks at once. */
+  stanza?(uplinks: readonly { position: number; settings: UplinkConfig; address: string }[]): string;
+  /** Gives the new interface's index. */
+  attach(vpp: Vpp, site: Site): Promise<number>;
+}
+
+/** A driver that waits for its device holds up VPP's whole API, so this is longer than any of their own timeouts. */
+export const ATTACH = { timeoutMs: 20_000 } as const;
+export const QUEUE_SIZE = 1024;

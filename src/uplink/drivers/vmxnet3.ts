@@ -1,0 +1,33 @@
+/** VPP's own driver for VMware's NIC. */
+import { service } from "../../../vpp-api/generated/vmxnet3.ts";
+import { ATTACH, type Driver, QUEUE_SIZE } from "./driver.ts";
+import { addressParts, bindingObjections, bindNic, pciOf } from "./pci-steps.ts";
+
+const operations = { vmxnet3_create: service.vmxnet3_create };
+
+export const vmxnet3: Driver = {
+  library: ["vpp_plugins/vmxnet3_plugin.so", "vpp-plugin-core"],
+  operations,
+  binds: true,
+  // The driver gives the device this, whatever the interface's MTU.
+  maxMtu: 1500,
+  rxMode: "polling",
+  only: ["vmxnet3 NIC", ({ pci }) => pci?.id === "15ad:07b0"],
+  objections: bindingObjections,
+  prepare: bindNic,
+  async attach(vpp, site) {
+    const { rxQueues, txQueues, rxQueueSize = QUEUE_SIZE, txQueueSize = QUEUE_SIZE, offloads } = site.settings;
+    const { domain, bus, slot, function: last } = addressParts(pciOf(site));
+    const request = {
+      pci_addr: (domain | (bus << 16) | (slot << 24) | (last << 29)) >>> 0,
+      rxq_num: rxQueues,
+      txq_num: txQueues,
+      rxq_size: rxQueueSize,
+      txq_size: txQueueSize,
+      // Refused by virtual hardware before version 3.
+      enable_gso: offloads,
+    };
+    const { sw_if_index } = await vpp.client.service(operations).vmxnet3_create(request, ATTACH);
+    return sw_if_index;
+  },
+};

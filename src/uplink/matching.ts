@@ -1,0 +1,45 @@
+/** From an uplink's `match` to its name. */
+import { isDeepStrictEqual } from "node:util";
+import { driverInfo } from "../linux/ethtool.ts";
+import { Host } from "../linux/host.ts";
+import { ETHERNET, type Link } from "../linux/link.ts";
+import { addressOf, contains, defaultPrefix, FAMILIES } from "../model/address.ts";
+import { type Config, Problems, type UplinkConfig, type UplinkMatch } from "../model/config.ts";
+import { RunPaths } from "../model/paths.ts";
+import { Takeover } from "./takeover.ts";
+
+function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, busOf: (link: Link) => string): Link[] {
+  // IPv4's decide, and of those the ones that Linux would use.
+  const defaults = FAMILIES.map((family) => host.routes.get(defaultPrefix(family))).find(Boolean) ?? [];
+  const best = Math.min(...defaults.map(({ metric }) => metric));
+  const exits = defaults.flatMap(({ metric, hops }) => (metric === best ? hops.map(({ link }) => link) : []));
+  return [...host.links.values()].filter(
+    (link) =>
+      link.type === ETHERNET &&
+      (!mac || link.mac === mac) &&
+      (!pci || busOf(link) === pci) &&
+      (!cidr || host.addressesOf(link.index).some(({ prefix }) => contains(cidr, addressOf(prefix)))) &&
+      (!defaultRoute || exits.includes(link.index)),
+  );
+}
+
+/** A match is looked up once: `running` has the uplinks of a running agent, and the record those that VPP holds. */
+export function nameUplinks(config: Config, running: readonly UplinkConfig[] = []): Config {
+  if (config.uplinks.every(({ name }) => name)) return config;
+  const taken = new Takeover(new RunPaths(config.runDir)).record?.uplinks ?? [];
+  const known = [...running, ...taken.map(({ settings }) => settings)];
+  const busOf = ({ index, name }: Link): string =>
+    taken.find(({ nic }) => nic.index === index)?.pci ?? driverInfo(name).bus;
+  const host = Host.read();
+  const problems: string[] = [];
+  const uplinks = config.uplinks.map((uplink, position) => {
+    if (!uplink.match) return uplink;
+    const before = known.find(({ match }) => isDeepStrictEqual(match, uplink.match));
+    const names = before ? [before.name] : matching(uplink.match, host, busOf).map(({ name }) => name);
+    const found = names.length === 0 ? "no interface" : `${names.join(" and ")}. Narrow it, or give a name`;
+    if (names.length !== 1) problems.push(`uplinks[${position}]: ${JSON.stringify(uplink.match)} matches ${found}.`);
+    return { ...uplink, name: names[0] ?? "" };
+  });
+  if (problems.length > 0) throw new Problems(problems);
+  return { ...config, uplinks };
+}

@@ -1,0 +1,124 @@
+/** Which driver takes each uplink, and what VPP must be started with for it. Nothing here changes anything. */
+import { existsSync, readdirSync, realpathSync } from "node:fs";
+import { basename, dirname } from "node:path";
+import { driverInfo } from "../linux/ethtool.ts";
+import type { Host } from "../linux/host.ts";
+import { ignoring } from "../linux/libc.ts";
+import { freeHugepages, PCI_ADDRESS, PciDevice, Sysfs } from "../linux/pci.ts";
+import { type Config, DRIVERS, type DriverName } from "../model/config.ts";
+import { buffersFor, findProgram } from "../vpp/startup.ts";
+import { type Candidate, QUEUE_SIZE } from "./drivers/driver.ts";
+import { driverNamed } from "./drivers/index.ts";
+
+export interface Selected {
+  readonly driver: DriverName;
+  readonly pci?: string | undefined;
+}
+
+export interface Selection {
+  /** By position. */
+  readonly uplinks: readonly Selected[];
+  /** Why a driver that the config names cannot serve. */
+  readonly problems: readonly string[];
+  /** Why `auto` passed over the faster ones. */
+  readonly reasons: readonly string[];
+}
+
+/** With its metadata. DPDK and the drivers' rings take `HUGEPAGE_SPARE` besides. */
+const BUFFER_BYTES = 2560;
+const HUGEPAGE_SPARE = 32 * 2 ** 20;
+
+function hasLibrary({ vpp }: Config, path: string): boolean {
+  if (vpp.pluginPath && path.startsWith("vpp_plugins/"))
+    return vpp.pluginPath.split(":").some((folder) => existsSync(`${folder}/${basename(path)}`));
+  const lib = `${dirname(dirname(realpathSync(findProgram(vpp.binary) ?? "/")))}/lib`;
+  const triplets = (ignoring(["ENOENT"], () => readdirSync(lib)) ?? []).map((name) => `${lib}/${name}`);
+  return [lib, `${lib}64`, ...triplets].some((folder) => existsSync(`${folder}/${path}`));
+}
+
+/** The config that VPP is started with. */
+export function withDrivers(config: Config, selected: readonly Selected[]): Config {
+  const uplinks = config.uplinks.map((settings, position) => {
+    const { driver = "af_packet", pci = "" } = selected[position] ?? {};
+    return { position, settings, address: pci, driver: driverNamed[driver], copies: driver === "af_packet" };
+  });
+  const drivers = [...new Set(uplinks.map(({ driver }) => driver))];
+  const plugins = drivers.flatMap(({ library }) => /^vpp_plugins\/(\w+)\.so/.exec(library?.[0] ?? "")?.[1] ?? []);
+  const stanzas = drivers.map((each) => each.stanza?.(uplinks.filter(({ driver }) => driver === each)) ?? "");
+  const rings = uplinks.map(({ copies, settings: { rxQueues = 1, txQueues = 1, rxQueueSize, txQueueSize } }) =>
+    // vmxnet3 has two rings for each receive queue.
+    copies ? 0 : 2 * rxQueues * (rxQueueSize ?? QUEUE_SIZE) + txQueues * (txQueueSize ?? QUEUE_SIZE),
+  );
+  const { vpp } = config;
+  return {
+    ...config,
+    vpp: {
+      ...vpp,
+      plugins: [...vpp.plugins, ...plugins],
+      hugepages: vpp.hugepages || drivers.some(({ binds }) => binds),
+      buffers: vpp.buffers ?? buffersFor(config.maxPods, rings),
+      extraConfig: stanzas.join("") + vpp.extraConfig,
+    },
+  };
+}
+
+function objections(config: Config, name: DriverName, nic: Candidate): string[] {
+  const driver = driverNamed[name];
+  if (driver.only && !driver.only[1](nic))
+    return [`it is no ${driver.only[0]}, but ${nic.kernelDriver}. Set driver: auto.`];
+  const [library, debianPackage] = driver.library ?? [];
+  const buffers = withDrivers(config, Array(config.uplinks.length).fill({ driver: name })).vpp.buffers ?? 0;
+  const [needed, free] = [buffers * BUFFER_BYTES + HUGEPAGE_SPARE, freeHugepages(nic.sysfs)].map((bytes) =>
+    Math.ceil(bytes / 2 ** 21),
+  ) as [number, number];
+  const shared = nic.siblings.filter((address) => address === nic.pci?.address).length > 1;
+  return [
+    ...driver.objections(nic),
+    ...(driver.binds && shared ? [`another port shares ${nic.pci?.address}. Set driver: af_xdp.`] : []),
+    ...(driver.binds && free < needed
+      ? [`it needs ${needed} free hugepages of 2 MB, and there are ${free}. Raise the sysctl vm.nr_hugepages.`]
+      : []),
+    ...(library && !hasLibrary(config, library) ? [`VPP lacks ${basename(library)}. Install ${debianPackage}.`] : []),
+  ];
+}
+
+function reservations(name: DriverName, nic: Candidate): string[] {
+  const driver = driverNamed[name];
+  const { maxMtu = nic.link.mtu } = driver;
+  const tooSmall = nic.link.mtu > maxMtu ? `MTU ${nic.link.mtu} is above its ${maxMtu}` : undefined;
+  return [tooSmall, driver.reservation?.(nic)].flatMap((reason) => (reason ? `${reason}.` : []));
+}
+
+/** For NICs that Linux still has. `failed` lists what `auto` has tried, as "position driver". */
+export function selectDrivers(
+  config: Config,
+  host: Host,
+  failed: ReadonlySet<string> = new Set(),
+  sysfs = new Sysfs(),
+): Selection {
+  const [problems, reasons]: [string[], string[]] = [[], []];
+  const buses = new Map([...host.links.values()].map((link) => [link, link.kind ? "" : driverInfo(link.name).bus]));
+  const named = config.uplinks.map(({ name }) => host.link(name));
+  const wanted = new Set(named.map((link) => link && buses.get(link)));
+  const siblings = [...buses.values()].filter((bus) => wanted.has(bus));
+  const uplinks = config.uplinks.map((settings, position): Selected => {
+    const link = named[position];
+    if (!link) return { driver: "af_packet" };
+    const { driver: kernelDriver, bus } = driverInfo(link.name);
+    const pci = PCI_ADDRESS.test(bus) ? new PciDevice(sysfs, bus) : undefined;
+    const nic = { settings, link, kernelDriver, pci, sysfs, siblings };
+    const passOver = (name: DriverName): boolean => {
+      if (failed.has(`${position} ${name}`) || driverNamed[name].only?.[1](nic) === false) return true;
+      const why = [...reservations(name, nic), ...objections(config, name, nic)];
+      if (why.length > 0) reasons.push(`${link.name}: not using ${name}: ${why.join(" ")}`);
+      return why.length > 0;
+    };
+    const driver =
+      settings.driver === "auto"
+        ? (DRIVERS.slice(1, -1).find((name) => !passOver(name)) ?? "af_packet")
+        : settings.driver;
+    problems.push(...objections(config, driver, nic).map((why) => `${link.name}: cannot use ${driver}: ${why}`));
+    return { driver, pci: pci?.address };
+  });
+  return { uplinks, problems, reasons };
+}
