@@ -4,10 +4,10 @@ set -eu
 cd "$(dirname "$0")/.."
 [ "$(id -u)" = 0 ] || { echo "Run this as root: the labs are network namespaces." >&2; exit 1; }
 
-packages="gcc clang libc6-dev libbpf-dev python3 iproute2 iputils-ping ethtool procps util-linux"
-[ "$1" != bench ] || packages="$packages nftables iperf3"
+packages="gcc clang libc6-dev libbpf-dev python3 iproute2 iputils-ping ethtool nftables procps util-linux"
+[ "$1" != bench ] || packages="$packages iperf3"
 if [ "$1" = test ]; then
-  packages="$packages nftables iptables bpftool traceroute dnsmasq-base iputils-arping bird2 qemu-system-x86 busybox-static cpio kmod xz-utils zstd"
+  packages="$packages iptables bpftool traceroute dnsmasq-base iputils-arping bird2 qemu-system-x86 busybox-static cpio kmod xz-utils zstd"
   # VPP's own Python client is the oracle for the codec.
   if command -v vpp >/dev/null && ! /usr/bin/python3 -c "import vpp_papi" 2>/dev/null; then
     packages="$packages python3-pip"

@@ -8,6 +8,7 @@ import { podKey } from "../model/pod.ts";
 import { describeFailure, type Failure, type Outcome, type PassOptions } from "../reconcile/reconciler.ts";
 import { Writer } from "../reconcile/writer.ts";
 import { Convergence, NODE } from "./convergence.ts";
+import { Greeter } from "./greeter.ts";
 import type { Log } from "./log.ts";
 import { PodStore } from "./pod-store.ts";
 import { type PodHost, Pods } from "./pods.ts";
@@ -38,6 +39,7 @@ export class Agent implements PodHost {
   readonly #stopping = new AbortController();
   #finish: (error?: Error) => void = () => {};
   #failures: Failure[] = [];
+  #greeter = new Greeter();
   #sweeper: NodeJS.Timeout | undefined;
   #hostChanged = false;
 
@@ -91,6 +93,7 @@ export class Agent implements PodHost {
       this.log.level = config.logLevel;
       this.convergence?.redesign(config);
       await this.#follow();
+      this.#greeter.greet(config, config.tunnels);
     });
   }
 
@@ -120,6 +123,11 @@ export class Agent implements PodHost {
         mac: peer.mac,
         podCidrs: peer.podCidrs,
       })),
+      services: [...config.services.values()].map(({ name, clusterIPs, ports }) => ({
+        name,
+        clusterIPs,
+        ports: ports.map(({ port, nodePort, backends }) => ({ port, nodePort, backends: backends.length })),
+      })),
       tunnelMac: config.self.mac,
       problems: this.#failures.slice(0, 100).map(describeFailure),
       warnings: [...warnings, ...hostWarnings(config, this.#host)],
@@ -148,6 +156,8 @@ export class Agent implements PodHost {
     this.#scheduleSweep(0);
     // The first design was made from the NIC. The tap may already differ.
     await this.#follow();
+    this.#greeter = new Greeter();
+    this.#greeter.greet(this.config, this.config.tunnels);
     const { dataplane, reason, warnings } = this.status() as { dataplane: string; reason: string; warnings: string[] };
     if (!lostBecause) for (const warning of warnings) this.log.warn(warning);
     this.log.info(`ready on ${dataplane}: ${reason}`);

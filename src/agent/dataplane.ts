@@ -3,13 +3,18 @@ import type { Tunnel } from "../model/cluster.ts";
 import type { Config, DataplaneName } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { Pod } from "../model/pod.ts";
+import type { Frontend } from "../model/service.ts";
 import type { Handler, Resource } from "../reconcile/kind.ts";
 import type { Log } from "./log.ts";
 
 /** What should exist, given one config and one reading of the host's links and addresses. */
 export interface Design {
   readonly podMtu: number;
-  node(): Resource[];
+  /** Those of the uplinks that are not link-local. */
+  readonly addresses: readonly string[];
+  /** `exposed` has the frontends that are external or have a backend here, with only those backends. */
+  node(exposed: readonly Frontend[]): Resource[];
+  frontend(frontend: Frontend): Resource[];
   /** What the node is better off with, but can run without. */
   extras?(): Resource[];
   peer(tunnel: Tunnel): Resource[];

@@ -3,6 +3,7 @@ import { DIRECTIONS, detachPinned, Hooks } from "../ebpf/hook-kind.ts";
 import { HostRecord } from "../ebpf/host-record.ts";
 import { EbpfDesign } from "../ebpf/intent.ts";
 import { Maps } from "../ebpf/map-kind.ts";
+import { masqueradeRules, removeMasquerade } from "../ebpf/masquerade.ts";
 import { type Loaded, loadDatapath } from "../ebpf/object.ts";
 import { Pins, programPin } from "../ebpf/pins.ts";
 import { isPodVeth, podVeths, podVethsUp } from "../ebpf/pod-veth.ts";
@@ -63,6 +64,7 @@ class EbpfNode implements Dataplane {
       podVeths(),
       ...this.#maps.handlers(),
       this.#hooks.handler(),
+      masqueradeRules(),
       vxlanLinks(),
       vxlanAddresses(),
       podVethsUp(),
@@ -173,6 +175,7 @@ export function releaseEbpf(paths: RunPaths): boolean {
       if (filterProgram(netlink, index, direction) !== undefined) deleteFilter(netlink, index, direction);
   }
   for (const route of listRoutes(netlink, PROTOCOL.OURS)) deleteRoute(netlink, route);
+  removeMasquerade();
   Pins.remove(paths);
   record.restore();
   return true;

@@ -112,6 +112,11 @@ export class Pods implements PodService {
     if (store.pods.size >= config.maxPods)
       throw new CniError(CODE.LATER, `the node is full: maxPods is ${config.maxPods}`);
     const pod = store.add({ ...request, netnsCookie: vet(request) }, config.self.podCidrs);
+    const clash = convergence.hostPortProblem(pod);
+    if (clash) {
+      store.remove(pod);
+      throw new CniError(CODE.CONFIG, clash);
+    }
     convergence.podAdded(pod);
     const { failures } = await this.#host.apply();
     // A kind that could not be read has not been changed either.

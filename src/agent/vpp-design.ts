@@ -1,26 +1,30 @@
 /** Everything that a VPP node should hold, put together from its features. */
 import type { Host } from "../linux/host.ts";
 import { readSysctl } from "../linux/sysctl.ts";
-import type { Config } from "../model/config.ts";
+import { addressOf } from "../model/address.ts";
+import { type Config, translates } from "../model/config.ts";
 import type { Pod } from "../model/pod.ts";
-import { peerResources } from "../overlay/tunnel.ts";
+import { peerResources, tunnelName } from "../overlay/tunnel.ts";
 import { podResources, portName } from "../pod/port.ts";
 import { policed, policyResources } from "../policy/acl.ts";
 import { puntResources } from "../punt/intent.ts";
 import type { Resource } from "../reconcile/kind.ts";
+import { steering, VppServices } from "../service/intent.ts";
+import { loopTables } from "../service/loop.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../tap/intent.ts";
 import { probeFilter } from "../tap/probe-filter.ts";
 import { driverNamed } from "../uplink/drivers/index.ts";
 import { finisher } from "../uplink/finisher.ts";
 import { injectorResources } from "../uplink/injector.ts";
 import { Mirror } from "../uplink/mirror.ts";
+import { CNAT_PORTS } from "../uplink/reserved-ports.ts";
 import type { Selected } from "../uplink/selection.ts";
 import type { TakeoverRecord } from "../uplink/takeover.ts";
 import { path } from "../vpp/paths.ts";
 import { type PortModes, UNLIMITED_MTU } from "../vpp/ports.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { segmentation } from "../vpp/segmentation.ts";
-import { tapName, type UplinkView, wireName } from "../vpp/uplink-view.ts";
+import { globalPrefixes, tapName, type UplinkView, wireName } from "../vpp/uplink-view.ts";
 import type { Design } from "./dataplane.ts";
 
 export function viewUplinks(
@@ -83,24 +87,35 @@ export function designVpp(
     (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
   const own = host.localPrefixes();
   const local = [...new Set([...config.self.podCidrs, ...own])];
+  const addresses = uplinks.flatMap((uplink) => globalPrefixes(uplink).map(addressOf));
+  const services = translates(config) ? new VppServices(config, addresses, own) : undefined;
+  const steer = (link: string): Resource[] => (services ? steering(link) : []);
   return {
     podMtu,
-    node: () => [
+    addresses,
+    frontend: (frontend) => services?.frontend(frontend) ?? [],
+    node: (exposed) => [
+      ...loopTables(),
+      ...(services ? [...services.node(uplinks, podMtu, exposed), CNAT_PORTS] : []),
       ...mirror.uplinks(),
       ...uplinks.flatMap((uplink) => driverResources(config, uplink)),
       ...(policing ? policyResources(config, own, local) : []),
       ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
       ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host)),
       ...proxyRanges(uplinks),
-      ...puntResources(config, uplinks, policing ? local : []),
+      ...puntResources(config, uplinks, {
+        forged: policing ? local : [],
+        claimed: (family) => services?.fromWire(family, exposed) ?? [],
+      }),
       ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
       ...clusterRoutes(config, main, host, mtu),
     ],
     extras: () => uplinks.map(({ name }) => probeFilter({ link: name })),
-    peer: (tunnel) => peerResources(config, tunnel, main.wire, podMtu),
+    peer: (tunnel) => [...peerResources(config, tunnel, main.wire, podMtu), ...steer(tunnelName(tunnel.peer.name))],
     pod: (pod) => [
       ...podResources(pod, podMtu, main.wire, ports.pods),
       ...police(portName(pod)),
+      ...steer(portName(pod)),
       ...segment(pod.ifName, pod),
     ],
     mirror: (prefix) => mirror.routes(prefix),

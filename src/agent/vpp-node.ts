@@ -13,10 +13,12 @@ import type { Config } from "../model/config.ts";
 import { vppTunnels } from "../overlay/tunnel.ts";
 import { podPorts } from "../pod/port.ts";
 import { aclHandlers } from "../policy/acl.ts";
-import { vppFilters } from "../punt/filter-kind.ts";
-import { localStacks, puntRedirects } from "../punt/kinds.ts";
-import { multicastRoutes, SORTER, sorters } from "../punt/multicast.ts";
+import { localStacks } from "../punt/local-stack.ts";
+import { multicastRoutes, SORTER } from "../punt/multicast.ts";
 import type { Handler } from "../reconcile/kind.ts";
+import { mssClamps } from "../service/clamp-kind.ts";
+import { sourceAddresses, steerings, translations } from "../service/kinds.ts";
+import { LOOP } from "../service/loop.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../tap/kinds.ts";
 import { probeFilters } from "../tap/probe-filter.ts";
 import { relayAnnouncements } from "../uplink/announcer.ts";
@@ -27,11 +29,15 @@ import { answeringGateways, expectGateways } from "../uplink/gateway-probe.ts";
 import { injectorName, injectors } from "../uplink/injector.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../uplink/kinds.ts";
 import { parkedNic, parkedTap } from "../uplink/parking.ts";
+import { portReservations } from "../uplink/reserved-ports.ts";
 import type { Selected } from "../uplink/selection.ts";
 import type { Intended, Takeover } from "../uplink/takeover.ts";
+import { vppFilters } from "../vpp/classifier/filter-kind.ts";
 import { features, linkHandlers } from "../vpp/link-kinds.ts";
+import { loopbacks } from "../vpp/loopback-kind.ts";
 import { type PortModes, Ports } from "../vpp/ports.ts";
-import { neighbourRequest, routeHandlers } from "../vpp/route-kinds.ts";
+import { puntRedirects } from "../vpp/redirect-kind.ts";
+import { neighbourRequest, routeHandlers, tables } from "../vpp/route-kinds.ts";
 import { segmentations } from "../vpp/segmentation.ts";
 import type { Vpp } from "../vpp/session.ts";
 import type { UplinkView } from "../vpp/uplink-view.ts";
@@ -84,7 +90,10 @@ export class VppNode implements Dataplane {
       })),
       localStacks(vpp),
       proxyArps(vpp),
-      sorters(vpp),
+      tables(vpp),
+      loopbacks(vpp),
+      sourceAddresses(vpp),
+      translations(vpp),
       podPorts(vpp, new Ports(vpp, parking, mode.pods)),
       vppTunnels(vpp),
       ...aclHandlers(vpp),
@@ -99,6 +108,9 @@ export class VppNode implements Dataplane {
       vppFilters(vpp),
       multicastRoutes(vpp),
       features(vpp),
+      mssClamps(vpp),
+      steerings(vpp),
+      portReservations(takeover, parking),
       hostLinks(takeover, parking, (position) => this.#teach(position)),
       this.#carriers.handler(),
       probeFilters(),
@@ -157,7 +169,7 @@ export class VppNode implements Dataplane {
   broken(): string | undefined {
     const { takeover, parking, vpp } = this.#parts;
     // Too much in VPP hangs on these to be mended piece by piece.
-    const remade = [SORTER, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])].find((name) =>
+    const remade = [SORTER, ...LOOP, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])].find((name) =>
       vpp.made.has(name),
     );
     if (remade) return `${remade} has been removed from VPP`;

@@ -18,7 +18,7 @@ export function installCni(paths: RunPaths, binDir: string, confDir: string): st
     cniVersion: "1.0.0",
     cniVersions: ["1.0.0", "1.1.0"],
     name: "tapwright",
-    plugins: [{ type: "tapwright", socket: paths.cni }],
+    plugins: [{ type: "tapwright", socket: paths.cni, capabilities: { portMappings: true } }],
   };
   return [
     place(join(binDir, "tapwright"), readFileSync(packaged("dist/native/tapwright-cni")), 0o755),

@@ -1,7 +1,9 @@
 /** The CNI specification, 0.3.1 to 1.1.0: from a runtime's request to its answer. */
 import { z } from "zod";
-import { defaultPrefix, familyOf, hostPrefix } from "../model/address.ts";
+import { defaultPrefix, familyOf, hostPrefix, parseAddress } from "../model/address.ts";
 import type { Pod } from "../model/pod.ts";
+import { PROTOCOLS } from "../model/policy.ts";
+import type { HostPort } from "../model/service.ts";
 
 /** The plugin answers VERSION itself, with the same list. */
 export const VERSIONS = ["0.3.1", "0.4.0", "1.0.0", "1.1.0"] as const;
@@ -27,7 +29,7 @@ export class CniError extends Error {
 }
 
 export type Attachment = Pick<Pod, "containerId" | "ifName">;
-export type PodRequest = Pick<Pod, "containerId" | "ifName" | "netns" | "network">;
+export type PodRequest = Pick<Pod, "containerId" | "ifName" | "netns" | "network" | "hostPorts">;
 
 /** What the agent does for the plugin. */
 export interface PodService {
@@ -48,10 +50,41 @@ const list = z.array(z.looseObject({})).nullish();
 const networkConfig = z.looseObject({
   cniVersion: z.string(),
   name: z.string().regex(/^[a-z0-9][\w.-]{0,254}$/i),
+  runtimeConfig: z.looseObject({ portMappings: z.unknown().optional() }).nullish(),
   prevResult: z.looseObject({ interfaces: list, ips: list, routes: list }).nullish(),
   "cni.dev/valid-attachments": z.array(z.object({ containerID: z.string(), ifname: z.string() })).nullish(),
 });
 type NetworkConfig = z.infer<typeof networkConfig>;
+
+const port = z.int().min(1).max(65535);
+/** Some runtimes write these keys with capitals. */
+const portMapping = z.preprocess(
+  (value) => Object.fromEntries(Object.entries(value ?? {}).map(([key, each]) => [key.toLowerCase(), each])),
+  z.object({
+    hostport: port,
+    containerport: port,
+    protocol: z
+      .string()
+      .toLowerCase()
+      .pipe(z.enum(["tcp", "udp", ""]))
+      .default("tcp"),
+    hostip: z
+      .string()
+      .refine((text) => !text || parseAddress(text), "expected an IP address")
+      .default(""),
+  }),
+);
+
+function hostPortsOf({ runtimeConfig }: NetworkConfig): { hostPorts?: HostPort[] } {
+  const parsed = z.array(portMapping).max(1000).nullish().safeParse(runtimeConfig?.portMappings);
+  if (!parsed.success) throw new CniError(CODE.CONFIG, `portMappings is not valid: ${z.prettifyError(parsed.error)}`);
+  const hostPorts = parsed.data?.map(({ hostport, containerport, protocol, hostip }) => {
+    const hostIP = parseAddress(hostip);
+    const specific = hostIP && hostIP !== "0.0.0.0" && hostIP !== "::" && { hostIP };
+    return { protocol: PROTOCOLS[protocol || "tcp"], hostPort: hostport, containerPort: containerport, ...specific };
+  });
+  return hostPorts?.length ? { hostPorts } : {};
+}
 
 const SINCE: Readonly<Record<string, string>> = {
   ADD: "0.3.1",
@@ -79,7 +112,12 @@ const attachmentOf = (environment: Environment): Attachment => ({
 
 async function add(environment: Environment, config: NetworkConfig, pods: PodService): Promise<object> {
   const netns = variable(environment, "CNI_NETNS", /^\/.{0,4000}$/);
-  const { pod, mtu, mac } = await pods.add({ ...attachmentOf(environment), netns, network: config.name });
+  const { pod, mtu, mac } = await pods.add({
+    ...attachmentOf(environment),
+    netns,
+    network: config.name,
+    ...hostPortsOf(config),
+  });
   const { cniVersion, prevResult: before } = config;
   const interfaces = before?.interfaces ?? [];
   const ips = pod.addresses.map((address) => ({

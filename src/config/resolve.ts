@@ -4,6 +4,7 @@ import { type ClusterNode, derivedMac, largestOverhead, tunnelBetween } from "..
 import { type Config, ConfigProblems } from "../model/config.ts";
 import { flatSize, MAX_CONFIGURED_RULES } from "../model/policy.ts";
 import type { ConfigFile } from "./schema.ts";
+import { serviceProblems } from "./service.ts";
 
 function repeated(what: string, values: readonly string[]): string[] {
   const seen = new Set<string>();
@@ -39,7 +40,7 @@ function nodeProblems({ name, addresses, podCidrs }: ClusterNode, cluster: Confi
   return problems.map((problem) => `node ${name}: ${problem}`);
 }
 
-export function resolveConfig({ node, nodes: listed, cluster, ...settings }: ConfigFile): Config {
+export function resolveConfig({ node, nodes: listed, cluster, services, ...settings }: ConfigFile): Config {
   const nodes = listed.map((each): ClusterNode => ({ ...each, mac: each.mac ?? derivedMac(each.name) }));
   const found = nodes.find(({ name }) => name === node);
   const self = found ?? { name: node, addresses: [], podCidrs: [], mac: derivedMac(node) };
@@ -59,6 +60,11 @@ export function resolveConfig({ node, nodes: listed, cluster, ...settings }: Con
       nodes.flatMap(({ addresses }) => addresses),
     ),
     ...repeated("cluster: range", [...(cluster.podCidrs ?? []), ...cluster.serviceCidrs]),
+    ...repeated(
+      "services: name",
+      services.map(({ name }) => name),
+    ),
+    ...serviceProblems(services, { ...cluster, ...settings }),
     ...overlappingRanges(nodes),
     ...nodes.flatMap((each) => nodeProblems(each, cluster)),
     ...cluster.serviceCidrs.flatMap((range) =>
@@ -88,5 +94,6 @@ export function resolveConfig({ node, nodes: listed, cluster, ...settings }: Con
   });
   if (problems.length > 0) throw new ConfigProblems(problems);
   const overhead = largestOverhead(self, tunnels);
-  return { ...settings, self, tunnels, podCidrs, serviceCidrs: cluster.serviceCidrs, overhead };
+  const named = new Map(services.map((each) => [each.name, each]));
+  return { ...settings, self, tunnels, services: named, podCidrs, serviceCidrs: cluster.serviceCidrs, overhead };
 }

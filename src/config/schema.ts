@@ -1,7 +1,20 @@
 import type { z } from "zod";
 import { FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
-import { address, choice, flag, integer, list, mac, network, plainPath, section, text } from "./fields.ts";
+import {
+  address,
+  addressOrNetwork,
+  choice,
+  flag,
+  integer,
+  list,
+  mac,
+  network,
+  plainPath,
+  section,
+  text,
+} from "./fields.ts";
 import { failsafe, policyRule } from "./policy.ts";
+import { service } from "./service.ts";
 import { uplink } from "./uplink.ts";
 
 /** A Unix socket's path has 107 bytes, and the longest of ours adds 15 to runDir. */
@@ -33,6 +46,8 @@ export const configSchema = section({
     serviceCidrs: list(network, 64).default([]),
   }).prefault({}),
   nodes: list(node, 10_000).default([]),
+  services: list(service, 20_000).default([]),
+  masquerade: section({ enabled: flag.default(true), except: list(addressOrNetwork, 256).default([]) }).prefault({}),
   maxPods: integer(1, 1000).default(110),
   overlay: section({
     vni: integer(1, 0xffffff)

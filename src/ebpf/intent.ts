@@ -15,19 +15,33 @@ import {
   ofFamily,
 } from "../model/address.ts";
 import { type Tunnel, tunnelAddress, tunnelOverhead } from "../model/cluster.ts";
-import type { Config } from "../model/config.ts";
+import { type Config, translates } from "../model/config.ts";
 import type { Pod } from "../model/pod.ts";
 import { flatRules } from "../model/policy.ts";
+import type { Frontend } from "../model/service.ts";
 import type { Resource } from "../reconcile/kind.ts";
+import { listOf } from "./backend-kind.ts";
 import { hook } from "./hook-kind.ts";
 import { type HostRecord, sysctl } from "./host-record.ts";
-import { nodeEntry, peerEntry, podEntry, policyEntry, settingsEntry, tailCallEntry, uplinkEntry } from "./map-kind.ts";
+import {
+  frontendEntry,
+  nodeEntry,
+  peerEntry,
+  podEntry,
+  policyEntry,
+  settingsEntry,
+  tailCallEntry,
+  unmasqueradedEntry,
+  uplinkEntry,
+} from "./map-kind.ts";
+import { MASQUERADE } from "./masquerade.ts";
 import { TAIL_CALLS } from "./object.ts";
 import { podVeth, podVethUp, vethName } from "./pod-veth.ts";
 import { MAX_MTU, TUNNEL, vxlanAddress, vxlanDevice, vxlanLink } from "./vxlan.ts";
 
 export class EbpfDesign {
   readonly podMtu: number;
+  readonly addresses: readonly string[];
   readonly uplinks: readonly Link[];
   readonly #config: Config;
   readonly #host: Host;
@@ -48,11 +62,13 @@ export class EbpfDesign {
     this.#fragments = fragments;
     this.#uplinkMtu = Math.min(...this.uplinks.map(({ mtu }) => mtu));
     this.#tunnelAddresses = config.self.podCidrs.map(tunnelAddress);
+    const held = this.uplinks.flatMap(({ index }) => host.addressesOf(index).map(({ prefix }) => addressOf(prefix)));
+    this.addresses = held.filter((address) => !isLinkLocal6(address));
     this.podMtu = this.#uplinkMtu - config.overhead;
   }
 
   node(): Resource[] {
-    const { self, overlay, fragments, policy, failsafes } = this.#config;
+    const { self, overlay, fragments, policy, failsafes, masquerade, serviceCidrs } = this.#config;
     const [main] = this.uplinks;
     const tunnel = (family: Family): string | undefined => ofFamily(this.#tunnelAddresses, family)[0];
     const source = (link: Link | undefined, family: Family): string =>
@@ -70,6 +86,8 @@ export class EbpfDesign {
       node4: source(main, 4),
       node6: source(main, 6),
       overlay_failsafe: Number(failsafes.includes("overlay")),
+      translates: Number(translates(this.#config)),
+      masquerades: Number(masquerade.enabled),
     };
     const hostPrefixes = [...this.#host.localPrefixes(), ...this.#tunnelAddresses.map(hostPrefix)];
     return [
@@ -89,6 +107,14 @@ export class EbpfDesign {
       ]),
       vxlanLink({ mac: self.mac, mtu: MAX_MTU, offload: overlay.offload, up: true }),
       ...this.#tunnelAddresses.map((address) => vxlanAddress({ prefix: hostPrefix(address) })),
+      ...masquerade.except.map((key) => unmasqueradedEntry({ key, value: true })),
+      // The host's requests reach the programs on the tunnel's device.
+      ...serviceCidrs.flatMap((prefix) => {
+        const from = this.#sourceOn(main, familyOf(prefix));
+        return from
+          ? linuxRoute({ prefix, link: TUNNEL, gateway: undefined, onlink: false, source: from, mtu: this.podMtu })
+          : [];
+      }),
       // Without it, a packet for an address that no pod holds would follow the default route out of the node.
       ...self.podCidrs.map((prefix) =>
         linuxRoute({ prefix, link: undefined, gateway: undefined, onlink: false, source: undefined, mtu: undefined }),
@@ -96,16 +122,27 @@ export class EbpfDesign {
     ];
   }
 
+  /** A kernel without nftables still has a cluster. */
+  extras(): Resource[] {
+    return this.#config.masquerade.enabled ? [MASQUERADE] : [];
+  }
+
+  frontend(frontend: Frontend): Resource[] {
+    const { list, entry } = listOf(frontend);
+    return [...list, frontendEntry(entry)];
+  }
+
   peer({ peer, local, remote }: Tunnel): Resource[] {
     const mtu = this.#uplinkMtu - tunnelOverhead(familyOf(remote));
+    const value = { local, remote, mtu, mac: peer.mac };
     return [
-      ...peer.addresses.map((key) => nodeEntry({ key, value: true })),
+      ...peer.addresses.map((key) => nodeEntry({ key, value })),
       ...peer.podCidrs.flatMap((prefix) => {
         const gateway = tunnelAddress(prefix);
         // From the tunnel address, so that the answer comes back by the tunnel too.
         const [source] = ofFamily(this.#tunnelAddresses, familyOf(prefix));
         return [
-          peerEntry({ key: prefix, value: { local, remote, mtu, mac: peer.mac } }),
+          peerEntry({ key: prefix, value }),
           linuxNeighbour({ link: TUNNEL, address: gateway, mac: peer.mac }),
           linuxRoute({ prefix, link: TUNNEL, gateway, onlink: true, source, mtu }),
         ];
@@ -119,6 +156,7 @@ export class EbpfDesign {
     return [
       podVeth({ name: link, pod }),
       hook({ link, direction: "ingress", program: "from_pod" }),
+      ...(translates(this.#config) ? [hook({ link, direction: "egress", program: "host_to_pod" })] : []),
       podVethUp({ name: link }),
       ...pod.addresses.flatMap((key) => [
         podEntry({ key, value: { link } }),

@@ -20,10 +20,15 @@ const LAYOUTS = {
     port: "port",
     mac: "mac",
     overlay_failsafe: "u32",
+    translates: "u32",
+    masquerades: "u32",
   },
   prefix: { length: "u32", address: "address" },
   pod: { link: "u32", netns: "u32" },
   peer: { local: "address", remote: "address", mtu: "u16", mac: "mac" },
+  endpoint: { address: "address", port: "port", protocol: "u8", is_host: "u8" },
+  frontend: { list_high: "u32", list_low: "u32", count: "u32", affinity_seconds: "u32" },
+  backend_key: { list_high: "u32", list_low: "u32", slot: "u32" },
   uplink: { source4: "address", source6: "address" },
   rule: {
     from: "address",
@@ -103,7 +108,7 @@ export function pack<Name extends StructName>(name: Name, fields: Fields<Name>):
   return bytes;
 }
 
-export function unpack<Name extends "prefix" | "drop_event">(name: Name, bytes: Buffer): Fields<Name> {
+export function unpack<Name extends "prefix" | "endpoint" | "drop_event">(name: Name, bytes: Buffer): Fields<Name> {
   const fields = Object.entries<keyof typeof SIZES>(LAYOUTS[name]).map(([field, type]) => {
     const at = TYPES[name].offsets[field] ?? 0;
     if (type === "address") return [field, addressText(bytes.subarray(at, at + SIZES.address))];

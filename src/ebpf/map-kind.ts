@@ -1,16 +1,18 @@
 /** The entries of the maps that the agent fills. The maps are ours alone, so any other entry is pruned. */
-import { closeSync } from "node:fs";
 import { u32 } from "../linux/attributes.ts";
 import { ignoring } from "../linux/libc.ts";
 import { findLink, type Link, listLinks } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { addressOf, bitsOf, familyOf, fromNumber, lengthOf } from "../model/address.ts";
 import { ACTIONS, type FlatRule, MAX_RULES } from "../model/policy.ts";
+import { frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle, type Kind } from "../reconcile/kind.ts";
+import { backendLists } from "./backend-kind.ts";
 import { addressBytes, addressText, type Fields, pack, sizeOf, unpack } from "./layouts.ts";
-import { checked, infoOf, libbpf } from "./libbpf.ts";
+import { libbpf } from "./libbpf.ts";
+import { BpfMap } from "./map.ts";
 import { TAIL_CALLS } from "./object.ts";
-import { mapPin, type Pins, programPin } from "./pins.ts";
+import { type Pins, programPin } from "./pins.ts";
 
 /** `value` is hex in an entry that is not as intended. Links are named, and get their indexes when written. */
 interface Entry<Value> {
@@ -36,12 +38,26 @@ const byPrefix: KeyCodec = {
   },
 };
 
+const byFrontend: KeyCodec = {
+  write(key) {
+    const [, name, address = "", port] = /^(\w+) \[?(.+?)\]?:(\d+)$/.exec(key) ?? [];
+    return pack("endpoint", { address, port: Number(port), protocol: name === "tcp" ? 6 : 17, is_host: 0 });
+  },
+  read(bytes) {
+    const { address, port, protocol } = unpack("endpoint", bytes);
+    return frontendKey({ address: String(address), port: Number(port), protocol: Number(protocol) });
+  },
+};
+
 const entryKind = <Value>(map: string): Kind<Entry<Value>> => defineKind(`bpf-${map}`, ({ key }) => key);
 
 export const settingsEntry = entryKind<Fields<"settings">>("settings");
 export const podEntry = entryKind<{ link: string }>("pods");
 export const peerEntry = entryKind<Fields<"peer">>("peers");
-export const nodeEntry = entryKind<true>("nodes");
+export const nodeEntry = entryKind<Fields<"peer">>("nodes");
+export const unmasqueradedEntry = entryKind<true>("unmasqueraded");
+/** Keyed as `frontendKey` writes. */
+export const frontendEntry = entryKind<Fields<"frontend">>("frontends");
 export const uplinkEntry = entryKind<Fields<"uplink">>("uplinks");
 export const policyEntry = entryKind<readonly FlatRule[]>("policy");
 export const tailCallEntry = entryKind<{ program: (typeof TAIL_CALLS)[number] }>("tail_calls");
@@ -69,23 +85,22 @@ function packPolicy(rules: readonly FlatRule[]): Buffer {
 /** The pinned maps, opened on first use. Without pins they read as empty. */
 export class Maps {
   readonly #pins: Pins | undefined;
-  readonly #open = new Map<string, number>();
+  readonly #open = new Map<string, BpfMap>();
 
   constructor(pins: Pins | undefined) {
     this.#pins = pins;
   }
 
   close(): void {
-    for (const fd of this.#open.values()) closeSync(fd);
+    for (const map of this.#open.values()) map.close();
     this.#open.clear();
   }
 
   /** By reason, summed over the CPUs. */
   drops(reasons: readonly string[]): Record<string, number> {
-    const fd = this.#fd("drops");
     const counts = Buffer.alloc(8 * libbpf().libbpf_num_possible_cpus());
     const total = (reason: number): number => {
-      if (fd === undefined || libbpf().bpf_map_lookup_elem(fd, u32(reason), counts) < 0) return 0;
+      if (!this.#map("drops").read(u32(reason), counts)) return 0;
       return Array.from({ length: counts.length / 8 }, (_, cpu) => Number(counts.readBigUInt64LE(cpu * 8))).reduce(
         (a, b) => a + b,
       );
@@ -101,7 +116,11 @@ export class Maps {
       ),
       this.#handler(policyEntry, byNumber, packPolicy),
       this.#handler(uplinkEntry, byNumber, (value) => pack("uplink", value)),
-      this.#handler(nodeEntry, byAddress, () => u32(1)),
+      // What follows the tunnel is the programs' to write.
+      this.#handler(nodeEntry, byAddress, (value) => pack("peer", value)),
+      this.#handler(unmasqueradedEntry, byPrefix, () => u32(1)),
+      backendLists(this.#map("backends")),
+      this.#handler(frontendEntry, byFrontend, (value) => pack("frontend", value)),
       this.#handler(peerEntry, byPrefix, (value) => pack("peer", value)),
       this.#handler(podEntry, byAddress, (value, link) =>
         pack("pod", { link: link(value.link).index, netns: link(value.link).peerNamespace ?? 0 }),
@@ -116,20 +135,10 @@ export class Maps {
     ];
   }
 
-  #fd(map: string): number | undefined {
-    const fd = this.#open.get(map) ?? this.#pins?.open(mapPin(map));
-    if (fd !== undefined) this.#open.set(map, fd);
-    return fd;
-  }
-
-  *#entries(map: string): Iterable<[Buffer, Buffer]> {
-    const fd = this.#fd(map);
-    if (fd === undefined) return;
-    const [, , keySize = 0, valueSize = 0] = infoOf(fd, 4);
-    const [key, value] = [Buffer.alloc(keySize), Buffer.alloc(valueSize)];
-    for (let first = true; libbpf().bpf_map_get_next_key(fd, first ? null : key, key) === 0; first = false) {
-      if (libbpf().bpf_map_lookup_elem(fd, key, value) === 0) yield [key, value];
-    }
+  #map(name: string): BpfMap {
+    const map = this.#open.get(name) ?? new BpfMap(name, this.#pins);
+    this.#open.set(name, map);
+    return map;
   }
 
   #handler<Value>(
@@ -138,17 +147,13 @@ export class Maps {
     expected: (value: Value, link: LinkFinder) => Buffer,
     written?: (value: Value, write: (bytes: Buffer) => void) => void,
   ): Handler {
-    const map = kind.kind.slice("bpf-".length);
+    const map = this.#map(kind.kind.slice("bpf-".length));
     const { netlink } = Namespace.own;
     const absent = (name: string): never => {
       throw Object.assign(new Error(`link ${name} is gone`), { code: "ENODEV" });
     };
     const put = ({ key, value }: Entry<Value>): void => {
-      const write = (bytes: Buffer): void =>
-        void checked(
-          `write to the map ${map}`,
-          libbpf().bpf_map_update_elem(this.#fd(map) ?? -1, keys.write(key), bytes, 0),
-        );
+      const write = (bytes: Buffer): void => map.write(keys.write(key), bytes);
       if (written) written(value as Value, write);
       else write(expected(value as Value, (name) => findLink(netlink, name) ?? absent(name)));
     };
@@ -158,20 +163,19 @@ export class Maps {
         let links: Map<string, Link> | undefined;
         const link: LinkFinder = (name) =>
           (links ??= new Map(listLinks(netlink).map((each) => [each.name, each]))).get(name) ?? absent(name);
-        return Array.from(this.#entries(map), ([keyBytes, bytes]) => {
+        return Array.from(map.entries(), ([keyBytes, bytes]) => {
           const key = keys.read(keyBytes);
           const entry = intended.get(key);
-          const same = entry && ignoring(["ENODEV"], () => expected(entry.value as Value, link).equals(bytes));
-          return same ? entry : { key, value: bytes.toString("hex", 0, 256) };
+          const should = entry && ignoring(["ENODEV"], () => expected(entry.value as Value, link));
+          return entry && should?.equals(bytes.subarray(0, should.length))
+            ? entry
+            : { key, value: bytes.toString("hex", 0, 256) };
         });
       },
       create: put,
       update: put,
-      remove: ({ key }) =>
-        ignoring(["ENOENT"], () =>
-          checked(`delete from the map ${map}`, libbpf().bpf_map_delete_elem(this.#fd(map) ?? -1, keys.write(key))),
-        ),
-      witness: () => `bpftool map dump pinned RUNDIR/bpf/${mapPin(map)}`,
+      remove: ({ key }) => map.delete(keys.write(key)),
+      witness: () => map.witness,
     });
   }
 }

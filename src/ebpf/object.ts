@@ -8,9 +8,16 @@ import { layoutMismatches } from "./layouts.ts";
 import { checked, infoOf, libbpf, options, type Pointer } from "./libbpf.ts";
 import { mapPin, type Pins, programPin } from "./pins.ts";
 
-export const HOOKED_PROGRAMS = ["from_pod", "to_tunnel", "from_tunnel", "from_uplink", "to_uplink"] as const;
+export const HOOKED_PROGRAMS = [
+  "from_pod",
+  "to_tunnel",
+  "from_tunnel",
+  "from_uplink",
+  "to_uplink",
+  "host_to_pod",
+] as const;
 /** In the order of `enum tail_call`. */
-export const TAIL_CALLS = ["fragment", "icmp_error"] as const;
+export const TAIL_CALLS = ["fragment", "icmp_error", "service"] as const;
 const PROGRAMS = [...HOOKED_PROGRAMS, ...TAIL_CALLS];
 
 const LOG_SIZE = 16 * 1024 * 1024;

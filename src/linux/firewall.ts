@@ -4,20 +4,31 @@ import { Attributes, textOf } from "./attributes.ts";
 import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
 import { NETLINK_NETFILTER, Netlink } from "./netlink.ts";
 
-const NFT = { GETCHAIN: (10 << 8) | 4, GETRULE: (10 << 8) | 7, GETFLOWTABLE: (10 << 8) | 23 } as const;
+const nft = (message: number): number => (10 << 8) | message;
+export const NFT = {
+  NEWTABLE: nft(0),
+  DELTABLE: nft(2),
+  NEWCHAIN: nft(3),
+  GETCHAIN: nft(4),
+  NEWRULE: nft(6),
+  GETRULE: nft(7),
+  GETFLOWTABLE: nft(23),
+} as const;
 const FAMILY_NAMES: Readonly<Record<number, string>> = { 1: "inet", 2: "ip", 10: "ip6" };
 const FORWARD = 2;
 const NF_DROP = 0;
 const ABSENT = ["ENOTSUP", "EINVAL", "EPROTONOSUPPORT", "EPERM", "ENOENT", "ENOPROTOOPT"];
 
-function dump<T>(type: number, parse: (attributes: Attributes, family: number) => T | undefined): T[] {
+export function dumpNftables<T>(
+  type: number,
+  parse: (attributes: Attributes, family: number) => T | undefined,
+  filter: Buffer = Buffer.alloc(4),
+): T[] {
   const netlink = ignoring(ABSENT, () => new Netlink(NETLINK_NETFILTER));
   try {
     return (
       ignoring(ABSENT, () =>
-        netlink?.dump("read nftables", type, Buffer.alloc(4), (body) =>
-          parse(new Attributes(body, 4), body.readUInt8(0)),
-        ),
+        netlink?.dump("read nftables", type, filter, (body) => parse(new Attributes(body, 4), body.readUInt8(0))),
       ) ?? []
     );
   } finally {
@@ -29,11 +40,11 @@ function dump<T>(type: number, parse: (attributes: Attributes, family: number) =
 export function nftablesBoundTo(link: string): string[] {
   const names = (list: Attributes): string[] => list.all(1).map(textOf);
   return [
-    ...dump(NFT.GETCHAIN, (chain) => {
+    ...dumpNftables(NFT.GETCHAIN, (chain) => {
       const bound = [chain.nested(4).text(3), ...names(chain.nested(4).nested(4))].includes(link);
       return bound ? `chain ${chain.text(3)} of table ${chain.text(1)}` : undefined;
     }),
-    ...dump(NFT.GETFLOWTABLE, (table) =>
+    ...dumpNftables(NFT.GETFLOWTABLE, (table) =>
       names(table.nested(3).nested(3)).includes(link)
         ? `flowtable ${table.text(2)} of table ${table.text(1)}`
         : undefined,
@@ -89,7 +100,7 @@ function legacyDropsForwarded(name: "ip" | "ip6"): boolean {
 
 /** The chains that drop whatever forwarded traffic their rules do not accept. */
 export function forwardDroppers(): string[] {
-  const chains = dump(NFT.GETCHAIN, (chain, family) => {
+  const chains = dumpNftables(NFT.GETCHAIN, (chain, family) => {
     if (!FAMILY_NAMES[family] || chain.nested(4).bytes(1)?.readUInt32BE() !== FORWARD) return undefined;
     return {
       name: `${FAMILY_NAMES[family]} ${chain.text(1)} ${chain.text(3)}`,
@@ -98,7 +109,7 @@ export function forwardDroppers(): string[] {
   });
   const rules = chains.every(({ drops }) => drops)
     ? []
-    : dump(NFT.GETRULE, (rule, family) =>
+    : dumpNftables(NFT.GETRULE, (rule, family) =>
         refusesAll(rule) ? `${FAMILY_NAMES[family]} ${rule.text(1)} ${rule.text(2)}` : undefined,
       );
   const legacy = (["ip", "ip6"] as const).filter((name) => ignoring(ABSENT, () => legacyDropsForwarded(name)));

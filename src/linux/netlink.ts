@@ -17,6 +17,8 @@ const REQUEST = 0x1;
 const ACK = 0x4;
 const DUMP_INTERRUPTED = 0x10;
 const DUMP = 0x300;
+const BATCH_BEGIN = 16;
+const NFTABLES_BATCH = Buffer.of(0, 0, 0, 10);
 const DUMP_TRIES = 20;
 const EVENT_BUFFER = 32 * 1024 * 1024;
 
@@ -34,6 +36,9 @@ export interface NetlinkMessage {
   readonly sequence: number;
   readonly body: Buffer;
 }
+
+const frame = (type: number, flags: number, sequence: number, body: Buffer): Buffer =>
+  Buffer.concat([u32(HEADER + body.length, type | ((flags | REQUEST) << 16), sequence, 0), body]);
 
 const received = Buffer.allocUnsafeSlow(256 * 1024);
 
@@ -64,6 +69,17 @@ export class Netlink {
   /** `what` names the change in an error. */
   request(what: string, type: number, flags: number, body: Buffer): void {
     this.#exchange(what, type, flags | ACK, body, () => {});
+  }
+
+  /** One nftables transaction. */
+  batch(what: string, messages: readonly (readonly [type: number, flags: number, body: Buffer])[]): void {
+    const sequence = ++this.#sequence;
+    const edge = (type: number): Buffer => frame(type, 0, sequence, NFTABLES_BATCH);
+    // Only the last asks for an answer. An error in any comes back ahead of that.
+    const framed = messages.map(([type, flags, body], at) =>
+      frame(type, flags | (at === messages.length - 1 ? ACK : 0), sequence, body),
+    );
+    this.#await(what, sequence, Buffer.concat([edge(BATCH_BEGIN), ...framed, edge(BATCH_BEGIN + 1)]), () => {});
   }
 
   get<T>(what: string, type: number, body: Buffer, parse: (body: Buffer) => T): T | undefined {
@@ -109,7 +125,10 @@ export class Netlink {
 
   #exchange(what: string, type: number, flags: number, body: Buffer, row: (message: NetlinkMessage) => void): void {
     const sequence = ++this.#sequence;
-    const bytes = Buffer.concat([u32(HEADER + body.length, type | ((flags | REQUEST) << 16), sequence, 0), body]);
+    this.#await(what, sequence, frame(type, flags, sequence, body), row);
+  }
+
+  #await(what: string, sequence: number, bytes: Buffer, row: (message: NetlinkMessage) => void): void {
     libc.send(this.#fd, bytes, bytes.length, 0);
     for (;;) {
       for (const message of this.#receive(0)) {

@@ -72,6 +72,12 @@ export class PciDevice {
     return others.map((address) => new PciDevice(this.#sysfs, address));
   }
 
+  /** How many bits of an address an Intel IOMMU translates for it. */
+  get addressWidth(): number | undefined {
+    const capabilities = this.#sysfs.read(`${this.path}/iommu/intel-iommu/cap`);
+    return capabilities ? Number((BigInt(`0x${capabilities}`) >> 16n) & 0x3fn) + 1 : undefined;
+  }
+
   virtualFunction(number: number): PciDevice | undefined {
     const address = this.#sysfs.target(`${this.path}/virtfn${number}`);
     return address === undefined ? undefined : new PciDevice(this.#sysfs, address);

@@ -12,7 +12,8 @@ export const readSysctl = (name: string): string | undefined =>
 
 /** Does nothing where the setting is absent or already so: some settings act on every write. */
 export function writeSysctl(name: string, value: string): void {
-  if (readSysctl(name) !== value) ignoring(["ENOENT"], () => writeFileSync(`${ROOT}/${name}`, value, { flag: "r+" }));
+  if (readSysctl(name) !== value)
+    ignoring(["ENOENT"], () => writeFileSync(`${ROOT}/${name}`, `${value}\n`, { flag: "r+" }));
 }
 
 export function linkSysctls(link: string): Record<string, string> {

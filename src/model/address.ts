@@ -61,6 +61,15 @@ export function contains(outer: string, inner: string): boolean {
   return first <= innerFirst && innerLast <= last;
 }
 
+/** For testing many addresses against the same few prefixes. */
+export function within(prefixes: readonly string[]): (address: string) => boolean {
+  const ranges = prefixes.map((prefix) => [familyOf(prefix), ...rangeOf(prefix)] as const);
+  return (address) => {
+    const value = toNumber(address);
+    return ranges.some(([family, first, last]) => family === familyOf(address) && first <= value && value <= last);
+  };
+}
+
 export const overlaps = (a: string, b: string): boolean => contains(a, b) || contains(b, a);
 
 export const macToBytes = (mac: string): Uint8Array => Buffer.from(mac.replaceAll(":", ""), "hex");

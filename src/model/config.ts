@@ -1,5 +1,6 @@
 import type { ClusterNode, Tunnel } from "./cluster.ts";
 import type { Failsafe, Rule } from "./policy.ts";
+import type { Service } from "./service.ts";
 
 export type DataplaneName = "vpp" | "ebpf";
 
@@ -43,6 +44,9 @@ export interface Config {
   /** Every range that holds pods. Without `cluster.podCidrs`, the nodes' own ranges. */
   readonly podCidrs: readonly string[];
   readonly serviceCidrs: readonly string[];
+  /** By name. */
+  readonly services: ReadonlyMap<string, Service>;
+  readonly masquerade: { readonly enabled: boolean; readonly except: readonly string[] };
   readonly maxPods: number;
   readonly overlay: { readonly vni: number; readonly port: number; readonly offload: boolean };
   readonly policy: readonly Rule[];
@@ -65,6 +69,10 @@ export interface Config {
     readonly extraConfig: string;
   };
 }
+
+/** Whether the dataplane looks at packets for addresses to translate. */
+export const translates = ({ masquerade, serviceCidrs }: Config): boolean =>
+  masquerade.enabled || serviceCidrs.length > 0;
 
 /** Something that keeps the node from running, with its remedy. */
 export class Problems extends Error {

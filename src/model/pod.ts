@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { FAMILIES, familyOf, fromNumber, ofFamily, rangeOf } from "./address.ts";
+import type { HostPort } from "./service.ts";
 
 /** One interface of one container. */
 export interface Pod {
@@ -13,6 +14,7 @@ export interface Pod {
   /** The N of tunN. */
   readonly slot: number;
   readonly addresses: readonly string[];
+  readonly hostPorts?: readonly HostPort[] | undefined;
 }
 
 export const podKey = (pod: Pick<Pod, "containerId" | "ifName">): string => `${pod.containerId}/${pod.ifName}`;

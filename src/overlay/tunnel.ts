@@ -21,7 +21,7 @@ interface VppTunnel {
 const vppTunnel = defineKind<VppTunnel>("vpp-tunnel", ({ name }) => name);
 
 /** VPP's names hold 63 bytes. */
-function tunnelName(peer: string): string {
+export function tunnelName(peer: string): string {
   return `vxlan-${peer.length <= 56 ? peer : `${peer.slice(0, 44)}-${createHash("sha256").update(peer).digest("hex").slice(0, 12)}`}`;
 }
 

@@ -15,16 +15,18 @@ import {
 } from "../model/address.ts";
 import type { Config } from "../model/config.ts";
 import type { Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import * as match from "../vpp/classifier/match.ts";
+import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { vppFeature, vppLink } from "../vpp/link-kinds.ts";
+import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
 import { type Path, path } from "../vpp/paths.ts";
 import { UNLIMITED_MTU } from "../vpp/ports.ts";
+import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { globalPrefixes, hostTable, toHost, type UplinkView } from "../vpp/uplink-view.ts";
-import { vppFilter } from "./filter-kind.ts";
-import { localStack, puntRedirect } from "./kinds.ts";
-import * as match from "./match.ts";
-import { type Bits, type Stage, when } from "./match.ts";
-import { multicastRoute, SORTER, SORTER_MAC, sorter } from "./multicast.ts";
+import { localStack } from "./local-stack.ts";
+import { multicastRoute, SORTER } from "./multicast.ts";
 
 const UDP = 17;
 const FRAGMENT = 44;
@@ -48,6 +50,14 @@ const GROUPS = [
   "ff02::1:ff00:0/105",
   "ff02::1:ff80:0/105",
 ];
+
+/** What other features ask of the filter on the wire. */
+interface Others {
+  /** The sources that must not come in. */
+  readonly forged: readonly string[];
+  /** Stages that come before its own. */
+  readonly claimed: (family: Family) => Stage[];
+}
 
 const icmp6 = (type: number): Bits[] => [match.protocol(6, ICMP6), match.firstPayloadByte(type)];
 const NEIGHBOUR_DISCOVERY = [icmp6(SOLICITATION), icmp6(ADVERTISEMENT)];
@@ -111,13 +121,14 @@ function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
 const noReinjection = (link: string, family: Family): Resource =>
   vppFeature({ link, arc: `ip${family}-output`, node: `ip${family}-dvr-reinject`, on: false });
 
-function uplinkResources(config: Config, uplink: UplinkView, family: Family, forged: readonly string[]): Resource[] {
+function uplinkResources(config: Config, uplink: UplinkView, family: Family, { forged, claimed }: Others): Resource[] {
   const table = hostTable(uplink);
   const inbound = [
     ...when(
       "drop",
       ofFamily(forged, family).map((range) => [match.source(range)]),
     ),
+    ...claimed(family),
     ...fromWire(config, uplink, family),
   ];
   return [
@@ -155,8 +166,8 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
     sources.map((source) => multicastRoute({ group, source, links })),
   );
   return [
-    sorter({ name: SORTER }),
-    vppLink({ name: SORTER, mtu: UNLIMITED_MTU, mac: SORTER_MAC, up: true }),
+    vppLoopback({ name: SORTER, number: 0 }),
+    vppLink({ name: SORTER, mtu: UNLIMITED_MTU, mac: LOOPBACK_MAC, up: true }),
     ...GROUPS.map((group) => multicastRoute({ group, source: undefined, links })),
     ...sent,
     ...FAMILIES.map((family) => noReinjection(SORTER, family)),
@@ -165,8 +176,7 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
   ];
 }
 
-/** `forged` lists the sources that must not come in from the wire. */
-export function puntResources(config: Config, uplinks: readonly UplinkView[], forged: readonly string[]): Resource[] {
+export function puntResources(config: Config, uplinks: readonly UplinkView[], others: Others): Resource[] {
   // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
   const globalRanges = [
     ...Array.from({ length: 16 }, (_, step) => `${(0x2000 + step * 0x200).toString(16)}::/7`),
@@ -181,7 +191,7 @@ export function puntResources(config: Config, uplinks: readonly UplinkView[], fo
     ...FAMILIES.flatMap((family) => [
       // 64 kB in fragments of 576 bytes. The ageing finds a neighbour whose MAC has changed.
       localStack({ family, maxFragments: 128, neighbourSeconds: 20 }),
-      ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family, forged)),
+      ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family, others)),
     ]),
     ...multicastResources(uplinks),
     // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.

@@ -3,17 +3,14 @@
  * groups are bridged to a loopback, the sorter, whose output filter decides while the packet still knows its way in.
  */
 import { MfibItfFlags } from "../../vpp-api/generated/types.ts";
-import { addressOf, FAMILIES, familyOf, lengthOf, macToBytes } from "../model/address.ts";
+import { addressOf, FAMILIES, familyOf, lengthOf } from "../model/address.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { path, toFibPath } from "../vpp/paths.ts";
 import { ipWord } from "../vpp/route-kinds.ts";
-import { TAG, type Vpp } from "../vpp/session.ts";
+import type { Vpp } from "../vpp/session.ts";
 import { af, fromAddress, toUnion } from "../vpp/wire.ts";
 
 export const SORTER = "multicast0";
-export const SORTER_MAC = "02:ca:11:c0:fc:01";
-/** Far from the instances that an operator's own loopbacks get. */
-const SORTER_INSTANCE = 7400;
 
 export interface MulticastRoute {
   readonly group: string;
@@ -22,29 +19,9 @@ export interface MulticastRoute {
   readonly links: readonly string[];
 }
 
-export const sorter = defineKind<{ name: string }>("vpp-loopback", ({ name }) => name);
 export const multicastRoute = defineKind<MulticastRoute>("vpp-multicast", ({ group, source }) =>
   source ? `${group} from ${source}` : group,
 );
-
-export function sorters(vpp: Vpp): Handler {
-  const { api } = vpp;
-  return handle(sorter, {
-    list: () => (vpp.interfaces.has(SORTER) ? [{ name: SORTER }] : []),
-    async create({ name }) {
-      const request = { mac_address: macToBytes(SORTER_MAC), is_specified: true, user_instance: SORTER_INSTANCE };
-      const untagged = (await vpp.find(name)) ?? (await vpp.find(`loop${SORTER_INSTANCE}`));
-      await vpp.adopt(
-        untagged ?? (await api.create_loopback_instance(request)).sw_if_index,
-        name,
-        `${TAG} multicast`,
-        false,
-      );
-    },
-    remove: () => {},
-    witness: ({ name }) => `vppctl show interface ${name}`,
-  });
-}
 
 export function multicastRoutes(vpp: Vpp): Handler {
   const change = (is_add: boolean) => (spec: MulticastRoute) => {

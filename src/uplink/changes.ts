@@ -1,12 +1,14 @@
-/** What a driver changed outside the NIC's own configuration, as it was before, and how to put it back. */
+/** What a takeover changed outside the NIC's own configuration, as it was before, and how to put it back. */
 import { findLink } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
 import { type Binding, PciDevice, type Sysfs } from "../linux/pci.ts";
+import { writeSysctl } from "../linux/sysctl.ts";
 import { setVf, type VfSettings } from "../linux/virtual-function.ts";
 
-/** `path` is a file below /sys, a PCI address, or the number of a virtual function. */
+/** `path` is a file below /sys or /proc/sys/net, a PCI address, or the number of a virtual function. */
 export type Change = { readonly path: string } & (
   | { readonly kind: "sysfs"; readonly value: string }
+  | { readonly kind: "sysctl"; readonly value: string }
   | ({ readonly kind: "binding" } & Binding)
   | ({ readonly kind: "vf" } & VfSettings)
 );
@@ -16,6 +18,7 @@ export function undo(changes: readonly Change[], sysfs: Sysfs, parking: Namespac
   const undoOne = (change: Change): void => {
     if (change.kind === "binding") return new PciDevice(sysfs, change.path).bind(change);
     if (change.kind === "sysfs") return sysfs.write(change.path, change.value);
+    if (change.kind === "sysctl") return writeSysctl(change.path, change.value);
     const link = parking && findLink(parking.netlink, nic);
     if (link) setVf(parking.netlink, link, Number(change.path), change);
   };

@@ -3,6 +3,7 @@ import { service as acl } from "../../vpp-api/generated/acl.ts";
 import { service as afPacket } from "../../vpp-api/generated/af_packet.ts";
 import { service as arp } from "../../vpp-api/generated/arp.ts";
 import { service as classify } from "../../vpp-api/generated/classify.ts";
+import { service as cnat } from "../../vpp-api/generated/cnat.ts";
 import { service as feature } from "../../vpp-api/generated/feature.ts";
 import { service as fib } from "../../vpp-api/generated/fib.ts";
 import { service as gso } from "../../vpp-api/generated/gso.ts";
@@ -10,6 +11,8 @@ import { service as interfaces } from "../../vpp-api/generated/interface.ts";
 import { service as ip } from "../../vpp-api/generated/ip.ts";
 import { service as neighbour } from "../../vpp-api/generated/ip_neighbor.ts";
 import { service as l2 } from "../../vpp-api/generated/l2.ts";
+import { service as l3xc } from "../../vpp-api/generated/l3xc.ts";
+import { service as mssClamp } from "../../vpp-api/generated/mss_clamp.ts";
 import { service as punt } from "../../vpp-api/generated/punt.ts";
 import { service as tap } from "../../vpp-api/generated/tapv2.ts";
 import { service as urpf } from "../../vpp-api/generated/urpf.ts";
@@ -49,6 +52,7 @@ export const CORE_OPERATIONS = {
   ...pick(
     interfaces,
     "create_loopback_instance",
+    "delete_loopback",
     "hw_interface_set_mtu",
     "want_interface_events",
     "sw_interface_event",
@@ -88,6 +92,16 @@ export const CORE_OPERATIONS = {
 export const PLUGIN_OPERATIONS = {
   acl: pick(acl, "acl_add_replace", "acl_del", "acl_dump", "acl_interface_set_acl_list", "acl_interface_list_dump"),
   af_packet: pick(afPacket, "af_packet_create_v3", "af_packet_delete", "af_packet_dump"),
+  cnat: pick(
+    cnat,
+    "cnat_translation_update",
+    "cnat_translation_del",
+    "cnat_translation_dump",
+    "cnat_set_snat_addresses_v2",
+    "cnat_snat_addresses_dump",
+  ),
+  l3xc: pick(l3xc, "l3xc_update", "l3xc_del", "l3xc_dump"),
+  mss_clamp: pick(mssClamp, "mss_clamp_enable_disable", "mss_clamp_get"),
   tap: pick(tap, "tap_create_v3", "tap_delete_v2"),
   urpf: pick(urpf, "urpf_update_v2", "urpf_interface_dump"),
   vxlan: pick(vxlan, "vxlan_add_del_tunnel_v3", "vxlan_tunnel_v2_dump"),
@@ -97,6 +111,9 @@ export const OPERATIONS = {
   ...CORE_OPERATIONS,
   ...PLUGIN_OPERATIONS.acl,
   ...PLUGIN_OPERATIONS.af_packet,
+  ...PLUGIN_OPERATIONS.cnat,
+  ...PLUGIN_OPERATIONS.l3xc,
+  ...PLUGIN_OPERATIONS.mss_clamp,
   ...PLUGIN_OPERATIONS.tap,
   ...PLUGIN_OPERATIONS.urpf,
   ...PLUGIN_OPERATIONS.vxlan,

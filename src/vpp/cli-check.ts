@@ -54,7 +54,9 @@ export async function checkWithVppctl({ vpp }: Config, paths: RunPaths, intent: 
     }),
   ];
   for (const family of [4, 6] as const) {
-    const hops = intent.all(vppNeighbour).filter(({ address }) => address === HOST_HOP[family]);
+    const hops = intent
+      .all(vppNeighbour)
+      .filter(({ link, address }) => address === HOST_HOP[family] && link.startsWith("tap"));
     const routes = intent.all(vppRoute).filter(({ table, prefix }) => table === 0 && familyOf(prefix) === family);
     checks.push(
       await check(`show ${ipWord(family)} punt redirect`, (output) =>

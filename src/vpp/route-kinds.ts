@@ -49,7 +49,7 @@ async function ownTables({ api }: Vpp): Promise<VppTable[]> {
     .map(({ table }) => ({ id: table.table_id, family: table.is_ip6 ? 6 : 4 }));
 }
 
-function tables(vpp: Vpp): Handler {
+export function tables(vpp: Vpp): Handler {
   const change = (is_add: boolean) => (spec: VppTable) =>
     vpp.api.ip_table_add_del({
       is_add,
@@ -157,4 +157,4 @@ function neighbours(vpp: Vpp): Handler {
   });
 }
 
-export const routeHandlers = (vpp: Vpp): Handler[] => [tables(vpp), neighbours(vpp), routes(vpp)];
+export const routeHandlers = (vpp: Vpp): Handler[] => [neighbours(vpp), routes(vpp)];

@@ -115,7 +115,8 @@ describeWithVpp("a VPP node under the host's own managers", () => {
     const { a, machine, start, survive, configured } = await leased();
     const profile = `[connection]\nid=lab\nuuid=11111111-2222-3333-4444-555555555555\ntype=ethernet\n[ethernet]\nmac-address=${a.nicMac}\n[ipv6]\naddr-gen-mode=eui64\nmethod=auto\n`;
     await machine.call("write", { path: "/etc/NetworkManager/system-connections/lab.nmconnection", text: profile });
-    await machine.sh("chmod 600 /etc/NetworkManager/system-connections/*");
+    // That resolvconf is systemd-resolved's, which a host without it would not have.
+    await machine.sh("chmod 600 /etc/NetworkManager/system-connections/*; rm -f /usr/sbin/resolvconf");
     await start("NetworkManager", "--debug");
     await configured();
     const { code, stdout } = await a.cli("check");

@@ -171,6 +171,23 @@ END
     return this.machine.call("provoke", { source, address, timeout: this.machine.slow, ...options });
   }
 
+  /** A server of TCP and UDP that answers as `name`. */
+  backend(name, port) {
+    return this.machine.call("backend_start", { name, port, label: name });
+  }
+
+  /** A client of such a server. `chat` gives `{ backend, client, port, intact }` or `{ error }`. */
+  async dial(source, address, port, options = {}) {
+    const { machine } = this;
+    const handle = await machine.call("dial", { source, address, port, timeout: 3 * machine.slow, ...options });
+    return { chat: (size) => machine.call("chat", { handle, size }), close: () => machine.call("hang_up", { handle }) };
+  }
+
+  async visit(source, address, port, { size, ...options } = {}) {
+    const client = await this.dial(source, address, port, options);
+    return client.chat(size).finally(client.close);
+  }
+
   /** Starts dnsmasq on the router: router advertisements for fd00::/64, and whatever else `flags` asks for. */
   async advertise(flags = ["--dhcp-range=fd00::,ra-only,64,1h"]) {
     const log = "/run/lab/dnsmasq";

@@ -32,6 +32,8 @@ export class LabNode {
       dataplane: "vpp",
       runDir: this.runDir,
       maxPods: 8,
+      // The router has routes to the pods, so that tests can tell who sent a packet.
+      masquerade: { enabled: false },
       uplinks: [{ name: "eth0" }],
       cluster: { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/12"] },
       nodes: this.lab.nodes.map((node) => node.entry),
@@ -141,8 +143,8 @@ export class LabNode {
   async state() {
     const text = await this.sh(`
       ip -d link; ip -d address; ip -4 -d route show table all; ip -6 -d route show table all | sort
-      ip neigh show nud permanent | sort; tc qdisc
-      cd /proc/sys/net; grep -rs . ipv4/conf ipv6/conf ipv4/neigh/eth* ipv6/neigh/eth* | grep -v stable_secret | sort`);
+      ip neigh show nud permanent | sort; tc qdisc; nft list tables
+      cd /proc/sys/net; grep -rs . ipv4/ip_local_reserved_ports ipv4/conf ipv6/conf ipv4/neigh/eth* ipv6/neigh/eth* | grep -v stable_secret | sort`);
     return text.replace(/_lft \d+sec|expires \d+sec/g, "counting").replace(/ link-netns(id)? \S+/g, "");
   }
 
@@ -167,9 +169,9 @@ export class LabNode {
     return { code, output: stdout ? JSON.parse(stdout) : undefined };
   }
 
-  async addPod(name) {
+  async addPod(name, config) {
     await this.machine.sh(`ip netns add ${name}; ip -n ${name} link set lo up`);
-    const { code, output } = await this.cni("ADD", name);
+    const { code, output } = await this.cni("ADD", name, config);
     if (code !== 0) throw new Error(`ADD ${name}: ${JSON.stringify(output)}`);
     return { name, addresses: output.ips.map(({ address }) => address.split("/")[0]), result: output };
   }

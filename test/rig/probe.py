@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 
+import backends
 import traffic
 
 children = {}
@@ -59,7 +60,7 @@ def ask(path, request):
         return client.makefile().read()
 
 
-OPERATIONS = {each.__name__: each for each in (run, spawn, wait, kill, write, read, ask, *traffic.OPERATIONS)}
+OPERATIONS = {each.__name__: each for each in (run, spawn, wait, kill, write, read, ask, *traffic.OPERATIONS, *backends.OPERATIONS)}
 output = threading.Lock()
 
 

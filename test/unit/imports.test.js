@@ -18,6 +18,7 @@ const MAY_IMPORT = {
   "src/pod": FEATURE,
   "src/overlay": FEATURE,
   "src/policy": FEATURE,
+  "src/service": FEATURE,
   "src/ebpf": ["src/model", "src/reconcile", "src/linux"],
   "src/selftest": ["src/model"],
   "src/cni": ["src/model"],

@@ -790,6 +790,26 @@ export const BdIpMacLayout = s.struct([
   ["mac", MacAddressLayout],
 ]);
 
+export interface L3xc {
+  sw_if_index: InterfaceIndex;
+  is_ip6: boolean;
+  n_paths: number;
+  paths: FibPath[];
+}
+export const L3xcLayout = s.struct([
+  ["sw_if_index", "u32"],
+  ["is_ip6", "bool"],
+  ["n_paths", "u8"],
+  ["paths", s.array(FibPathLayout, "n_paths")],
+]);
+
+export const MssClampDir = {
+  MSS_CLAMP_DIR_NONE: 0,
+  MSS_CLAMP_DIR_RX: 1,
+  MSS_CLAMP_DIR_TX: 2,
+} as const;
+export type MssClampDir = number;
+
 export const PuntType = {
   PUNT_API_TYPE_L4: 0,
   PUNT_API_TYPE_IP_PROTO: 1,

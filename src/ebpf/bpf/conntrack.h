@@ -10,7 +10,10 @@ struct connection {
 	/* In seconds since boot. */
 	__u32 seen;
 	/* Packets reach the pod from the uplink under its own address: nothing in the kernel translates this flow. */
-	__u32 direct;
+	bool direct;
+	/* It was opened from outside, so the pod answers as itself. */
+	bool inbound;
+	__u16 unused;
 };
 
 MAP(connections, LRU_HASH, struct flow, struct connection, 131072, 0);
@@ -39,9 +42,9 @@ INLINE struct connection *find_connection(const struct flow *outgoing)
 	return connection;
 }
 
-INLINE void add_connection(const struct flow *outgoing, bool direct)
+INLINE void add_connection(const struct flow *outgoing, bool direct, bool inbound)
 {
-	struct connection connection = { now_seconds(), direct };
+	struct connection connection = { now_seconds(), direct, inbound };
 
 	bpf_map_update_elem(&connections, outgoing, &connection, BPF_ANY);
 }
@@ -51,16 +54,16 @@ INLINE bool opens_tcp(const struct packet *packet)
 	return packet->flow.protocol == IPPROTO_TCP && (packet->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
 }
 
-/* Notes a packet that leaves the node, so that its replies pass. Returns whether its flow is direct. */
-INLINE bool track_outgoing(const struct packet *packet)
+/* Notes a packet that leaves the node, so that its replies pass. Returns its connection, unless that is new. */
+INLINE const struct connection *track_outgoing(const struct packet *packet)
 {
 	if (packet->fragment_offset || (is_icmp(packet) && !is_echo(packet, false) && !is_echo(packet, true)))
-		return false;
+		return NULL;
 	struct connection *connection = opens_tcp(packet) ? NULL : find_connection(&packet->flow);
 
 	if (!connection)
-		add_connection(&packet->flow, false);
-	return connection && connection->direct;
+		add_connection(&packet->flow, false, false);
+	return connection;
 }
 
 INLINE bool tcp_is_connected(struct __sk_buff *skb, struct bpf_sock_tuple *tuple, __u32 size, __u64 netns)

@@ -1,24 +1,45 @@
 /*
- * The eBPF datapath: four hooks and two tail calls.
+ * The eBPF datapath: six hooks and three tail calls.
  *
  *   pod ── from_pod ──┬─> local pod
  *                     ├─> vxlan.calico ── to_tunnel ─> peer
  *                     └─> uplink, once the flow is known to be direct ── to_uplink
  *   peer ── from_tunnel ─┐
  *   wire ── from_uplink ─┴─ policy ─> local pod
+ *   host ── host_to_pod ─> local pod
  *
+ * Each hands the packets of services to the program `service`.
  * Whatever is not known here goes to the kernel, whose routes lead to the same places.
  */
 #include "fragment.h"
 #include "icmp.h"
+#include "service.h"
 
 /* The kernel lends timers and socket lookups only to programs whose licence is compatible with the GPL. */
 char licence[] SEC("license") = "Dual BSD/GPL";
 
 #define PACKET_OTHERHOST 3
-#define OUTER_TTL 64
+#define EINVAL 22
 
-INLINE bool is_overlay(const struct packet *packet, const struct address *node, const struct settings *config)
+/* The overlay's own packets cross two hooks more than others, so they are known without a full parse. */
+INLINE bool is_overlay(struct __sk_buff *skb, const struct settings *config, bool arriving)
+{
+	void *data = (void *)(long)skb->data + ETH_HLEN, *end = (void *)(long)skb->data_end;
+	const struct iphdr *ip = data;
+	const struct ipv6hdr *ip6 = data;
+	const __be16 *ports;
+
+	if (skb->protocol == bpf_htons(ETH_P_IP)) {
+		ports = data + sizeof(*ip);
+		return (void *)(ports + 2) <= end && ip->ihl == 5 && ip->protocol == IPPROTO_UDP && ports[1] == config->port &&
+		       !(ip->frag_off & bpf_htons(IP_MF | IP_OFFSET)) && (!arriving || ip->daddr == config->node4.word[3]);
+	}
+	ports = data + sizeof(*ip6);
+	return (void *)(ports + 2) <= end && ip6->nexthdr == IPPROTO_UDP && ports[1] == config->port &&
+	       (!arriving || same_address((const void *)&ip6->daddr, &config->node6));
+}
+
+INLINE bool has_overlay_port(const struct packet *packet, const struct address *node, const struct settings *config)
 {
 	return packet->flow.protocol == IPPROTO_UDP && packet->flow.destination_port == config->port &&
 	       bpf_map_lookup_elem(&nodes, node);
@@ -67,6 +88,7 @@ int from_pod(struct __sk_buff *skb)
 
 	if (!pod || pod->link != skb->ifindex)
 		return drop(skb, &packet, DROP_SPOOFED_SOURCE);
+	divert(skb, &packet, config, true);
 	pod = pod_for(skb, &packet);
 	if (pod)
 		return to_pod(skb, &packet, pod, config->pod_mtu);
@@ -78,47 +100,44 @@ int from_pod(struct __sk_buff *skb)
 
 		if (result != FORWARD)
 			return result;
-		return set_macs(skb, peer->mac, config->mac) ? drop(skb, &packet, DROP_KERNEL_REFUSED) : bpf_redirect(config->tunnel_link, 0);
+		track_outgoing(&packet);
+		return set_tunnel(skb, peer, config->vni) ? drop(skb, &packet, DROP_KERNEL_REFUSED) : bpf_redirect(config->tunnel_link, 0);
 	}
 	/* Masqueraded as this node, it would pass for tunnel traffic, with any source inside. */
-	if (is_overlay(&packet, &packet.flow.destination, config))
+	if (has_overlay_port(&packet, &packet.flow.destination, config))
 		return drop(skb, &packet, DROP_POD_TO_OVERLAY_PORT);
+	const struct connection *connection = track_outgoing(&packet);
+
 	/* All pieces of a datagram take one way, and only the first could be known as direct. */
-	return track_outgoing(&packet) && !packet.is_fragment ? to_wire(skb, &packet) : TO_KERNEL;
+	return connection && connection->direct && !packet.is_fragment ? to_wire(skb, &packet) : masquerade(skb, &packet, connection, config);
 }
 
-/* Sets the tunnel key, for packets from `from_pod` and from the kernel's routes alike. */
+INLINE bool has_tunnel_key(struct __sk_buff *skb)
+{
+	struct bpf_tunnel_key key;
+
+	return bpf_skb_get_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), 0) != -EINVAL;
+}
+
+/* Sets the tunnel key for what the kernel routes here. The other programs have set their own. */
 SEC("tc")
 int to_tunnel(struct __sk_buff *skb)
 {
+	if (has_tunnel_key(skb))
+		return TO_KERNEL;
 	const struct settings *config = get_settings();
 	struct packet packet = { .origin = FROM_HOST };
 	enum drop_reason reason = is_ip(skb) ? parse(skb, FROM_HOST, &packet) : DROP_NOT_IP;
 
 	if (reason || !config)
 		return drop(skb, &packet, reason);
+	divert(skb, &packet, config, true);
 	const struct peer *peer = peer_for(&packet.flow.destination);
 
 	if (!peer)
 		return drop(skb, &packet, is_unicast(&packet.flow.destination) ? DROP_NO_PEER : DROP_TUNNEL_MULTICAST);
 	track_outgoing(&packet);
-
-	struct bpf_tunnel_key key = { .tunnel_id = config->vni, .tunnel_ttl = OUTER_TTL };
-	__u64 flags = BPF_F_TUNINFO_IPV6;
-
-	if (is_ipv4(&peer->remote)) {
-		key.remote_ipv4 = bpf_ntohl(peer->remote.word[3]);
-		key.local_ipv4 = bpf_ntohl(peer->local.word[3]);
-		flags = 0;
-	} else {
-		__builtin_memcpy(key.remote_ipv6, &peer->remote, sizeof(key.remote_ipv6));
-		__builtin_memcpy(key.local_ipv6, &peer->local, sizeof(key.local_ipv6));
-	}
-	/* Before Linux 6.0 a key has no local address, and the route's is used. */
-	if (bpf_skb_set_tunnel_key(skb, &key, sizeof(key), flags) &&
-	    bpf_skb_set_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), flags))
-		return drop(skb, &packet, DROP_KERNEL_REFUSED);
-	return TO_KERNEL;
+	return set_tunnel(skb, peer, config->vni) ? drop(skb, &packet, DROP_KERNEL_REFUSED) : TO_KERNEL;
 }
 
 INLINE int arrive(struct __sk_buff *skb, const struct packet *packet, const struct settings *config)
@@ -129,27 +148,24 @@ INLINE int arrive(struct __sk_buff *skb, const struct packet *packet, const stru
 		skb->cb[CB_ORIGIN] = packet->origin;
 		bpf_tail_call(skb, &tail_calls, TAIL_FRAGMENT);
 	}
+	divert(skb, packet, config, true);
 	/* Without the fragment program, later pieces pass: they make no datagram unless their first was allowed. */
 	enum verdict verdict = packet->fragment_offset ? ALLOW : judge(skb, packet, pod && packet->origin == FROM_UPLINK);
 
 	return carry_out(skb, packet, verdict, pod, config->pod_mtu);
 }
 
-INLINE enum drop_reason check_sender(struct __sk_buff *skb, const struct settings *config)
+/* A peer may change its dataplane at any time, so every packet is believed. */
+INLINE void note_datapath(struct __sk_buff *skb, struct node *sender)
 {
-	const __u32 size = __builtin_offsetof(struct bpf_tunnel_key, local_ipv4);
-	struct bpf_tunnel_key key = {};
-	struct address sender;
+	const __u16 *source = (void *)(long)skb->data + ETH_ALEN, *ours = (const void *)datapath_mac;
 
-	if (!bpf_skb_get_tunnel_key(skb, &key, size, 0))
-		sender = from_ipv4(bpf_htonl(key.remote_ipv4));
-	else if (!bpf_skb_get_tunnel_key(skb, &key, size, BPF_F_TUNINFO_IPV6))
-		__builtin_memcpy(&sender, key.remote_ipv6, sizeof(sender));
-	else
-		return DROP_UNKNOWN_NODE;
-	if (!bpf_map_lookup_elem(&nodes, &sender))
-		return DROP_UNKNOWN_NODE;
-	return key.tunnel_id == config->vni ? KEEP : DROP_WRONG_VNI;
+	if ((void *)(source + 3) > (void *)(long)skb->data_end)
+		return;
+	__u32 forwards = source[0] == ours[0] && source[1] == ours[1] && source[2] == ours[2];
+
+	if (sender->forwards != forwards)
+		sender->forwards = forwards;
 }
 
 SEC("tc")
@@ -159,15 +175,28 @@ int from_tunnel(struct __sk_buff *skb)
 	struct packet packet = { .origin = FROM_TUNNEL };
 	enum drop_reason reason = is_ip(skb) ? parse(skb, FROM_TUNNEL, &packet) : DROP_NOT_IP;
 
+	__u32 vni = 0;
+	struct node *sender = sender_of(skb, &vni);
+
 	if (!config)
 		return TC_ACT_SHOT;
-	reason = check_sender(skb, config) ?: reason;
+	if (!sender && skb->mark & OUR_MARK && !has_tunnel_key(skb)) {
+		skb->mark &= ~OUR_MARK;
+		return TO_KERNEL;
+	}
+	if (!sender || (vni != config->vni && vni != FORWARDING_VNI))
+		return drop(skb, &packet, sender ? DROP_WRONG_VNI : DROP_UNKNOWN_NODE);
 	if (reason)
 		return drop(skb, &packet, reason);
+	note_datapath(skb, sender);
 	/* The sender is known, so the inner MAC has nothing to add. Peers of other makes choose it differently. */
 	if (skb->pkt_type == PACKET_OTHERHOST)
 		bpf_skb_change_type(skb, PACKET_HOST);
-	return arrive(skb, &packet, config);
+	if (vni == config->vni)
+		return arrive(skb, &packet, config);
+	if (config->translates)
+		call_service(skb, &packet, FORWARDED);
+	return drop(skb, &packet, DROP_WRONG_VNI);
 }
 
 SEC("tc")
@@ -179,25 +208,49 @@ int from_uplink(struct __sk_buff *skb)
 	/* Frames for another MAC or a VLAN belong to devices stacked on the uplink. */
 	if (!config || !is_ip(skb) || skb->pkt_type == PACKET_OTHERHOST)
 		return TO_KERNEL;
+	if (config->overlay_failsafe && is_overlay(skb, config, true))
+		return TO_KERNEL;
 	enum drop_reason reason = parse(skb, FROM_UPLINK, &packet);
 
 	if (reason)
 		return drop(skb, &packet, reason);
-	if (config->overlay_failsafe && !packet.is_fragment && is_overlay(&packet, &packet.flow.source, config))
-		return TO_KERNEL;
 	return arrive(skb, &packet, config);
 }
 
-/* Only watches. The host's own flows pass no other hook, and a translated one shows its outer addresses only here. */
+/* The host's own flows pass no other hook, and a masqueraded one shows its outer addresses only here. */
 SEC("tc")
 int to_uplink(struct __sk_buff *skb)
 {
 	const struct settings *config = get_settings();
 	struct packet packet;
 
-	if (config && is_ip(skb) && !parse(skb, FROM_HOST, &packet) && !is_overlay(&packet, &packet.flow.destination, config))
-		track_outgoing(&packet);
+	if (!config || !is_ip(skb) || is_overlay(skb, config, false) || parse(skb, FROM_HOST, &packet))
+		return TO_KERNEL;
+	divert(skb, &packet, config, false);
+	track_outgoing(&packet);
 	return TO_KERNEL;
+}
+
+/* For the answers of a backend on the host, or of one that the kernel's masquerade leads to. */
+SEC("tc")
+int host_to_pod(struct __sk_buff *skb)
+{
+	const struct settings *config = get_settings();
+	struct packet packet;
+
+	if (config && is_ip(skb) && !parse(skb, FROM_HOST, &packet))
+		divert(skb, &packet, config, false);
+	return TO_KERNEL;
+}
+
+SEC("tc")
+int service(struct __sk_buff *skb)
+{
+	const struct settings *config = get_settings();
+	struct packet packet;
+	enum drop_reason reason = parse(skb, skb->cb[CB_ORIGIN], &packet);
+
+	return reason || !config ? drop(skb, &packet, reason) : translate(skb, &packet, skb->cb[CB_ARRIVAL], config);
 }
 
 SEC("tc")
@@ -231,6 +284,8 @@ int icmp_error(struct __sk_buff *skb)
 	    build_error(skb, &packet, &source, error_header(&packet, reason, mtu)) ||
 	    set_macs(skb, ethernet.h_source, ethernet.h_dest))
 		return drop(skb, &packet, DROP_KERNEL_REFUSED);
+	if (packet.origin == FROM_HOST)
+		return turn_back(skb, config);
 	/* A peer's host may use the tunnel with an address that is in no pod range. Then the kernel's routes lead back. */
 	if (packet.origin == FROM_TUNNEL && !peer_for(&packet.flow.source))
 		return bpf_redirect_neigh(config->main_uplink, NULL, 0, 0);

@@ -4,7 +4,20 @@
 #include "policy.h"
 
 /* What a tail call leaves in skb->cb. */
-enum { CB_ORIGIN, CB_REASON, CB_MTU };
+enum { CB_ORIGIN, CB_REASON, CB_MTU, CB_ARRIVAL };
+
+/* How a packet came to the service program: as it was sent, put together from pieces, or with FORWARDING_VNI. */
+enum arrival { AS_SENT, REASSEMBLED, FORWARDED };
+
+/* Carries outside clients' traffic between the node that they reached and the backend's. */
+#define FORWARDING_VNI 0xca11c0
+#define OUTER_TTL 64
+
+/* On a pod's packet it asks our nftables rule to masquerade. On the tunnel's device, it says that we sent it there. */
+#define OUR_MARK 0x2000
+
+/* The inner source of all that we put in the tunnel, by which peers know this datapath. */
+static const __u8 datapath_mac[ETH_ALEN] __attribute__((aligned(2))) = { 0x02, 0xca, 0x11, 0xc0, 0xeb, 0x01 };
 
 /* Not a verdict: the caller goes on. */
 #define FORWARD -2
@@ -83,4 +96,58 @@ INLINE int set_macs(struct __sk_buff *skb, const __u8 *destination, const __u8 *
 	__builtin_memcpy(macs, destination, ETH_ALEN);
 	__builtin_memcpy(macs + ETH_ALEN, source, ETH_ALEN);
 	return bpf_skb_store_bytes(skb, 0, macs, sizeof(macs), 0);
+}
+
+INLINE int set_tunnel(struct __sk_buff *skb, const struct peer *peer, __u32 vni)
+{
+	struct bpf_tunnel_key key = { .tunnel_id = vni, .tunnel_ttl = OUTER_TTL };
+	__u64 flags = BPF_F_TUNINFO_IPV6;
+
+	if (is_ipv4(&peer->remote)) {
+		key.remote_ipv4 = bpf_ntohl(peer->remote.word[3]);
+		key.local_ipv4 = bpf_ntohl(peer->local.word[3]);
+		flags = 0;
+	} else {
+		__builtin_memcpy(key.remote_ipv6, &peer->remote, sizeof(key.remote_ipv6));
+		__builtin_memcpy(key.local_ipv6, &peer->local, sizeof(key.local_ipv6));
+	}
+	/* Before Linux 6.0 a key has no local address, and the route's is used. */
+	return set_macs(skb, peer->mac, datapath_mac) ||
+	       (bpf_skb_set_tunnel_key(skb, &key, sizeof(key), flags) &&
+		bpf_skb_set_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), flags));
+}
+
+/* Returns the known node that sent a packet from the tunnel, if any, and sets `vni`. */
+INLINE struct node *sender_of(struct __sk_buff *skb, __u32 *vni)
+{
+	const __u32 size = __builtin_offsetof(struct bpf_tunnel_key, local_ipv4);
+	struct bpf_tunnel_key key = {};
+	struct address sender;
+
+	if (!bpf_skb_get_tunnel_key(skb, &key, size, 0))
+		sender = from_ipv4(bpf_htonl(key.remote_ipv4));
+	else if (!bpf_skb_get_tunnel_key(skb, &key, size, BPF_F_TUNINFO_IPV6))
+		__builtin_memcpy(&sender, key.remote_ipv6, sizeof(sender));
+	else
+		return NULL;
+	*vni = key.tunnel_id;
+	return bpf_map_lookup_elem(&nodes, &sender);
+}
+
+/* For a packet to the host: it comes in on the tunnel's device. */
+INLINE int turn_back(struct __sk_buff *skb, const struct settings *config)
+{
+	skb->mark |= OUR_MARK;
+	return set_macs(skb, config->mac, datapath_mac) ? TC_ACT_SHOT : bpf_redirect(config->tunnel_link, BPF_F_INGRESS);
+}
+
+/* For a pod's packet that the kernel is to route. Only the first of a flow decides. */
+INLINE int masquerade(struct __sk_buff *skb, const struct packet *packet, const struct connection *connection, const struct settings *config)
+{
+	struct prefix key = { .length = 128, .address = packet->flow.destination };
+
+	if (config->masquerades && !(connection && connection->inbound) &&
+	    (packet->flow.protocol != IPPROTO_TCP || opens_tcp(packet)) && !bpf_map_lookup_elem(&unmasqueraded, &key))
+		skb->mark |= OUR_MARK;
+	return TO_KERNEL;
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "forward.h"
+#include "translation.h"
 
 /* With its headers, the most that bpf_skb_change_tail builds. */
 #define MAX_REASSEMBLED 16024
@@ -158,13 +158,16 @@ INLINE int rebuild(struct __sk_buff *skb, const struct packet *piece, const __u8
 	return bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);
 }
 
-INLINE int deliver_whole(struct __sk_buff *skb, struct packet *packet, __u32 largest, __u32 mtu)
+INLINE int deliver_whole(struct __sk_buff *skb, struct packet *packet, __u32 largest, const struct settings *config)
 {
+	__u32 mtu = config->pod_mtu;
 	bool may_fragment = packet->may_fragment;
 	enum drop_reason reason = parse(skb, packet->origin, packet);
 
 	if (reason || packet->is_fragment)
 		return drop(skb, packet, reason ?: DROP_MALFORMED);
+	if (config->translates && is_translated(skb, packet, true))
+		call_service(skb, packet, REASSEMBLED);
 	const struct pod *pod = pod_for(skb, packet);
 	enum verdict verdict = judge(skb, packet, false);
 
@@ -176,7 +179,7 @@ INLINE int deliver_whole(struct __sk_buff *skb, struct packet *packet, __u32 lar
 	return carry_out(skb, packet, verdict, packet->version == 6 ? pod : NULL, ~0U);
 }
 
-INLINE int hold(struct __sk_buff *skb, struct packet *packet, const struct datagram_key *key, struct datagram *datagram, __u32 mtu)
+INLINE int hold(struct __sk_buff *skb, struct packet *packet, const struct datagram_key *key, struct datagram *datagram, const struct settings *config)
 {
 	__u64 offset = packet->fragment_offset, size = ETH_HLEN + packet->length - packet->fragment_data_at;
 	struct reassembly *buffer = bpf_map_lookup_elem(&reassemblies, key);
@@ -210,7 +213,7 @@ INLINE int hold(struct __sk_buff *skb, struct packet *packet, const struct datag
 	/* A duplicate that is claiming on another CPU at this instant could reach the buffer's next user, and cost it its datagram. */
 	bpf_map_delete_elem(&reassemblies, key);
 	bpf_map_delete_elem(&datagrams, key);
-	return built ? deliver_whole(skb, packet, largest, mtu) : drop(skb, packet, DROP_FRAGMENT_TOO_LARGE);
+	return built ? deliver_whole(skb, packet, largest, config) : drop(skb, packet, DROP_FRAGMENT_TOO_LARGE);
 fail:
 	/* The buffer stays until the timer: another CPU may be copying into it. */
 	datagram->failed = reason;
@@ -228,6 +231,11 @@ INLINE int handle_fragment(struct __sk_buff *skb, struct packet *packet, const s
 
 	if (!size || end > 65535 || (packet->more_fragments && size % 8))
 		return drop(skb, packet, DROP_MALFORMED);
+	const struct datagram *known = bpf_map_lookup_elem(&datagrams, &key);
+
+	/* Pieces that are held are translated as a whole. */
+	if (!known || !known->held)
+		divert(skb, packet, config, true);
 	enum verdict verdict = first ? judge(skb, packet, pod && packet->origin == FROM_UPLINK) : ALLOW;
 	struct datagram fresh = { .expires = now + lifetime, .held = !first, .verdict = verdict, .first_end = end, .in_order = end };
 	struct datagram *datagram = find_or_add(&key, &fresh, lifetime);
@@ -237,7 +245,7 @@ INLINE int handle_fragment(struct __sk_buff *skb, struct packet *packet, const s
 	if (datagram->held) {
 		if (datagram->failed || now + EXPIRY_MARGIN > datagram->expires)
 			return drop(skb, packet, datagram->failed ?: DROP_FRAGMENT_TIMEOUT);
-		return hold(skb, packet, &key, datagram, config->pod_mtu);
+		return hold(skb, packet, &key, datagram, config);
 	}
 	/* Every first piece is judged for itself: it may be a new datagram that reuses the id. */
 	if (first) {

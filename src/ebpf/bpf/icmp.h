@@ -69,7 +69,7 @@ INLINE struct address error_source(struct __sk_buff *skb, const struct packet *p
 	const struct uplink *uplink = bpf_map_lookup_elem(&uplinks, &link);
 	bool v4 = packet->version == 4;
 
-	if (reason == DROP_POLICY_REJECT)
+	if (reason == DROP_POLICY_REJECT || reason == DROP_NO_BACKEND)
 		return packet->flow.destination;
 	if (packet->origin == FROM_TUNNEL)
 		return v4 ? config->tunnel4 : config->tunnel6;

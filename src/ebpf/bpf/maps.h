@@ -44,6 +44,8 @@ struct settings {
 	__u8 mac[6];
 	/* Whether the overlay's own packets skip the policy. */
 	__u32 overlay_failsafe;
+	/* Whether there can be services or host ports, and whether pods leave as the node. */
+	__u32 translates, masquerades;
 };
 
 struct pod {
@@ -56,6 +58,32 @@ struct peer {
 	struct address local, remote;
 	__u16 mtu;
 	__u8 mac[6];
+};
+
+struct node {
+	struct peer tunnel;
+	/* Its packets show that it runs this datapath, and so takes forwarded traffic. Only the programs write this. */
+	__u32 forwards;
+};
+
+/* A service's address, or a backend's. */
+struct endpoint {
+	struct address address;
+	__be16 port;
+	__u8 protocol;
+	/* For a backend: it is this node's host. */
+	__u8 is_host;
+};
+
+/* A list of backends is named by a hash of itself and never changed, so a frontend swaps lists in one step. */
+struct frontend {
+	__u32 list_high, list_low;
+	__u32 count, affinity_seconds;
+};
+
+struct backend_key {
+	__u32 list_high, list_low;
+	__u32 slot;
 };
 
 struct uplink {
@@ -78,18 +106,21 @@ struct policy {
 	struct rule rules[MAX_RULES];
 };
 
-enum tail_call { TAIL_FRAGMENT, TAIL_ICMP };
+enum tail_call { TAIL_FRAGMENT, TAIL_ICMP, TAIL_SERVICE };
 
 MAP(settings, ARRAY, __u32, struct settings, 1, 0);
 MAP(pods, HASH, struct address, struct pod, 4096, BPF_F_NO_PREALLOC);
 /* By pod range. */
 MAP(peers, LPM_TRIE, struct prefix, struct peer, 160000, BPF_F_NO_PREALLOC);
 /* The addresses that may send us tunnel traffic. */
-MAP(nodes, HASH, struct address, __u32, 160000, BPF_F_NO_PREALLOC);
+MAP(nodes, HASH, struct address, struct node, 160000, BPF_F_NO_PREALLOC);
 MAP(uplinks, HASH, __u32, struct uplink, 16, BPF_F_NO_PREALLOC);
 /* One entry. An update puts a new value in its place, so a packet sees the old rules or the new, never a mix. */
 MAP(policy, HASH, __u32, struct policy, 1, BPF_F_NO_PREALLOC);
-MAP(tail_calls, PROG_ARRAY, __u32, __u32, 2, 0);
+MAP(frontends, HASH, struct endpoint, struct frontend, 131072, BPF_F_NO_PREALLOC);
+MAP(backends, HASH, struct backend_key, struct endpoint, 524288, BPF_F_NO_PREALLOC);
+MAP(unmasqueraded, LPM_TRIE, struct prefix, __u32, 1024, BPF_F_NO_PREALLOC);
+MAP(tail_calls, PROG_ARRAY, __u32, __u32, 3, 0);
 
 INLINE struct settings *get_settings(void)
 {
@@ -108,6 +139,11 @@ INLINE struct peer *peer_for(const struct address *address)
 INLINE bool is_ipv4(const struct address *address)
 {
 	return !(address->word[0] | address->word[1]) && address->word[2] == bpf_htonl(0xffff);
+}
+
+INLINE bool same_address(const struct address *a, const struct address *b)
+{
+	return !((a->word[0] ^ b->word[0]) | (a->word[1] ^ b->word[1]) | (a->word[2] ^ b->word[2]) | (a->word[3] ^ b->word[3]));
 }
 
 INLINE struct address from_ipv4(__be32 address)

@@ -39,10 +39,9 @@ __noinline int first_match(const struct packet *packet)
 /* Whether an ICMP error quotes a packet that its recipient sent on a live flow. */
 INLINE bool is_related(struct __sk_buff *skb, const struct packet *error)
 {
-	static const struct address all = { { ~0U, ~0U, ~0U, ~0U } };
 	struct packet quoted = { .version = error->version };
 
-	if (parse_at(skb, error->transport_at + 8, &quoted) || differs(&quoted.flow.source, &error->flow.destination, &all))
+	if (parse_at(skb, error->transport_at + 8, &quoted) || !same_address(&quoted.flow.source, &error->flow.destination))
 		return false;
 	return find_connection(&quoted.flow) || has_socket(skb, &quoted.flow);
 }
@@ -72,6 +71,6 @@ __noinline int judge(struct __sk_buff *skb, const struct packet *packet, int dir
 
 	if (verdict != ALLOW && (opens || !has_socket(skb, &outgoing)))
 		return verdict;
-	add_connection(&outgoing, direct);
+	add_connection(&outgoing, direct, true);
 	return ALLOW;
 }

@@ -1,4 +1,5 @@
 /** DPDK finds its devices only as VPP starts, so the NIC is first taken with af_packet, and VPP is then restarted. */
+import { PciDevice, Sysfs } from "../../linux/pci.ts";
 import { type Driver, QUEUE_SIZE } from "./driver.ts";
 import { bindingObjections, bindNic } from "./pci-steps.ts";
 
@@ -22,14 +23,17 @@ export const dpdk: Driver = {
         `num-rx-desc ${rxQueueSize} num-tx-desc ${txQueueSize}`,
         offloads && "tso on",
       ];
-      return `  dev ${address} { ${lines.filter(Boolean).join(" ")} }\n`;
+      return `dev ${address} { ${lines.filter(Boolean).join(" ")} }`;
     });
     const checksums = uplinks.some(({ settings }) => settings.offloads)
       ? "enable-tcp-udp-checksum"
       : "no-tx-checksum-offload";
     // With its default, auto, VPP would turn on no-IOMMU mode by itself.
     const driver = `uio-driver ${uplinks[0]?.settings.pciDriver}`;
-    return `dpdk {\n  ${driver}\n  ${checksums}\n  link-state-poll-interval 0.2\n${devices.join("")}}\n`;
+    // DPDK's virtual addresses would not fit.
+    const narrow = uplinks.some(({ address }) => (new PciDevice(new Sysfs(), address).addressWidth ?? 48) < 48);
+    const lines = [driver, checksums, "link-state-poll-interval 0.2", ...(narrow ? ["iova-mode pa"] : []), ...devices];
+    return `dpdk {\n${lines.map((line) => `  ${line}\n`).join("")}}\n`;
   },
   async attach(vpp, { position, pci }) {
     const index = await vpp.find(startupName(position));

@@ -1,5 +1,5 @@
 /** Matches for VPP's classifier, which compares a masked frame against sets of values. */
-import { addressOf, type Family, familyOf, lengthOf, macToBytes, toBytes } from "../model/address.ts";
+import { addressOf, type Family, familyOf, lengthOf, macToBytes, toBytes } from "../../model/address.ts";
 
 /** Some bits of a frame, by their offset from the start of the Ethernet header. */
 export interface Bits {
@@ -8,7 +8,9 @@ export interface Bits {
   readonly mask: Uint8Array;
 }
 
-export type Verdict = "pass" | "punt" | "drop" | "local";
+export type Exit = "pass" | "punt" | "drop" | "local";
+/** A number is a table, in which the packet is then looked up. */
+export type Verdict = Exit | number;
 
 /** One classifier table, in hex. Its matches are sorted. */
 export interface Stage {
@@ -38,8 +40,21 @@ export const destination = (prefix: string): Bits => prefixAt(IP + (familyOf(pre
 export const protocol = (family: Family, value: number): Bits =>
   exact(IP + (family === 4 ? 9 : 6), Uint8Array.of(value));
 export const destinationPort = (family: Family, port: number): Bits => exact(PAYLOAD[family] + 2, u16(port));
-/** An ICMPv6 type, or the protocol that a fragment header names. */
-export const firstPayloadByte = (value: number): Bits => exact(PAYLOAD[6], Uint8Array.of(value));
+/** Of TCP or UDP with `at` 2, and an echo's id with `at` 4: from 49152 up. */
+export const highPort = (family: Family, at: number): Bits => ({
+  at: PAYLOAD[family] + at,
+  value: u16(0xc000),
+  mask: u16(0xc000),
+});
+/** SYN without ACK. */
+export const opensTcp = (family: Family): Bits => ({
+  at: PAYLOAD[family] + 13,
+  value: Uint8Array.of(0x02),
+  mask: Uint8Array.of(0x12),
+});
+/** An ICMP type, or the protocol that a fragment header names. */
+export const firstPayloadByte = (value: number, family: Family = 6): Bits =>
+  exact(PAYLOAD[family], Uint8Array.of(value));
 export const payloadLength6 = (length: number): Bits => exact(IP + 4, u16(length));
 export const advertisedTarget = (prefix: string): Bits => prefixAt(PAYLOAD[6] + 8, prefix);
 export const unfragmented4: Bits = { at: IP + 6, value: u16(0), mask: u16(0x3fff) };

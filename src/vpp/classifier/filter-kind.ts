@@ -1,8 +1,8 @@
 /** Classifier chains and the three places where they hang. */
-import type { Family } from "../model/address.ts";
-import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
-import type { Vpp } from "../vpp/session.ts";
-import { NONE, unlessRefused } from "../vpp/wire.ts";
+import type { Family } from "../../model/address.ts";
+import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
+import type { Vpp } from "../session.ts";
+import { NONE, unlessRefused } from "../wire.ts";
 import { type Chain, createChain, deleteChain, type Exits, findMarked, PASS, readChain } from "./chain.ts";
 import { ETHERNET_HEADER } from "./match.ts";
 
@@ -38,7 +38,11 @@ class Filters {
   async put(spec: Filter): Promise<void> {
     const old = await this.#find(spec);
     // On output the buffer starts at the Ethernet header, and the nodes that a match leads to expect IP.
-    const matches = { mark: MARKS[spec.place] + spec.family, advance: spec.place === "output" ? ETHERNET_HEADER : 0 };
+    const matches = {
+      family: spec.family,
+      mark: MARKS[spec.place] + spec.family,
+      advance: spec.place === "output" ? ETHERNET_HEADER : 0,
+    };
     const first = await createChain(this.#vpp, spec, await this.#exitsOf(spec), matches);
     // Sent in one write, so that no packet falls between the two.
     await Promise.all([

@@ -1,17 +1,8 @@
 import { IpProto, IpReassType, PuntType } from "../../vpp-api/generated/types.ts";
 import { FAMILIES, type Family } from "../model/address.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
-import { fromFibPath, type Path, toFibPath } from "../vpp/paths.ts";
-import { ipWord } from "../vpp/route-kinds.ts";
 import type { Vpp } from "../vpp/session.ts";
-import { af, NONE } from "../vpp/wire.ts";
-
-export interface PuntRedirect {
-  /** Where the packet came in. Absent for everywhere else. */
-  readonly from: string | undefined;
-  readonly family: Family;
-  readonly path: Path;
-}
+import { af } from "../vpp/wire.ts";
 
 /** How VPP's own stack treats what is addressed to the node. */
 export interface LocalStack {
@@ -20,40 +11,10 @@ export interface LocalStack {
   readonly neighbourSeconds: number;
 }
 
-export const puntRedirect = defineKind<PuntRedirect>(
-  "vpp-punt-redirect",
-  ({ from, family }) => `IPv${family} from ${from ?? "anywhere"}`,
-);
 export const localStack = defineKind<LocalStack>("vpp-local-stack", ({ family }) => `IPv${family}`);
 
 const ALL_PORTS = 0xffff;
 const MAX_NEIGHBOURS = 50_000;
-
-export function puntRedirects(vpp: Vpp): Handler {
-  const { api } = vpp;
-  const change = (is_add: boolean) => (spec: PuntRedirect) =>
-    api.add_del_ip_punt_redirect_v2({
-      is_add,
-      punt: {
-        rx_sw_if_index: spec.from === undefined ? NONE : vpp.index(spec.from),
-        af: af(spec.family),
-        paths: is_add ? [toFibPath(vpp, spec.path, spec.family)] : [],
-      },
-    });
-  const read = async (family: Family): Promise<PuntRedirect[]> => {
-    const rows = await api.ip_punt_redirect_v2_dump({ sw_if_index: NONE, af: af(family) }).toArray();
-    return rows.flatMap(({ punt: { rx_sw_if_index, paths } }) => {
-      const from = vpp.name(rx_sw_if_index);
-      return paths[0] && (from || rx_sw_if_index === NONE) ? { from, family, path: fromFibPath(vpp, paths[0]) } : [];
-    });
-  };
-  return handle(puntRedirect, {
-    list: async () => (await Promise.all(FAMILIES.map(read))).flat(),
-    create: change(true),
-    remove: change(false),
-    witness: ({ family }) => `vppctl show ${ipWord(family)} punt redirect`,
-  });
-}
 
 export function localStacks({ api }: Vpp): Handler {
   const reassembly = (family: Family): { is_ip6: boolean; type: number } => ({

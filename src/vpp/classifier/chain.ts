@@ -1,19 +1,28 @@
 /** Chains of classifier tables in VPP. */
-import type { Vpp } from "../vpp/session.ts";
-import { NONE, unlessRefused } from "../vpp/wire.ts";
-import { ETHERNET_HEADER, type Stage, VECTOR, type Verdict } from "./match.ts";
+import { ClassifyAction } from "../../../vpp-api/generated/types.ts";
+import type { Family } from "../../model/address.ts";
+import type { Vpp } from "../session.ts";
+import { NONE, unlessRefused } from "../wire.ts";
+import { ETHERNET_HEADER, type Exit, type Stage, VECTOR } from "./match.ts";
 
 export interface Chain {
   readonly stages: readonly Stage[];
-  readonly otherwise: Verdict;
+  readonly otherwise: Exit;
 }
 
 /** The next-node index of each verdict, in the node that will walk the chain. */
-export type Exits = Readonly<Record<Verdict, number>>;
+export type Exits = Readonly<Record<Exit, number>>;
 
 /** Any index past the node's exits continues along the feature arc. A match stores 16 bits of it. */
 export const PASS = 0xffff;
 const TABLE_MEMORY = 256 * 1024;
+const MATCH_MEMORY = 2048;
+/** A dump does not show the table that a match leads to, so its id stands in place of the mark. Marks are larger. */
+const MAX_TABLE_ID = 0xffff;
+const SET_TABLE = {
+  4: ClassifyAction.CLASSIFY_API_ACTION_SET_IP4_FIB_INDEX,
+  6: ClassifyAction.CLASSIFY_API_ACTION_SET_IP6_FIB_INDEX,
+};
 
 const hex = (bytes: Uint8Array): string => Buffer.from(bytes).toString("hex");
 
@@ -22,14 +31,14 @@ export async function createChain(
   { api }: Vpp,
   { stages, otherwise }: Chain,
   exits: Exits,
-  { mark, advance }: { mark: number; advance: number },
+  { mark, advance, family }: { mark: number; advance: number; family: Family },
 ): Promise<number> {
   let next = NONE;
   for (const { mask, matches, verdict } of stages.toReversed()) {
     const { new_table_index } = await api.classify_add_del_table({
       is_add: true,
-      nbuckets: 16,
-      memory_size: TABLE_MEMORY,
+      nbuckets: Math.max(16, matches.length),
+      memory_size: TABLE_MEMORY + matches.length * MATCH_MEMORY,
       match_n_vectors: mask.length / 2 / VECTOR,
       mask: Buffer.from(mask, "hex"),
       next_table_index: next,
@@ -39,7 +48,11 @@ export async function createChain(
       current_data_offset: -ETHERNET_HEADER,
     });
     next = new_table_index;
-    const session = { is_add: true, table_index: next, hit_next_index: exits[verdict], opaque_index: mark, advance };
+    const effect =
+      typeof verdict === "number"
+        ? { hit_next_index: PASS, opaque_index: verdict, action: SET_TABLE[family], metadata: verdict }
+        : { hit_next_index: exits[verdict], opaque_index: mark };
+    const session = { is_add: true, table_index: next, advance, ...effect };
     await Promise.all(
       matches.map((match) => api.classify_add_del_session({ ...session, match: Buffer.from(match, "hex") })),
     );
@@ -48,15 +61,16 @@ export async function createChain(
 }
 
 export async function readChain({ api }: Vpp, first: number, exits: Exits): Promise<Chain | undefined> {
-  const verdictOf = (index: number | undefined): Verdict =>
-    (Object.keys(exits) as Verdict[]).find((verdict) => exits[verdict] === index) ?? "drop";
+  const verdictOf = (index: number | undefined): Exit =>
+    (Object.keys(exits) as Exit[]).find((verdict) => exits[verdict] === index) ?? "drop";
   const stages: Stage[] = [];
   for (let table_id = first; stages.length < 1000; ) {
     const table = await unlessRefused(api.classify_table_info({ table_id }));
     if (!table) break;
     const sessions = await api.classify_session_dump({ table_id }).toArray();
     const matches = sessions.map(({ match }) => hex(match)).sort();
-    stages.push({ mask: hex(table.mask), matches, verdict: verdictOf(sessions[0]?.hit_next_index) });
+    const { opaque_index: id = NONE, hit_next_index } = sessions[0] ?? {};
+    stages.push({ mask: hex(table.mask), matches, verdict: id <= MAX_TABLE_ID ? id : verdictOf(hit_next_index) });
     if (table.next_table_index === NONE) return { stages, otherwise: verdictOf(table.miss_next_index) };
     table_id = table.next_table_index;
   }

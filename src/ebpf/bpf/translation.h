@@ -1,0 +1,124 @@
+/* The flows that the node translates, and how a packet is known to belong to one. */
+#pragma once
+
+#include "forward.h"
+
+/* A connection that has seen a FIN or RST gives up its source port after this long. */
+#define CLOSED_SECONDS 10
+
+/* Each direction of a flow has one, keyed as its packets arrive. */
+struct translation {
+	struct flow to;
+	/* The node that it is forwarded through, or zero. */
+	struct address via;
+	/* The list that the backend was last known to be in. */
+	__u32 list_high, list_low;
+	__u32 seen;
+	/* The uplink to leave by, if it leaves by one. */
+	__u32 link;
+	bool is_reply, to_host, closed;
+};
+
+struct piece_key {
+	struct address source, destination;
+	__u32 id, protocol;
+};
+
+/* What the first piece of a translated datagram leaves for the others. */
+struct pieces {
+	__be16 source_port, destination_port;
+	__u32 seen, first_end, in_order;
+};
+
+MAP(translations, LRU_HASH, struct flow, struct translation, 131072, 0);
+MAP(translated_pieces, LRU_HASH, struct piece_key, struct pieces, 8192, 0);
+
+INLINE bool is_live(const struct translation *translation)
+{
+	__u32 idle = now_seconds() - translation->seen;
+
+	if (translation->to.protocol != IPPROTO_TCP)
+		return idle <= OTHER_SECONDS;
+	return idle <= (translation->closed ? OTHER_SECONDS : TCP_SECONDS);
+}
+
+INLINE bool is_forwarded(const struct translation *translation)
+{
+	return translation->via.word[0] | translation->via.word[2];
+}
+
+INLINE struct translation *find_translation(const struct flow *flow)
+{
+	struct translation *translation = bpf_map_lookup_elem(&translations, flow);
+
+	return translation && is_live(translation) ? translation : NULL;
+}
+
+INLINE struct frontend *frontend_of(const struct flow *flow)
+{
+	struct endpoint key = { flow->destination, flow->destination_port, flow->protocol };
+
+	return bpf_map_lookup_elem(&frontends, &key);
+}
+
+INLINE struct piece_key piece_key_of(const struct packet *packet)
+{
+	return (struct piece_key){ packet->flow.source, packet->flow.destination, packet->fragment_id, packet->fragment_protocol };
+}
+
+/* Sets `flow` to that of the packets that go the same way as this ICMP error. Global, to keep the quote off the stack. */
+__noinline int flow_of_error(struct __sk_buff *skb, const struct packet *error, struct flow *flow)
+{
+	if (!error || !flow)
+		return -1;
+	struct packet quoted = { .version = error->version };
+
+	if (parse_at(skb, error->transport_at + 8, &quoted) || !same_address(&quoted.flow.source, &error->flow.destination))
+		return -1;
+	*flow = reversed(&quoted.flow);
+	return quoted.transport_at;
+}
+
+/* `may_open` is false on the hooks that see only what the kernel has already routed somewhere else. */
+__noinline int is_translated(struct __sk_buff *skb, const struct packet *packet, int may_open)
+{
+	union {
+		struct flow flow;
+		struct piece_key piece;
+	} key = {};
+
+	if (!packet)
+		return false;
+	if (packet->fragment_offset) {
+		key.piece = piece_key_of(packet);
+		const struct pieces *pieces = bpf_map_lookup_elem(&translated_pieces, &key.piece);
+
+		return pieces && now_seconds() - pieces->seen <= CLOSED_SECONDS;
+	}
+	if (is_icmp_error(packet))
+		return flow_of_error(skb, packet, &key.flow) > 0 && find_translation(&key.flow);
+	if (packet->flow.protocol != IPPROTO_TCP && packet->flow.protocol != IPPROTO_UDP)
+		return false;
+	if (find_translation(&packet->flow) || (may_open && frontend_of(&packet->flow)))
+		return true;
+	/* A client that used this port for the service now goes to the backend directly, and must hear from it as it is. */
+	if (opens_tcp(packet) && packet->origin != FROM_HOST) {
+		key.flow = reversed(&packet->flow);
+		bpf_map_delete_elem(&translations, &key.flow);
+	}
+	return false;
+}
+
+INLINE void call_service(struct __sk_buff *skb, const struct packet *packet, enum arrival arrival)
+{
+	skb->cb[CB_ORIGIN] = packet->origin;
+	skb->cb[CB_ARRIVAL] = arrival;
+	bpf_tail_call(skb, &tail_calls, TAIL_SERVICE);
+}
+
+/* Does not return for a packet that is to be translated. */
+INLINE void divert(struct __sk_buff *skb, const struct packet *packet, const struct settings *config, bool may_open)
+{
+	if (config->translates && is_translated(skb, packet, may_open))
+		call_service(skb, packet, AS_SENT);
+}

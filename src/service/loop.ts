@@ -1,0 +1,75 @@
+/**
+ * The loop of loopbacks in which cnat translates. On a real interface cnat runs before reassembly and after
+ * fragmentation, and would ruin the pieces. Here it sees whole packets, and never the host's own traffic.
+ *
+ *   the gates                 reassemble; the hop to them takes the TTL down, and their punt keeps it from there on
+ *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
+ *           └─> nat-source    rewrites the source, and hands over to table 0
+ */
+import { defaultPrefix, FAMILIES, type Family } from "../model/address.ts";
+import type { Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import { when } from "../vpp/classifier/match.ts";
+import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
+import { type Path, path } from "../vpp/paths.ts";
+import { UNLIMITED_MTU } from "../vpp/ports.ts";
+import { puntRedirect } from "../vpp/redirect-kind.ts";
+import { vppNeighbour, vppRoute, vppTable } from "../vpp/route-kinds.ts";
+import { HOST_HOP } from "../vpp/uplink-view.ts";
+import { mssClamp } from "./clamp-kind.ts";
+
+export const GATE = "nat-gate";
+/** With the pods' MTU, so that "too big" is said of a packet as its sender knows it. */
+const NARROW = "nat-narrow";
+/** cnat does not translate IPv6's "packet too big", so TCP with the outside is held to what every path carries. */
+const CLAMP = "nat-clamp";
+const SAFE_MSS = 1220;
+export const DESTINATION = "nat-destination";
+export const SOURCE = "nat-source";
+export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE] as const;
+
+/** Each has only a default route. cnat chooses a source address by the table that a packet was last looked up in. */
+export const TABLE = { AS_NODE: 7410, AS_TUNNEL: 7411, AS_IS: 7412, GATE: 7413, NARROW: 7414, CLAMP: 7415 } as const;
+
+const GATES = new Map<number, string>([
+  [TABLE.GATE, GATE],
+  [TABLE.NARROW, NARROW],
+  [TABLE.CLAMP, CLAMP],
+]);
+
+export const into = (link: string, family: Family): Path => path({ link, gateway: HOST_HOP[family] });
+
+/** They exist even while nothing is translated: see `sourceAddresses`. */
+export const loopTables = (): Resource[] =>
+  Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
+
+function ofFamily(family: Family): Resource[] {
+  const feature = (link: string, arc: string, node: string): Resource =>
+    vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
+  return [
+    ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
+    ...Object.values(TABLE).map((table) =>
+      vppRoute({ table, prefix: defaultPrefix(family), paths: [into(GATES.get(table) ?? SOURCE, family)] }),
+    ),
+    ...[...GATES.values()].flatMap((link) => [
+      feature(link, "unicast", `ip${family}-full-reassembly-feature`),
+      vppFilter({ place: "input", family, link, stages: when("punt", [[]]), otherwise: "punt" }),
+      puntRedirect({ from: link, family, path: into(DESTINATION, family) }),
+    ]),
+    ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),
+    ...["output", "writeback"].map((node) => feature(SOURCE, "output", `cnat-${node}-ip${family}`)),
+  ];
+}
+
+export function loopResources(wire: string, podMtu: number): Resource[] {
+  return [
+    ...LOOP.flatMap((name, position) => [
+      vppLoopback({ name, number: position + 1 }),
+      vppLink({ name, mtu: name === NARROW ? podMtu : UNLIMITED_MTU, mac: LOOPBACK_MAC, up: true }),
+      vppUnnumbered({ link: name, uses: wire }),
+    ]),
+    ...FAMILIES.flatMap(ofFamily),
+    mssClamp({ link: CLAMP, mss: SAFE_MSS }),
+  ];
+}

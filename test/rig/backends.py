@@ -1,0 +1,123 @@
+"""Servers that say who they are and whom they see, and their clients."""
+import contextlib
+import errno
+import os
+import socket
+import struct
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from traffic import handles, keep, open_socket
+
+GREETING = 96
+
+
+def greeting(label, peer):
+    return f"{label} {peer[0].removeprefix('::ffff:')} {peer[1]}".encode().ljust(GREETING)
+
+
+def in_background(job, *args):
+    def run():
+        with contextlib.suppress(OSError):
+            job(*args)
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def backend_start(name, port, label, seconds=1800):
+    """Echoes TCP after a greeting, and UDP with the greeting in place of its first bytes."""
+    listener, receiver = (open_socket(name, "::", kind, timeout=seconds) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM))
+    for end in (listener, receiver):
+        end.bind(("::", port))
+    listener.listen(1024)
+
+    def echo(connection, peer):
+        with connection:
+            connection.settimeout(seconds)
+            connection.sendall(greeting(label, peer))
+            while chunk := connection.recv(1 << 20):
+                connection.sendall(chunk)
+
+    def accept():
+        while True:
+            in_background(echo, *listener.accept())
+
+    def answer():
+        while True:
+            data, peer = receiver.recvfrom(1 << 17)
+            receiver.sendto(greeting(label, peer) + data[GREETING:], peer)
+
+    in_background(accept)
+    in_background(answer)
+
+
+def receive(client, size):
+    data = bytearray()
+    while len(data) < size and (chunk := client.recv(size - len(data))):
+        data += chunk
+    return bytes(data)
+
+
+def outcome(job):
+    try:
+        text, intact = job()
+    except OSError as error:
+        return {"error": errno.errorcode.get(error.errno, "timeout")}
+    backend, client, port = text.decode().split()
+    return {"backend": backend, "client": client, "port": int(port), "intact": intact}
+
+
+def dial(source, address, port, udp=False, bind=None, fragment=True, timeout=3):
+    client = open_socket(source, address, socket.SOCK_DGRAM if udp else socket.SOCK_STREAM, timeout=timeout)
+    if bind:
+        client.bind(("", bind))
+    if not fragment:
+        client.setsockopt(*((41, 23) if ":" in address else (0, 10)), 2)
+    return keep([client, (address, port), None])
+
+
+def chat(handle, size=200):
+    """Sends `size` bytes and reads them back. Gives the greeting's parts, or the error's name."""
+    state = handles[handle]
+    client, payload = state[0], os.urandom(size)
+
+    def job():
+        if state[1]:
+            client.connect(state[1])
+            state[1:] = None, receive(client, GREETING) if client.type == socket.SOCK_STREAM else None
+        if client.type == socket.SOCK_DGRAM:
+            client.send(payload)
+            data = client.recv(1 << 17)
+            return data[:GREETING], data[GREETING:] == payload[GREETING:]
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(client.sendall, payload)
+            return state[2], receive(client, size) == payload
+
+    return outcome(job)
+
+
+def hang_up(handle):
+    handles.pop(handle)[0].close()
+
+
+def connection_rate(source, sink, address, port, backend_port, seconds):
+    """New TCP connections a second. One thread plays both ends, so no scheduler is in the figure."""
+    with open_socket(sink, address, socket.SOCK_STREAM) as listener:
+        listener.bind(("", backend_port))
+        listener.listen()
+        count, spent = 0, 0
+        while spent < seconds:
+            clients = [open_socket(source, address, socket.SOCK_STREAM) for _ in range(200)]
+            start = time.perf_counter()
+            for client in clients:
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                client.connect((address, port))
+                server = listener.accept()[0]
+                client.close()
+                server.close()
+            count, spent = count + len(clients), spent + time.perf_counter() - start
+        return count / spent
+
+
+OPERATIONS = [backend_start, dial, chat, hang_up, connection_rate]
