@@ -10,3 +10,4 @@ for source in src/ebpf/bpf/datapath.c src/uplink/drivers/xsk.c; do
   ${CLANG:-clang} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$PWD"=. \
     -I"/usr/include/$(${CC:-cc} -print-multiarch)" -c -o "dist/native/$(basename $source .c).o" $source
 done
+node scripts/schema.js >dist/config.schema.json

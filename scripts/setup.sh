@@ -25,7 +25,7 @@ if [ -n "$missing" ]; then
 fi
 
 if ! cmp -s package-lock.json node_modules/.installed-lock.json; then
-  npm ci --include=dev --no-audit --no-fund
+  npm ci --ignore-scripts --include=dev --no-audit --no-fund
   cp package-lock.json node_modules/.installed-lock.json
 fi
 if [ -n "${papi:-}" ] && [ ! -d "$papi/vpp_papi" ]; then /usr/bin/python3 -m pip install --quiet --target "$papi" vpp-papi; fi

@@ -6,3 +6,4 @@ export { encode } from "./encode.ts";
 export * from "./errors.ts";
 export type { Rows } from "./rows.ts";
 export * from "./schema.ts";
+export { type Combined, type Stat, VppStats } from "./stats.ts";

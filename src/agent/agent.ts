@@ -2,14 +2,16 @@ import { isDeepStrictEqual } from "node:util";
 import { isPodVeth } from "../ebpf/pod-veth.ts";
 import { Host } from "../linux/host.ts";
 import { contains } from "../model/address.ts";
-import { type Config, ConfigProblems, Problems } from "../model/config.ts";
+import { type ClusterChange, type Config, ConfigProblems, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
 import { podKey } from "../model/pod.ts";
+import type { Sample } from "../model/sample.ts";
 import { describeFailure, type Failure, type Outcome, type PassOptions } from "../reconcile/reconciler.ts";
 import { Writer } from "../reconcile/writer.ts";
 import { Convergence, NODE } from "./convergence.ts";
 import { Greeter } from "./greeter.ts";
 import type { Log } from "./log.ts";
+import { Metrics } from "./metrics.ts";
 import { PodStore } from "./pod-store.ts";
 import { type PodHost, Pods } from "./pods.ts";
 import { hostProblems, hostWarnings } from "./preflight.ts";
@@ -20,7 +22,18 @@ const SWEEP_MS = 3000;
 const CHEAP_MS = 100;
 const IDLE_SHARE = 150;
 const MAX_SWEEP_MS = 120_000;
-const NEED_RESTART = ["runDir", "dataplane", "uplinks", "vpp", "maxPods", "logDir", "fragments"] as const;
+const NEED_RESTART = [
+  "runDir",
+  "dataplane",
+  "uplinks",
+  "vpp",
+  "maxPods",
+  "logDir",
+  "fragments",
+  "kubernetes",
+  "http",
+  "calicoDir",
+] as const;
 
 const concernsNode = ({ owner, key }: Failure): boolean => owner === NODE || key === undefined;
 
@@ -32,6 +45,7 @@ export class Agent implements PodHost {
   readonly store: PodStore;
   readonly writer: Writer;
   readonly pods = new Pods(this);
+  readonly metrics = new Metrics();
   /** Settles when the agent has stopped. Rejects if it could not go on. */
   readonly done: Promise<void>;
   readonly #host = new Host();
@@ -73,9 +87,10 @@ export class Agent implements PodHost {
     this.writer.mark(() => this.#end());
   }
 
-  /** Throws, and keeps the running config, if `config` cannot replace it. */
-  reload(config: Config): Promise<void> {
+  /** Throws, and keeps the running config, if the one that `load` gives cannot replace it. */
+  reload(load: () => Config): Promise<void> {
     return this.writer.run(async () => {
+      const config = load();
       const fixed = NEED_RESTART.filter((key) => !isDeepStrictEqual(config[key], this.config[key]));
       const held = (ranges: readonly string[], address: string): boolean =>
         ranges.some((range) => contains(range, address));
@@ -93,8 +108,36 @@ export class Agent implements PodHost {
       this.log.level = config.logLevel;
       this.convergence?.redesign(config);
       await this.#follow();
-      this.#greeter.greet(config, config.tunnels);
+      this.#greeter.greet(config, true);
     });
+  }
+
+  /** Returns what to call when the cluster has changed. `take` is asked for the changes once it is their turn. */
+  followCluster(take: (config: Config) => [Config, ClusterChange]): () => void {
+    const job = async (): Promise<void> => {
+      const [config, change] = take(this.config);
+      this.config = config;
+      this.convergence?.clusterChanged(config, change);
+      await this.#follow();
+      this.#greeter.greet(config, change.peers.size > 0);
+    };
+    return () => this.writer.mark(job);
+  }
+
+  get ready(): boolean {
+    return this.convergence !== undefined && !this.#stopping.signal.aborted && !this.#failures.some(concernsNode);
+  }
+
+  async samples(): Promise<Sample[]> {
+    const gauge = (name: string, help: string, value: number): Sample => ({ name, help, labels: {}, value });
+    return [
+      gauge("ready", "1 if the node is ready", Number(this.ready)),
+      gauge("problems", "Resources that are not as intended", this.#failures.length),
+      gauge("pods", "Pods on this node", this.store.pods.size),
+      gauge("peers", "Nodes that it has a tunnel to", this.config.tunnels.length),
+      gauge("services", "Services that it translates", this.config.services.size),
+      ...((await this.convergence?.dataplane.samples()) ?? []),
+    ];
   }
 
   apply(): Promise<Outcome> {
@@ -105,7 +148,7 @@ export class Agent implements PodHost {
     const { config, convergence } = this;
     const { warnings = [], ...details } = convergence?.dataplane.status(config, this.#host) ?? {};
     return {
-      ready: convergence !== undefined && !this.#stopping.signal.aborted && !this.#failures.some(concernsNode),
+      ready: this.ready,
       dataplane: convergence?.dataplane.name ?? null,
       reason: this.#supervisor.reason,
       node: config.self.name,
@@ -130,7 +173,7 @@ export class Agent implements PodHost {
       })),
       tunnelMac: config.self.mac,
       problems: this.#failures.slice(0, 100).map(describeFailure),
-      warnings: [...warnings, ...hostWarnings(config, this.#host)],
+      warnings: [...warnings, ...config.notices, ...hostWarnings(config, this.#host)],
     };
   }
 
@@ -157,7 +200,7 @@ export class Agent implements PodHost {
     // The first design was made from the NIC. The tap may already differ.
     await this.#follow();
     this.#greeter = new Greeter();
-    this.#greeter.greet(this.config, this.config.tunnels);
+    this.#greeter.greet(this.config, true);
     const { dataplane, reason, warnings } = this.status() as { dataplane: string; reason: string; warnings: string[] };
     if (!lostBecause) for (const warning of warnings) this.log.warn(warning);
     this.log.info(`ready on ${dataplane}: ${reason}`);
@@ -179,7 +222,7 @@ export class Agent implements PodHost {
     this.#host.close();
     const dataplane = this.convergence?.dataplane;
     this.convergence = undefined;
-    await this.#supervisor.stop(dataplane).catch((failure: Error) => {
+    await this.#supervisor.stop(this.config, dataplane).catch((failure: Error) => {
       if (error) this.log.error(failure.message);
       error ??= failure;
     });
@@ -235,7 +278,9 @@ export class Agent implements PodHost {
   async #pass(options: PassOptions, convergence = this.convergence): Promise<Outcome> {
     if (!convergence) throw new Error("the dataplane is not running");
     const onStep: PassOptions["onStep"] = ({ action, kind, key }) => void this.log.debug(`${action} ${kind} ${key}`);
+    const start = performance.now();
     const outcome = await convergence.reconciler.pass(this.log.level === "debug" ? { ...options, onStep } : options);
+    this.metrics.notePass(options.full, (performance.now() - start) / 1000, outcome);
     const known = new Set(this.#failures.map(describeFailure));
     const fresh = outcome.failures.map(describeFailure).filter((line) => !known.has(line));
     for (const line of fresh.slice(0, 20)) this.log.warn(line);

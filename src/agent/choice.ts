@@ -62,7 +62,7 @@ export async function assess(config: Config, paths: RunPaths, host: Host): Promi
       warnings: [],
     };
   }
-  const warnings = hostWarnings(config, host);
+  const warnings = [...config.notices, ...hostWarnings(config, host)];
   let choice = settledChoice(config, paths);
   if (choice?.dataplane !== "ebpf") {
     // An eBPF datapath is released before the takeover, and its own qdisc with it.

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Host } from "../linux/host.ts";
 import { addressOf, within } from "../model/address.ts";
-import { type Config, translates } from "../model/config.ts";
+import { type ClusterChange, type Config, translates } from "../model/config.ts";
 import { type Pod, podKey } from "../model/pod.ts";
 import { type Frontend, frontendKey, frontendsOf, hostPortFrontends, type Whereabouts } from "../model/service.ts";
 import { Reconciler } from "../reconcile/reconciler.ts";
@@ -9,12 +9,6 @@ import type { Dataplane, Design } from "./dataplane.ts";
 
 export const NODE = "node";
 export const podOwner = (pod: Pod): string => `pod ${podKey(pod)}`;
-
-/** The names of the peers and services that differ between two configs that are otherwise alike. */
-export interface ClusterChange {
-  readonly peers: ReadonlySet<string>;
-  readonly services: ReadonlySet<string>;
-}
 
 /** Keeps a dataplane's intent in step with the config, the host and the pods. */
 export class Convergence {

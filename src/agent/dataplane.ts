@@ -3,6 +3,7 @@ import type { Tunnel } from "../model/cluster.ts";
 import type { Config, DataplaneName } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { Pod } from "../model/pod.ts";
+import type { Sample } from "../model/sample.ts";
 import type { Frontend } from "../model/service.ts";
 import type { Handler, Resource } from "../reconcile/kind.ts";
 import type { Log } from "./log.ts";
@@ -46,6 +47,7 @@ export interface Dataplane {
   /** Told after the host's own configuration has changed. */
   hostChanged?(): void;
   status(config: Config, host: Host): DataplaneStatus;
+  samples(): Promise<Sample[]>;
   /** Lets go of it. Forwarding goes on. */
   close(): void;
 }

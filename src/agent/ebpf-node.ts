@@ -26,6 +26,7 @@ import { deleteRoute, listRoutes, PROTOCOL } from "../linux/route.ts";
 import { deleteFilter, filterProgram } from "../linux/tc.ts";
 import { type Config, Problems } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
+import type { Sample } from "../model/sample.ts";
 import type { Handler } from "../reconcile/kind.ts";
 import type { Dataplane, DataplaneStatus, Design } from "./dataplane.ts";
 
@@ -100,6 +101,13 @@ class EbpfNode implements Dataplane {
       drops: this.#maps.drops(dropReasons),
       warnings: [...degraded, ...this.#firewall],
     };
+  }
+
+  samples(): Promise<Sample[]> {
+    const help = "Packets that the eBPF datapath dropped";
+    const drops = Object.entries(this.#maps.drops(this.#datapath.dropReasons));
+    const counted = drops.map(([reason, value]) => ({ name: "bpf_drops_total", help, labels: { reason }, value }));
+    return Promise.resolve([...counted, ...this.#maps.fill()]);
   }
 
   close(): void {

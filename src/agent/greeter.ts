@@ -5,7 +5,7 @@
 import { createSocket } from "node:dgram";
 import { setTimeout as sleep } from "node:timers/promises";
 import { familyOf, ofFamily } from "../model/address.ts";
-import { type Tunnel, tunnelAddress } from "../model/cluster.ts";
+import { tunnelAddress } from "../model/cluster.ts";
 import type { Config } from "../model/config.ts";
 
 const DISCARD_PORT = 9;
@@ -17,9 +17,9 @@ const BATCH = 100;
 export class Greeter {
   readonly #greeted = new Set<string>();
 
-  /** Greets those of `tunnels` that it has not yet. Nothing depends on it but the source that backends see. */
-  greet({ services, self }: Config, tunnels: readonly Tunnel[]): void {
-    if (services.size === 0) return;
+  /** Greets the peers that it has not yet. Nothing depends on it but the source that backends see. */
+  greet({ services, self, tunnels }: Config, peersChanged: boolean): void {
+    if (services.size === 0 || (!peersChanged && this.#greeted.size > 0)) return;
     const fresh = tunnels.filter(({ remote }) => this.#greeted.size < this.#greeted.add(remote).size);
     const family = familyOf(self.podCidrs[0] ?? "");
     const targets = fresh.flatMap(({ peer }) => ofFamily(peer.podCidrs, family).slice(0, 1).map(tunnelAddress));

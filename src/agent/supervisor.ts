@@ -8,6 +8,7 @@ import { VppProcess } from "../vpp/process.ts";
 import { assess, type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
 import type { Dataplane, Surroundings } from "./dataplane.ts";
 import { ebpfProblems, openEbpf, releaseEbpf, tryEbpf } from "./ebpf-node.ts";
+import { runHook } from "./hooks.ts";
 import { hostProblems, takeoverWarnings } from "./preflight.ts";
 import { driversFor, openVpp, releaseVpp, tryVpp, undoUnlessStanding } from "./vpp-lifecycle.ts";
 
@@ -39,15 +40,20 @@ export class Supervisor {
   async open<T>(config: Config, lostBecause: string | undefined, start: Start<T>): Promise<T> {
     const { paths, log, signal } = this.#surroundings;
     await undoUnlessStanding(paths, log);
+    if (!lostBecause && config.dataplane !== "ebpf") await runHook("beforeIfRead", config, log);
     this.#host.refresh(true);
     if (!lostBecause && hostProblems(config, this.#host).length > 0) await this.#refuse(config);
     let choice = settledChoice(config, paths);
     for (let loss = lostBecause; choice?.dataplane !== "ebpf"; loss = undefined) {
       try {
         if (loss) this.#countLoss(loss);
-        return await this.#openVpp(config, choice ?? VPP_CAN_RUN, start);
+        await runHook("beforeVppRun", config, log);
+        const started = await this.#openVpp(config, choice ?? VPP_CAN_RUN, start);
+        await runHook("vppRunning", config, log);
+        return started;
       } catch (error) {
         await this.#release();
+        await runHook("vppErrored", config, log);
         if (!signal.aborted && this.#giveUpDriver(config, (error as Error).message)) continue;
         if (choice || signal.aborted) throw error;
         choice = insteadOfVpp(problemsOf(error));
@@ -58,9 +64,12 @@ export class Supervisor {
   }
 
   /** A VPP node gives its NICs back. An eBPF node keeps forwarding. */
-  async stop(dataplane: Dataplane | undefined): Promise<void> {
+  async stop(config: Config, dataplane: Dataplane | undefined): Promise<void> {
     dataplane?.close();
-    if (this.#running === "vpp") await releaseVpp(this.#surroundings.paths, this.#surroundings.log);
+    const { paths, log } = this.#surroundings;
+    if (this.#running !== "vpp") return;
+    await releaseVpp(paths, log);
+    await runHook("vppDoneOk", config, log);
   }
 
   /** A bad config changes nothing, unless the NIC is parked with no VPP to serve it. */

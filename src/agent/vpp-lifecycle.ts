@@ -138,6 +138,7 @@ export async function openVpp(
     const mode = takeover.record?.ports ?? choosePortModes(config.uplinks.flatMap(({ name }) => host.link(name) ?? []));
     return new VppNode({
       vpp,
+      paths,
       parking,
       takeover,
       mode,
@@ -171,7 +172,7 @@ export async function tryVpp(config: Config, paths: RunPaths): Promise<readonly 
   const process = new VppProcess(scratch);
   const namespace = Namespace.create();
   try {
-    (await process.start({ ...config, vpp: { ...config.vpp, hugepages: false } }, namespace)).client.close();
+    (await process.start({ ...config, vpp: { ...config.vpp, hugepages: false, exec: "" } }, namespace)).client.close();
     return [];
   } catch (error) {
     if (error instanceof Problems) return error.problems;
@@ -197,6 +198,7 @@ export async function inspectVpp(config: Config, host: Host, paths: RunPaths): P
   const { signal } = new AbortController();
   const node = new VppNode({
     vpp,
+    paths,
     parking,
     takeover,
     mode,

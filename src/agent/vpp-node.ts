@@ -10,6 +10,8 @@ import { podLinks } from "../linux/pod-link.ts";
 import { retireStandIns } from "../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../model/address.ts";
 import type { Config } from "../model/config.ts";
+import type { RunPaths } from "../model/paths.ts";
+import type { Sample } from "../model/sample.ts";
 import { vppTunnels } from "../overlay/tunnel.ts";
 import { podPorts } from "../pod/port.ts";
 import { aclHandlers } from "../policy/acl.ts";
@@ -33,6 +35,7 @@ import { portReservations } from "../uplink/reserved-ports.ts";
 import type { Selected } from "../uplink/selection.ts";
 import type { Intended, Takeover } from "../uplink/takeover.ts";
 import { vppFilters } from "../vpp/classifier/filter-kind.ts";
+import { readCounters } from "../vpp/counters.ts";
 import { features, linkHandlers } from "../vpp/link-kinds.ts";
 import { loopbacks } from "../vpp/loopback-kind.ts";
 import { type PortModes, Ports } from "../vpp/ports.ts";
@@ -42,11 +45,13 @@ import { segmentations } from "../vpp/segmentation.ts";
 import type { Vpp } from "../vpp/session.ts";
 import type { UplinkView } from "../vpp/uplink-view.ts";
 import { unlessRefused } from "../vpp/wire.ts";
+import { publishForCalico } from "./calico-files.ts";
 import type { Dataplane, DataplaneStatus, Design } from "./dataplane.ts";
 import { designVpp, viewUplinks } from "./vpp-design.ts";
 
 export interface VppParts {
   readonly vpp: Vpp;
+  readonly paths: RunPaths;
   readonly parking: Namespace;
   readonly takeover: Takeover;
   readonly mode: PortModes;
@@ -160,6 +165,10 @@ export class VppNode implements Dataplane {
       );
       if (!this.#isStaged(position)) takeover.amend(position, { unproven: [] });
     }
+    if (config.calicoDir && !this.provisional) {
+      const running = { vpp, pid: this.#parts.details.pid, uplinks: this.#uplinks, host };
+      this.#watchers.push(publishForCalico(config.calicoDir, this.#parts.paths, running));
+    }
   }
 
   get provisional(): boolean {
@@ -199,6 +208,19 @@ export class VppNode implements Dataplane {
       drops: {},
       warnings: [...(mode.pods === "veth" ? [VETH_WARNING] : []), ...unmirrored],
     };
+  }
+
+  async samples(): Promise<Sample[]> {
+    const start = performance.now();
+    await this.#parts.vpp.api.control_ping();
+    const value = (performance.now() - start) / 1000;
+    const latency = {
+      name: "vpp_api_latency_seconds",
+      help: "How long VPP took to answer a ping for this scrape",
+      labels: {},
+      value,
+    };
+    return [latency, ...(await readCounters(this.#parts.paths))];
   }
 
   close(): void {

@@ -46,22 +46,24 @@ function command(parent: Command, name: string, summary: string, act: (flags: Fl
   });
 }
 
-async function withUplinks(file: string): Promise<Config> {
-  return (await import("../uplink/matching.ts")).nameUplinks(loadConfig(file));
+async function loadWhole(file: string): Promise<Config> {
+  const config = loadConfig(file);
+  const cluster = config.kubernetes && (await import("../agent/cluster.ts")).lastKnownCluster(config);
+  return (await import("../agent/settings.ts")).completeConfig(config, cluster);
 }
 
 function report(
   name: string,
   summary: string,
   load: () => Promise<(config: Config, json: boolean) => Promise<number>>,
-  read: (file: string) => Config | Promise<Config> = withUplinks,
+  read: (file: string) => Config | Promise<Config> = loadWhole,
 ): void {
   const act = async ({ config, json }: Flags): Promise<number> => (await load())(await read(config), json);
   command(program, name, summary, act).option("--json", "print JSON", false);
 }
 
 command(program, "run", "run the node in the foreground", async ({ config }) =>
-  (await import("./run.ts")).run(await withUplinks(config), config),
+  (await import("./run.ts")).run(loadConfig(config), config),
 );
 report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
 report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
@@ -89,7 +91,7 @@ const upTo = (most: number) => (text: string) =>
 
 command(program, "selftest", "check a live node with traffic to a peer", async (flags) => {
   const { config, peer, listen, port, megabytes, seconds, json } = flags;
-  if (peer) return (await import("./selftest.ts")).selftest(await withUplinks(config), { peer, port, megabytes }, json);
+  if (peer) return (await import("./selftest.ts")).selftest(await loadWhole(config), { peer, port, megabytes }, json);
   if (!listen) throw new ConfigProblems(["give --peer ADDRESS here, and --listen on the peer"]);
   const { echo } = await import("../selftest/echo.ts");
   await echo(port, seconds, () => console.log(`echoing TCP and UDP on port ${port} for ${seconds} s`));
@@ -103,12 +105,24 @@ command(program, "selftest", "check a live node with traffic to a peer", async (
   .option("--json", "print JSON", false);
 
 const cni = program.command("cni").description("the CNI plugin");
-command(cni, "install", "write the plugin and its network config", async ({ config, binDir, confDir }) => {
-  const { installCni } = await import("../cni/install.ts");
-  for (const path of installCni(new RunPaths(loadConfig(config).runDir), binDir, confDir)) console.log(`wrote ${path}`);
-  return 0;
-})
-  .option("--bin-dir <folder>", "where the runtime looks for plugins", "/opt/cni/bin")
-  .option("--conf-dir <folder>", "where it looks for network configs", "/etc/cni/net.d");
+const withFolders = (self: Command): Command =>
+  self
+    .option("--bin-dir <folder>", "where the runtime looks for plugins", "/opt/cni/bin")
+    .option("--conf-dir <folder>", "where it looks for network configs", "/etc/cni/net.d");
+
+withFolders(
+  command(cni, "install", "write the plugin and its network config", async ({ config, binDir, confDir }) => {
+    const { installCni } = await import("../cni/install.ts");
+    for (const path of installCni(new RunPaths(loadConfig(config).runDir), binDir, confDir))
+      console.log(`wrote ${path}`);
+    return 0;
+  }),
+);
+withFolders(
+  command(cni, "uninstall", "remove them", async ({ binDir, confDir }) => {
+    (await import("../cni/install.ts")).uninstallCni(binDir, confDir);
+    return 0;
+  }),
+);
 
 await program.parseAsync();

@@ -1,66 +1,86 @@
 import { unwatchFile, watchFile } from "node:fs";
 import { Agent } from "../agent/agent.ts";
 import { assess } from "../agent/choice.ts";
+import { openCluster } from "../agent/cluster.ts";
+import { serveHttp } from "../agent/http.ts";
 import { lock } from "../agent/lock.ts";
-import { createLog } from "../agent/log.ts";
+import { createLog, type Log } from "../agent/log.ts";
 import { machineProblems } from "../agent/preflight.ts";
+import { completeConfig } from "../agent/settings.ts";
 import { serve } from "../agent/socket.ts";
 import { answerPlugin } from "../cni/request.ts";
 import { loadConfig } from "../config/load.ts";
 import { Host } from "../linux/host.ts";
 import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
-import { nameUplinks } from "../uplink/matching.ts";
 
 const WATCH_MS = 500;
 /** A file that is still being written can be valid, and short of some peers. */
 const SETTLE_MS = 600;
+const WAITING = { ready: false, dataplane: null, reason: "waiting for the API server" };
 
-export async function run(config: Config, file: string): Promise<number> {
-  const paths = new RunPaths(config.runDir);
-  if (machineProblems().length > 0) throw new Problems((await assess(config, paths, Host.read())).problems);
-  const unlock = lock(paths, "run");
-  const log = createLog(config);
-  const agent = new Agent(config, log);
-  const logError = (error: Error): void => void log.error(error.message);
-
-  const reload = (): void => {
-    Promise.resolve()
-      .then(() => agent.reload(nameUplinks(loadConfig(file), config.uplinks)))
-      .then(
-        () => log.info("reloaded the config"),
-        (error: Error) => log.error(`kept the running config: ${error.message}`),
-      );
-  };
+/** On SIGHUP, and when the file has changed. Returns what stops watching. */
+function reloadOnChange(file: string, reload: () => Promise<void>, log: Log): () => void {
   let settling: NodeJS.Timeout | undefined;
+  const attempt = (): void => {
+    clearTimeout(settling);
+    reload().then(
+      () => log.info("reloaded the config"),
+      (error: Error) => log.error(`kept the running config: ${error.message}`),
+    );
+  };
   // Polling the path, unlike inotify, follows a file that is replaced, as a mounted ConfigMap is.
   watchFile(file, { interval: WATCH_MS }, () => {
     clearTimeout(settling);
-    settling = setTimeout(reload, SETTLE_MS);
+    settling = setTimeout(attempt, SETTLE_MS);
   });
-  process.on("SIGHUP", reload);
-  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => agent.stop());
-
-  const control = (request: Buffer): Promise<string> => {
-    if (request.toString() === "stop") agent.stop();
-    return Promise.resolve(JSON.stringify(agent.status()));
+  process.on("SIGHUP", attempt);
+  return () => {
+    clearTimeout(settling);
+    unwatchFile(file);
   };
-  agent.start();
-  const servers = [
+}
+
+export async function run(read: Config, file: string): Promise<number> {
+  const paths = new RunPaths(read.runDir);
+  if (machineProblems().length > 0) throw new Problems((await assess(read, paths, Host.read())).problems);
+  const closers = [lock(paths, "run")];
+  const log = createLog(read);
+  const logError = (error: Error): void => void log.error(error.message);
+  const stopping = new AbortController();
+  let agent: Agent | undefined;
+  let clusterChanged: (() => void) | undefined;
+  const stop = (): void => (agent ?? { stop: () => stopping.abort() }).stop();
+  const control = (request: Buffer): Promise<string> => {
+    if (request.toString() === "stop") stop();
+    return Promise.resolve(JSON.stringify(agent?.status() ?? WAITING));
+  };
+  for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, stop);
+  process.on("SIGHUP", () => {});
+  closers.push(
     serve(paths.control, control, logError),
-    serve(paths.cni, (request) => answerPlugin(request, agent.pods), logError),
-  ];
+    serveHttp(read.http, () => agent, log),
+  );
   try {
-    await agent.done;
+    const cluster = read.kubernetes && (await openCluster(read, log, stopping.signal, () => clusterChanged?.()));
+    if (stopping.signal.aborted) return 0;
+    const running = new Agent(completeConfig(read, cluster), log);
+    agent = running;
+    clusterChanged = cluster && running.followCluster((config) => cluster.advance(config));
+    const load = (): Config => completeConfig(loadConfig(file), cluster, running.config.uplinks);
+    running.start();
+    closers.push(
+      reloadOnChange(file, () => running.reload(load), log),
+      serve(paths.cni, (request) => answerPlugin(request, running.pods), logError),
+    );
+    await running.done;
     log.info("stopped");
     return 0;
   } catch (error) {
-    log.error((error as Error).message);
+    logError(error as Error);
     return 1;
   } finally {
-    clearTimeout(settling);
-    unwatchFile(file);
-    for (const close of servers) close();
-    unlock();
+    stopping.abort();
+    for (const close of closers.toReversed()) close();
   }
 }

@@ -1,6 +1,9 @@
-import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { packaged, type RunPaths } from "../model/paths.ts";
+
+const PLUGIN = "tapwright";
+const NETWORK = "10-tapwright.conflist";
 
 /** By renaming: a runtime may read the file, or be running the plugin, at any moment. */
 function place(path: string, content: string | Buffer, mode: number): string {
@@ -21,7 +24,11 @@ export function installCni(paths: RunPaths, binDir: string, confDir: string): st
     plugins: [{ type: "tapwright", socket: paths.cni, capabilities: { portMappings: true } }],
   };
   return [
-    place(join(binDir, "tapwright"), readFileSync(packaged("dist/native/tapwright-cni")), 0o755),
-    place(join(confDir, "10-tapwright.conflist"), `${JSON.stringify(network, null, 2)}\n`, 0o644),
+    place(join(binDir, PLUGIN), readFileSync(packaged("dist/native/tapwright-cni")), 0o755),
+    place(join(confDir, NETWORK), `${JSON.stringify(network, null, 2)}\n`, 0o644),
   ];
+}
+
+export function uninstallCni(binDir: string, confDir: string): void {
+  for (const path of [join(confDir, NETWORK), join(binDir, PLUGIN)]) rmSync(path, { force: true });
 }

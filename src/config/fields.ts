@@ -43,8 +43,11 @@ export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.
 
 export const text = z.string().trim();
 
-export function choice<const Name extends string>(...names: Name[]): z.ZodType<Name, string> {
-  return text.toLowerCase().pipe(z.enum(names, `expected one of ${names.join(", ")}`));
+/** The spelling in `names` is the one that the JSON Schema offers. */
+export function choice<const Name extends string>(...names: Name[]): z.ZodType<Name, unknown> {
+  const respell = (value: unknown): unknown =>
+    names.find((name) => typeof value === "string" && name.toLowerCase() === value.trim().toLowerCase()) ?? value;
+  return z.preprocess(respell, z.enum(names, `expected one of ${names.join(", ")}`));
 }
 
 export function integer(min: number, max: number): z.ZodType<number, unknown> {
@@ -56,7 +59,12 @@ export function integer(min: number, max: number): z.ZodType<number, unknown> {
 
 export function list<Item extends z.ZodType>(item: Item, limit: number): z.ZodType<z.output<Item>[], unknown> {
   // The size is judged first, so that an oversized list is refused without reading its items.
-  return z.array(z.unknown(), "expected a list").max(limit, `at most ${limit} entries are allowed`).pipe(z.array(item));
+  const bound = (value: unknown, context: z.core.$RefinementCtx): unknown => {
+    if (!Array.isArray(value) || value.length <= limit) return value;
+    context.issues.push({ code: "custom", input: value, message: `at most ${limit} entries are allowed` });
+    return [];
+  };
+  return z.preprocess(bound, z.array(item, "expected a list").max(limit));
 }
 
 function parsed(parse: (written: string) => string | undefined, expected: string): z.ZodType<string, string> {
@@ -79,9 +87,15 @@ export const addressOrNetwork = text
   .transform((written) => (parseAddress(written) ? hostPrefix(written) : written))
   .pipe(network);
 
-export const flag = choice("true", "false", "yes", "no", "on", "off").transform((word) =>
-  ["true", "yes", "on"].includes(word),
+const WORDS = new Map(Object.entries({ true: true, yes: true, on: true, false: false, no: false, off: false }));
+
+export const flag: z.ZodType<boolean, unknown> = z.preprocess(
+  (value) => (typeof value === "string" ? (WORDS.get(value.trim().toLowerCase()) ?? value) : value),
+  z.boolean("expected true or false"),
 );
+
+/** The file's scalars all arrive as text. An editor that checks it against the JSON Schema sees numbers. */
+export const textOrNumber = text.meta({ type: ["string", "integer"] });
 
 export const mac = parsed(
   (written) => /^[\da-f][02468ace]([:-][\da-f]{2}){5}$/i.exec(written)?.[0].toLowerCase().replaceAll("-", ":"),

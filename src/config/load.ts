@@ -1,7 +1,8 @@
-import { readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { parseDocument } from "yaml";
 import type { z } from "zod";
 import { type Config, ConfigProblems } from "../model/config.ts";
+import { type Environment, fromEnvironment, isCalico } from "./calico.ts";
 import { resolveConfig } from "./resolve.ts";
 import { configSchema } from "./schema.ts";
 
@@ -19,7 +20,23 @@ function wording(issue: z.core.$ZodRawIssue): string | undefined {
   return issue.expected === "object" ? "expected keys with values" : "expected a single value";
 }
 
-export function parseConfig(source: string): Config {
+type Mapping = Record<string, unknown>;
+
+const isMapping = (value: unknown): value is Mapping =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** The file's keys win, in whatever case they are written. */
+function overlay(under: unknown, over: unknown): unknown {
+  if (!isMapping(under) || !isMapping(over)) return over ?? under;
+  const written = new Map(Object.keys(over).map((key) => [key.toLowerCase(), key]));
+  const merged = Object.entries(under).map(([key, value]) => {
+    const theirs = written.get(key.toLowerCase()) ?? key;
+    return [theirs, overlay(value, over[theirs])];
+  });
+  return { ...over, ...Object.fromEntries(merged) };
+}
+
+export function parseConfig(source: string, environment: Environment = {}): Config {
   // Scalars stay text until the schema reads them: a node named 1e3 or 007 keeps its name.
   const document = parseDocument(source.replace(/\r\n?/g, "\n"), { schema: "failsafe", customTags: ["null"] });
   if (document.errors.length > 0) {
@@ -27,19 +44,29 @@ export function parseConfig(source: string): Config {
     const hint = unseen < 0 ? [] : [`line ${unseen + 1} has a tab or a no-break space where YAML needs plain spaces`];
     throw new ConfigProblems([...hint, ...document.errors.map(({ message }) => message.replace(/:?\n[^]*/, ""))]);
   }
-  const result = configSchema.safeParse(document.toJS() ?? {}, { error: wording });
+  const file: unknown = document.toJS() ?? {};
+  const { settings, notices } = fromEnvironment(
+    environment,
+    isMapping(file) && Object.keys(file).some((key) => /^nodes$/i.test(key)),
+  );
+  const result = configSchema.safeParse(overlay(settings, file), { error: wording });
   if (!result.success) throw new ConfigProblems(result.error.issues.map(describe));
-  return resolveConfig(result.data);
+  return resolveConfig(result.data, notices);
 }
 
-export function loadConfig(path: string): Config {
+/** With Calico VPP's variables in the environment, the file may be absent. */
+export function loadConfig(path: string, environment: Environment = process.env): Config {
+  const absent = isCalico(environment) && !existsSync(path);
   try {
+    if (absent) return parseConfig("", environment);
     const stat = statSync(path);
     if (!stat.isFile()) throw new Error("not a regular file");
     if (stat.size > MAX_BYTES) throw new Error(`larger than ${MAX_BYTES / 2 ** 20} MiB`);
-    return parseConfig(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)));
+    return parseConfig(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)), environment);
   } catch (error) {
     const problems = error instanceof ConfigProblems ? error.problems : [(error as Error).message];
-    throw new ConfigProblems(problems.slice(0, MAX_PROBLEMS).map((problem) => `${path}: ${problem}`));
+    throw new ConfigProblems(
+      problems.slice(0, MAX_PROBLEMS).map((problem) => `${absent ? "the environment" : path}: ${problem}`),
+    );
   }
 }

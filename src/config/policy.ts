@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { ACTIONS, FAILSAFES, type Failsafe, type PortRange, PROTOCOLS, type Rule } from "../model/policy.ts";
-import { addressOrNetwork, choice, list, section, text } from "./fields.ts";
+import { addressOrNetwork, choice, list, section, textOrNumber } from "./fields.ts";
 
-const protocol = text.toLowerCase().transform((written, context): number | undefined => {
+const protocol = textOrNumber.transform((given, context): number | undefined => {
+  const written = given.toLowerCase();
   if (written === "any") return undefined;
   const number =
     Object.entries(PROTOCOLS).find(([name]) => name === written)?.[1] ?? (/^\d+$/.test(written) ? Number(written) : 0);
@@ -11,7 +12,7 @@ const protocol = text.toLowerCase().transform((written, context): number | undef
   return number;
 });
 
-const portRange = text.transform((written, context): PortRange => {
+const portRange = textOrNumber.transform((written, context): PortRange => {
   const [, first = "0", last = first] = /^(\d+)(?:\s*[-:]\s*(\d+))?$/.exec(written) ?? [];
   const range = [Number(first), Number(last)] as const;
   const message = `"${written}" is not a port from 1 to 65535, or a range such as 8000-8100`;

@@ -40,7 +40,10 @@ function nodeProblems({ name, addresses, podCidrs }: ClusterNode, cluster: Confi
   return problems.map((problem) => `node ${name}: ${problem}`);
 }
 
-export function resolveConfig({ node, nodes: listed, cluster, services, ...settings }: ConfigFile): Config {
+export function resolveConfig(
+  { node, nodes: listed, cluster, services, ...settings }: ConfigFile,
+  notices: readonly string[],
+): Config {
   const nodes = listed.map((each): ClusterNode => ({ ...each, mac: each.mac ?? derivedMac(each.name) }));
   const found = nodes.find(({ name }) => name === node);
   const self = found ?? { name: node, addresses: [], podCidrs: [], mac: derivedMac(node) };
@@ -73,6 +76,8 @@ export function resolveConfig({ node, nodes: listed, cluster, services, ...setti
         .map((pods) => `cluster: service range ${range} overlaps pod range ${pods}`),
     ),
   ];
+  if (settings.kubernetes && nodes.length + services.length > 0)
+    problems.push("kubernetes: nodes and services come from the API then. Remove those keys, or this one.");
   if (nodes.length > 0 && !found)
     problems.push(`nodes: this node, "${node}", is not listed. Add it, or correct "node".`);
   const own = [...settings.policy, ...settings.failsafes.filter((each) => typeof each !== "string")];
@@ -95,5 +100,16 @@ export function resolveConfig({ node, nodes: listed, cluster, services, ...setti
   if (problems.length > 0) throw new ConfigProblems(problems);
   const overhead = largestOverhead(self, tunnels);
   const named = new Map(services.map((each) => [each.name, each]));
-  return { ...settings, self, tunnels, services: named, podCidrs, serviceCidrs: cluster.serviceCidrs, overhead };
+  const kubernetes = settings.kubernetes && { ...settings.kubernetes, podCidrs: cluster.podCidrs };
+  return {
+    ...settings,
+    kubernetes,
+    notices,
+    self,
+    tunnels,
+    services: named,
+    podCidrs,
+    serviceCidrs: cluster.serviceCidrs,
+    overhead,
+  };
 }

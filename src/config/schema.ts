@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import { HOOKS } from "../model/config.ts";
 import { FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
 import {
   address,
@@ -22,6 +23,8 @@ const MAX_RUN_DIR = 90;
 /** Carries forwarded NodePort traffic. */
 const RESERVED_VNI = 0xca11c0;
 
+const script = text.max(65536);
+
 const nodeName = text.regex(/^[\w.-]{1,253}$/, "expected a name of letters, digits, dots and dashes");
 
 const node = section({
@@ -40,6 +43,13 @@ export const configSchema = section({
     .default("/run/tapwright"),
   logDir: text.startsWith("/", "expected an absolute path").optional(),
   logLevel: choice("error", "warn", "info", "debug").default("info"),
+  http: section({ address: address.default("127.0.0.1"), port: integer(0, 65535).default(9474) }).prefault({}),
+  kubernetes: section({
+    kubeconfig: text.min(1).optional(),
+    server: text.regex(/^https:\/\/\S+$/, "expected a URL such as https://192.168.0.10:6443").optional(),
+  }).optional(),
+  hooks: section(Object.fromEntries(HOOKS.map((name) => [name, script.optional()]))).prefault({}),
+  calicoDir: plainPath.optional(),
   uplinks: list(uplink, 8).refine((uplinks) => uplinks.length > 0, "name the interface that may be taken"),
   cluster: section({
     podCidrs: list(network, 64).optional(),
@@ -71,7 +81,8 @@ export const configSchema = section({
     buffers: integer(2048, 4_000_000).optional(),
     hugepages: flag.default(false),
     gatewaySeconds: integer(1, 600).default(5),
-    extraConfig: text.max(65536).default(""),
+    extraConfig: script.default(""),
+    exec: script.default(""),
   }).prefault({}),
 });
 

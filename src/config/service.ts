@@ -27,7 +27,7 @@ export const service: z.ZodType<Service, unknown> = section({
   clusterIPs: list(address, 8).refine((addresses) => addresses.length > 0, "give at least one address"),
   externalIPs: list(address, 64).default([]),
   loadBalancerIPs: list(address, 64).default([]),
-  affinity: choice("none", "clientip").default("none"),
+  affinity: choice("none", "clientIP").default("none"),
   affinitySeconds: integer(1, 86_400).default(10_800),
   externalTrafficPolicy: choice("cluster", "local").default("cluster"),
   internalTrafficPolicy: choice("cluster", "local").default("cluster"),

@@ -5,6 +5,7 @@ import { findLink, type Link, listLinks } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { addressOf, bitsOf, familyOf, fromNumber, lengthOf } from "../model/address.ts";
 import { ACTIONS, type FlatRule, MAX_RULES } from "../model/policy.ts";
+import type { Sample } from "../model/sample.ts";
 import { frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle, type Kind } from "../reconcile/kind.ts";
 import { backendLists } from "./backend-kind.ts";
@@ -48,6 +49,18 @@ const byFrontend: KeyCodec = {
     return frontendKey({ address: String(address), port: Number(port), protocol: Number(protocol) });
   },
 };
+
+const GROWING = [
+  "pods",
+  "peers",
+  "nodes",
+  "frontends",
+  "backends",
+  "connections",
+  "translations",
+  "affinities",
+  "datagrams",
+];
 
 const entryKind = <Value>(map: string): Kind<Entry<Value>> => defineKind(`bpf-${map}`, ({ key }) => key);
 
@@ -106,6 +119,16 @@ export class Maps {
       );
     };
     return Object.fromEntries(reasons.map((name, reason) => [name, total(reason)] as const).slice(1));
+  }
+
+  fill(): Sample[] {
+    return GROWING.flatMap((name) => {
+      const [map, labels] = [this.#map(name), { map: name }];
+      return [
+        { name: "bpf_map_entries", help: "Entries in a BPF map", labels, value: map.count() },
+        { name: "bpf_map_capacity", help: "Entries that a BPF map has room for", labels, value: map.capacity },
+      ];
+    });
   }
 
   /** In the order of creation. They are all filled before a program is attached. */

@@ -41,6 +41,15 @@ export class BpfMap {
     ignoring(["ENOENT"], () => checked(what, libbpf().bpf_map_delete_elem(this.#fd ?? -1, key)));
   }
 
+  /** A map that changes meanwhile may be walked from its start again, so this stops at its capacity. */
+  count(): number {
+    const key = Buffer.alloc(this.#keySize);
+    let count = 0;
+    while (count < this.capacity && libbpf().bpf_map_get_next_key(this.#fd ?? -1, count ? key : null, key) === 0)
+      count++;
+    return count;
+  }
+
   /** The same two buffers serve for every entry. */
   *entries(): Iterable<[key: Buffer, value: Buffer]> {
     if (this.#fd === undefined) return;

@@ -3,12 +3,18 @@ import { readdirSync, readFileSync } from "node:fs";
 import { ignoring } from "./libc.ts";
 import type { Link } from "./link.ts";
 
-const read = (path: string): string => ignoring(["ENOENT", "EACCES", "EISDIR"], () => readFileSync(path, "utf8")) ?? "";
+/** The host's own files, also from a container that shares its processes. */
+const HOST = "/proc/1/root";
+
+const read = (path: string): string =>
+  ignoring(["ENOENT", "EACCES", "EISDIR"], () => readFileSync(HOST + path, "utf8")) ?? "";
 const valueOf = (text: string, key: string): string | undefined =>
   new RegExp(`^\\s*${key}\\s*=\\s*(.*)$`, "m").exec(text)?.[1];
 
 function readFolder(folder: string): string[] {
-  return (ignoring(["ENOENT", "EACCES"], () => readdirSync(folder)) ?? []).map((name) => read(`${folder}/${name}`));
+  return (ignoring(["ENOENT", "EACCES"], () => readdirSync(HOST + folder)) ?? []).map((name) =>
+    read(`${folder}/${name}`),
+  );
 }
 
 const profileUuid = ({ index }: Link): string | undefined =>

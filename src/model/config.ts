@@ -32,12 +32,34 @@ export interface UplinkConfig {
   readonly vf: number;
 }
 
+export const HOOKS = ["beforeIfRead", "beforeVppRun", "vppRunning", "vppDoneOk", "vppErrored"] as const;
+export type HookName = (typeof HOOKS)[number];
+
+/** The names of the peers and services that differ between two configs. */
+export interface ClusterChange {
+  readonly peers: ReadonlySet<string>;
+  readonly services: ReadonlySet<string>;
+}
+
 /** A validated configuration, with defaults filled in and addresses canonical. */
 export interface Config {
   readonly dataplane: DataplaneName | "auto";
   readonly runDir: string;
   readonly logDir?: string | undefined;
   readonly logLevel: string;
+  readonly http: { readonly address: string; readonly port: number };
+  /** Present if nodes and services come from Kubernetes. `podCidrs` is the file's own `cluster.podCidrs`. */
+  readonly kubernetes?:
+    | {
+        readonly kubeconfig?: string | undefined;
+        readonly server?: string | undefined;
+        readonly podCidrs?: readonly string[] | undefined;
+      }
+    | undefined;
+  readonly hooks: { readonly [Name in HookName]?: string | undefined };
+  readonly calicoDir?: string | undefined;
+  /** Settings that have no effect, and objects that had to be passed over. */
+  readonly notices: readonly string[];
   readonly uplinks: readonly UplinkConfig[];
   readonly self: ClusterNode;
   readonly tunnels: readonly Tunnel[];
@@ -67,6 +89,7 @@ export interface Config {
     readonly hugepages: boolean;
     readonly gatewaySeconds: number;
     readonly extraConfig: string;
+    readonly exec: string;
   };
 }
 

@@ -21,6 +21,9 @@ export class RunPaths {
   get takeover(): string {
     return `${this.root}/takeover.json`;
   }
+  get cluster(): string {
+    return `${this.root}/cluster.json`;
+  }
   get pods(): string {
     return `${this.root}/pods`;
   }

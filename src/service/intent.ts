@@ -62,7 +62,7 @@ export class VppServices {
     const tunnel = (family: Family): string | undefined =>
       ofFamily(self.podCidrs, family).map(tunnelAddress)[0] ?? this.#nodeAddress(family);
     const source = (table: number, pick: (family: Family) => string | undefined): Resource[] =>
-      (pick(4) ?? pick(6)) ? [sourceAddress({ table, v4: pick(4) ?? "0.0.0.0", v6: pick(6) ?? "::" })] : [];
+      FAMILIES.flatMap((family) => pick(family) ?? []).map((address) => sourceAddress({ table, address }));
     return [
       ...loopResources(uplinks[0].wire, podMtu),
       ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),

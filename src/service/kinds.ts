@@ -5,13 +5,13 @@ import {
   CnatTranslationFlags,
   IpFlowHashConfigV2,
 } from "../../vpp-api/generated/types.ts";
-import { FAMILIES, type Family, fromBytes, toBytes } from "../model/address.ts";
+import { FAMILIES, type Family, familyOf, fromBytes, toBytes } from "../model/address.ts";
 import { type Endpoint, frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { toFibPath } from "../vpp/paths.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { fromAddress, NONE, toAddress, unlessRefused } from "../vpp/wire.ts";
-import { GATE, into, TABLE } from "./loop.ts";
+import { GATE, into } from "./loop.ts";
 
 interface Translation extends Endpoint {
   readonly protocol: number;
@@ -22,10 +22,9 @@ interface Translation extends Endpoint {
 }
 
 export const translation = defineKind<Translation>("vpp-translation", frontendKey);
-/** A family without an address has the unspecified one. */
-export const sourceAddress = defineKind<{ table: number; v4: string; v6: string }>(
+export const sourceAddress = defineKind<{ table: number; address: string }>(
   "vpp-source-address",
-  ({ table }) => `table ${table}`,
+  ({ table, address }) => `IPv${familyOf(address)} in table ${table}`,
 );
 export const steered = defineKind<{ link: string; family: Family }>(
   "vpp-steering",
@@ -93,35 +92,29 @@ export function translations({ api }: Vpp): Handler {
  */
 export function sourceAddresses({ api }: Vpp): Handler {
   type Spec = Parameters<typeof sourceAddress>[0];
-  const list = async (): Promise<Spec[]> => {
-    const rows = await api.cnat_snat_addresses_dump().toArray();
-    return rows.flatMap(({ fwd_table_id4, fwd_table_id6, snat_ip4, snat_ip6 }) => {
-      const table = [TABLE.AS_NODE, TABLE.AS_TUNNEL].find((id) => id === fwd_table_id4 || id === fwd_table_id6);
-      return table ? { table, v4: fromBytes(snat_ip4), v6: fromBytes(snat_ip6) } : [];
+  const set = async ({ table, address }: Spec): Promise<unknown> => {
+    const family = familyOf(address);
+    const rows = (await api.ip_table_dump().toArray()).filter((row) => row.table.is_ip6 === (family === 6));
+    return api.cnat_set_snat_addresses_v2({
+      fwd_fib_index: rows.findIndex((row) => row.table.table_id === table),
+      [`snat_ip${family}`]: toBytes(address),
+      sw_if_index: NONE,
+      flags: CnatSnatPolicyFlags.CNAT_SNAT_POLICY_F_NO_CLIENT,
     });
   };
-  const set = async ({ table, v4, v6 }: Spec): Promise<unknown> => {
-    const rows = await api.ip_table_dump().toArray();
-    const [index, index6] = FAMILIES.map((family) =>
-      rows.filter((row) => row.table.is_ip6 === (family === 6)).findIndex((row) => row.table.table_id === table),
-    );
-    if (index !== index6 || index === -1)
-      throw new Error("tables were made for one family only before tapwright's own");
-    const flags = CnatSnatPolicyFlags.CNAT_SNAT_POLICY_F_NO_CLIENT;
-    const addresses = { snat_ip4: toBytes(v4), snat_ip6: toBytes(v6), sw_if_index: NONE };
-    return api.cnat_set_snat_addresses_v2({ fwd_fib_index: index, ...addresses, flags });
-  };
-  const remove = (spec: Spec): Promise<unknown> => set({ ...spec, v4: "0.0.0.0", v6: "::" });
   return handle(sourceAddress, {
-    list,
-    create: set,
-    async update(spec, current) {
-      // An unspecified address would leave the old one in place.
-      if ((spec.v4 === "0.0.0.0" && current.v4 !== spec.v4) || (spec.v6 === "::" && current.v6 !== spec.v6))
-        await remove(current);
-      await set(spec);
+    async list(wanted) {
+      const rows = await api.cnat_snat_addresses_dump().toArray();
+      return [...wanted].flatMap(({ table, address }) => {
+        const family = familyOf(address);
+        const row = rows.find((each) => each[`fwd_table_id${family}`] === table);
+        return row ? { table, address: fromBytes(row[`snat_ip${family}`]) } : [];
+      });
     },
-    remove,
+    create: set,
+    update: set,
+    // It could go only with the other family's, and does nothing while no packet is sent to its table.
+    remove: () => {},
     witness: () => "vppctl show cnat snat-policy",
     serial: true,
   });

@@ -57,7 +57,11 @@ export function proxyRanges(uplinks: readonly UplinkView[]): Resource[] {
   });
 }
 
-function gatewayOf(uplink: UplinkView, host: Host, family: Family): { gateway: string; onlink: boolean } | undefined {
+export function gatewayOf(
+  uplink: UplinkView,
+  host: Host,
+  family: Family,
+): { gateway: string; onlink: boolean } | undefined {
   const routes = (host.routes.get(defaultPrefix(family)) ?? []).toSorted((a, b) => a.metric - b.metric);
   const hop = routes
     .flatMap(({ hops }) => hops)

@@ -8,7 +8,7 @@ import { type Config, Problems, type UplinkConfig, type UplinkMatch } from "../m
 import { RunPaths } from "../model/paths.ts";
 import { Takeover } from "./takeover.ts";
 
-function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, busOf: (link: Link) => string): Link[] {
+function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, busOf: (name: string) => string): Link[] {
   // IPv4's decide, and of those the ones that Linux would use.
   const defaults = FAMILIES.map((family) => host.routes.get(defaultPrefix(family))).find(Boolean) ?? [];
   const best = Math.min(...defaults.map(({ metric }) => metric));
@@ -17,10 +17,16 @@ function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, bus
     (link) =>
       link.type === ETHERNET &&
       (!mac || link.mac === mac) &&
-      (!pci || busOf(link) === pci) &&
+      (!pci || busOf(link.name) === pci) &&
       (!cidr || host.addressesOf(link.index).some(({ prefix }) => contains(cidr, addressOf(prefix)))) &&
       (!defaultRoute || exits.includes(link.index)),
   );
+}
+
+/** A tap has no PCI address, so that of a NIC which VPP holds comes from the record. */
+export function busFinder({ runDir }: Config): (name: string) => string {
+  const taken = new Takeover(new RunPaths(runDir)).record?.uplinks ?? [];
+  return (name) => taken.find(({ settings }) => settings.name === name)?.pci ?? driverInfo(name).bus;
 }
 
 /** A match is looked up once: `running` has the uplinks of a running agent, and the record those that VPP holds. */
@@ -28,8 +34,7 @@ export function nameUplinks(config: Config, running: readonly UplinkConfig[] = [
   if (config.uplinks.every(({ name }) => name)) return config;
   const taken = new Takeover(new RunPaths(config.runDir)).record?.uplinks ?? [];
   const known = [...running, ...taken.map(({ settings }) => settings)];
-  const busOf = ({ index, name }: Link): string =>
-    taken.find(({ nic }) => nic.index === index)?.pci ?? driverInfo(name).bus;
+  const busOf = busFinder(config);
   const host = Host.read();
   const problems: string[] = [];
   const uplinks = config.uplinks.map((uplink, position) => {

@@ -55,11 +55,21 @@ export class VppProcess {
 
   /** Starts VPP in `namespace` and checks that it has every message that we use. On failure nothing is left running. */
   async start(config: Config, namespace: Namespace): Promise<Vpp> {
+    const startup = startupConfig(config, this.#paths);
+    return this.#launch(config, namespace, startup).catch((error: Error) => {
+      // It knows that section only with its plugin. Without the section it gets far enough to show all that it lacks.
+      if (!error.message.includes("unknown input `cnat")) throw error;
+      return this.#launch(config, namespace, startup.replace(/^cnat .*/m, ""));
+    });
+  }
+
+  async #launch(config: Config, namespace: Namespace, startup: string): Promise<Vpp> {
     const binary = findProgram(config.vpp.binary);
     if (!binary) throw new Problems([missingBinary(config)]);
     mkdirSync(this.#paths.vpp, { recursive: true, mode: 0o700 });
     this.#removeLeftovers();
-    writeAtomically(this.#startup, startupConfig(config, this.#paths));
+    writeAtomically(this.#startup, startup);
+    if (config.vpp.exec) writeAtomically(`${this.#paths.vpp}/startup.exec`, `${config.vpp.exec}\n`);
     if (existsSync(this.#log)) renameSync(this.#log, `${this.#log}.1`);
     const log = openSync(this.#log, "w", 0o600);
     const ended = new AbortController();

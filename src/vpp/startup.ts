@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
 import type { Config } from "../model/config.ts";
@@ -22,10 +23,18 @@ export const podsFor = (buffers: number, uplinks: number): number =>
   Math.max(0, Math.floor((buffers * YIELD - 1024 - uplinks * HOST_RING) / POD_RING));
 
 export function startupConfig({ vpp, maxPods, uplinks }: Config, paths: RunPaths): string {
-  const plugins = new Set([
+  const wanted = new Set([
     ...Object.keys(PLUGIN_OPERATIONS),
     ...vpp.plugins.map((name) => name.replace(/_plugin$/, "")),
   ]);
+  const all = wanted.delete("default");
+  // Linux is to answer pings, and DPDK would take every NIC that is down.
+  const barred = ["ping", "dpdk"].filter((name) => all && !wanted.has(name));
+  const plugins = [
+    `default { ${all ? "enable" : "disable"} }`,
+    ...[...wanted].map((name) => `${name}_plugin.so { enable }`),
+    ...barred.map((name) => `${name}_plugin.so { disable }`),
+  ];
   const values: Record<string, string | number> = {
     folder: paths.vpp,
     instance: paths.instance,
@@ -33,7 +42,9 @@ export function startupConfig({ vpp, maxPods, uplinks }: Config, paths: RunPaths
     bufferPages: vpp.hugepages ? "2M" : "4k",
     workers: vpp.workers,
     pluginPath: vpp.pluginPath ? `path ${vpp.pluginPath}` : "",
-    plugins: [...plugins].map((name) => `  plugin ${name}_plugin.so { enable }`).join("\n"),
+    plugins: plugins.map((line) => `  plugin ${line}`).join("\n"),
+    // The hash makes a changed script a changed startup file.
+    exec: vpp.exec && `exec ${paths.vpp}/startup.exec # ${createHash("sha256").update(vpp.exec).digest("hex")}`,
     extra: vpp.extraConfig,
   };
   const template = readFileSync(packaged("config/vpp-startup.conf"), "utf8");

@@ -6,12 +6,33 @@ import { CLI } from "../rig/node.js";
 import { bootPciGuest, cabled } from "../rig/pci-guest.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
-describeWithVpp("PCI NICs", () => {
-  let guest;
-  const build = labPerTest(async () => (guest = await bootPciGuest()));
-  const prepared = "modprobe vfio-pci; sysctl -qw vm.nr_hugepages=128";
+const prepared = "modprobe vfio-pci; sysctl -qw vm.nr_hugepages=128";
 
-  const cabledTo = (model) => cabled(guest, build, model);
+function guestWith(options) {
+  let guest;
+  const build = labPerTest(async () => (guest = await bootPciGuest(options)));
+  return (model) => cabled(guest, build, model);
+}
+
+async function takesNatively({ lab, a, machine, bound, state }, model, settings) {
+  await machine.sh(prepared);
+  const before = await state();
+  await a.configure({ uplinks: [{ name: "eth0", ...settings }] });
+  expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver: model }]);
+  expect(await bound()).toBe("vfio-pci\nvfio-pci\n");
+  const pod = await a.addPod("pod");
+  for (const family of [0, 1])
+    for (const sink of [a, pod]) await lab.tcp("ext", sink.name, sink.addresses[family], 500_000);
+  const frames = await lab.capture("rtr", "eth0");
+  await a.sh("arping -c 1 -U -I eth0 192.168.0.1");
+  expect((await frames()).some((frame) => frame.toString("hex", 28, 32) === frame.toString("hex", 38, 42))).toBe(true);
+  expect(await a.stop()).toBe(0);
+  await lab.until(async () => expect(await state()).toEqual(before), 3);
+  expect(await machine.sh("cat /sys/module/vfio/parameters/enable_unsafe_noiommu_mode")).toBe("N\n");
+}
+
+describeWithVpp("PCI NICs behind an IOMMU", () => {
+  const cabledTo = guestWith({ iommu: true });
 
   it("names what DPDK lacks, before the NIC is unbound", async () => {
     const { a, machine, address, bound } = await cabledTo("twin");
@@ -57,26 +78,21 @@ describeWithVpp("PCI NICs", () => {
     await lab.until(async () => expect(await state()).toEqual(before), 3);
   });
 
-  it.each([
-    ["vmxnet3", {}],
-    ["virtio", { unsafeNoIommu: true }],
-  ])("takes a %s NIC with VPP's own driver under auto", async (model, settings) => {
-    const { lab, a, machine, bound, state } = await cabledTo(model);
-    await machine.sh(prepared);
-    const before = await state();
-    await a.configure({ uplinks: [{ name: "eth0", ...settings }] });
-    expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver: model }]);
-    expect(await bound()).toBe("vfio-pci\nvfio-pci\n");
-    const pod = await a.addPod("pod");
-    for (const family of [0, 1])
-      for (const sink of [a, pod]) await lab.tcp("ext", sink.name, sink.addresses[family], 500_000);
-    const frames = await lab.capture("rtr", "eth0");
-    await a.sh("arping -c 1 -U -I eth0 192.168.0.1");
-    expect((await frames()).some((frame) => frame.toString("hex", 28, 32) === frame.toString("hex", 38, 42))).toBe(
-      true,
-    );
-    expect(await a.stop()).toBe(0);
-    await lab.until(async () => expect(await state()).toEqual(before), 3);
-    expect(await machine.sh("cat /sys/module/vfio/parameters/enable_unsafe_noiommu_mode")).toBe("N\n");
+  it("takes a vmxnet3 NIC with VPP's own driver under auto", async () =>
+    takesNatively(await cabledTo("vmxnet3"), "vmxnet3", {}));
+});
+
+describeWithVpp("PCI NICs without an IOMMU", () => {
+  const cabledTo = guestWith({ iommu: false });
+
+  it("names the lack, and takes a virtio NIC with VPP's own driver once that is allowed", async () => {
+    const cable = await cabledTo("virtio");
+    await cable.machine.sh(prepared);
+    await cable.a.configure({ uplinks: [{ name: "eth0", driver: "dpdk" }] });
+    expect(await cable.a.cli("check")).toMatchObject({
+      code: 1,
+      stdout: expect.stringContaining("no IOMMU group for 0000:00:13.0"),
+    });
+    await takesNatively(cable, "virtio", { unsafeNoIommu: true });
   });
 });

@@ -199,6 +199,6 @@ for (const [name, step] of Object.entries(STEPS)) {
   console.log(`${steps.at(-1).outcome}: ${name}${steps.at(-1).outcome === "failed" ? `\n${steps.at(-1).detail}` : ""}`);
 }
 cli("release", "--run-dir", runDir);
-if (performance.now() < deadline) process.kill(-timer.pid, "SIGKILL");
+if (performance.now() < deadline) process.kill(-Number(timer.pid), "SIGKILL");
 console.log(`the report is in ${folder}`);
 process.exitCode = steps.every(({ outcome }) => outcome === "passed") ? 0 : 1;

@@ -133,14 +133,14 @@ function peersSuite(dataplane) {
     const frames = [
       wrapped("192.168.0.254", 1),
       wrapped(b.addresses[0], 2, 5),
-      wrapped(b.addresses[0], 3, 0xca11c0),
+      wrapped("192.168.0.254", 3, 0xca11c0),
       wrapped(b.addresses[0], 4),
     ];
     const drops = await a.dropsDuring(async () => {
       await lab.send("rtr", "eth0", frames);
       expect(await arrived()).toMatchObject([{ port: 4 }]);
     });
-    if (dataplane === "ebpf") expect(drops).toEqual({ unknown_node: 1, wrong_vni: 2 });
+    if (dataplane === "ebpf") expect(drops).toEqual({ unknown_node: 2, wrong_vni: 1 });
   });
 
   it("takes peers in and out on reload without disturbing the others, and keeps its config when the new one is bad", async () => {

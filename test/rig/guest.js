@@ -29,16 +29,8 @@ export async function bootGuest(extra = [], kernelOptions = "") {
       ["-kernel", `${folder}/vmlinuz`, "-initrd", `${folder}/initrd`, "-append", options],
       // An IOMMU has to come before every other device.
       extra,
-      ["-fsdev", "local,id=root,path=/,security_model=none,readonly=on,multidevs=remap"],
-      ["-device", "virtio-9p-pci,fsdev=root,mount_tag=root,bus=pcie.0"],
-      [
-        "-device",
-        "virtio-serial,bus=pcie.0",
-        "-chardev",
-        "stdio,id=probe,signal=off",
-        "-device",
-        "virtserialport,chardev=probe",
-      ],
+      ["-virtfs", "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"],
+      ["-device", "virtio-serial", "-chardev", "stdio,id=probe,signal=off", "-device", "virtserialport,chardev=probe"],
     ].flat(),
     { slow: 8 },
   );

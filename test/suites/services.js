@@ -136,7 +136,7 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
       ];
       for (const target of targets)
         for (const udp of [true, false])
-          expect(await lab.visit(...target, { udp }), `${target} ${udp}`).toEqual({ error: "ECONNREFUSED" });
+          expect(await lab.visit(...target, { udp }), `${target.join()} ${udp}`).toEqual({ error: "ECONNREFUSED" });
     });
 
     it("translates datagrams in fragments, each to one backend", async () => {
@@ -177,10 +177,10 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
       await lab.sh("rtr", "ip link set eth1 mtu 1300");
       try {
         const flows = [
-          ["b-pod", ["ext", a.addresses[family], nodePort("remote")]],
-          ["client", ["client", Lab.EXT[family], PORT]],
+          { sender: "b-pod", target: ["ext", a.addresses[family], nodePort("remote")] },
+          { sender: "client", target: ["client", Lab.EXT[family], PORT] },
         ];
-        for (const [sender, target] of flows) {
+        for (const { sender, target } of flows) {
           // Only the router knows: ext keeps its MSS, and is held to the path by its route.
           await lab.sh(
             "ext",

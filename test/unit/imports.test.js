@@ -21,6 +21,7 @@ const MAY_IMPORT = {
   "src/service": FEATURE,
   "src/ebpf": ["src/model", "src/reconcile", "src/linux"],
   "src/selftest": ["src/model"],
+  "src/kube": ["src/model"],
   "src/cni": ["src/model"],
 };
 const WIRING = ["src/agent", "src/cli"];

@@ -96,7 +96,7 @@ describe("the BPF programs", () => {
         expect(verdict).toBe(REDIRECT);
         expect(bytes.subarray(14)).toEqual(ip(datagram(pod, to), { ttl: 8 }));
       }
-      expect(run("from_pod", ip(datagram(pod, remote))).bytes.toString("hex", 0, 12)).toBe("660000000002660000000001");
+      expect(run("from_pod", ip(datagram(pod, remote))).bytes.toString("hex", 0, 12)).toBe("66000000000202ca11c0eb01");
     });
 
     it("leaves the unknown, and packets with options, to the kernel untouched", () => {

@@ -204,5 +204,6 @@ __noinline int open_flow(const struct packet *packet)
 	}
 	if (reason)
 		return reason;
-	return bpf_map_update_elem(&translations, &packet->flow, &scratch->forward, BPF_ANY) ? DROP_TRANSLATION_TABLE_FULL : KEEP;
+	scratch->key = packet->flow;
+	return bpf_map_update_elem(&translations, &scratch->key, &scratch->forward, BPF_ANY) ? DROP_TRANSLATION_TABLE_FULL : KEEP;
 }

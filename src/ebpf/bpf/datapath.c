@@ -101,7 +101,7 @@ int from_pod(struct __sk_buff *skb)
 		if (result != FORWARD)
 			return result;
 		track_outgoing(&packet);
-		return set_tunnel(skb, peer, config->vni) ? drop(skb, &packet, DROP_KERNEL_REFUSED) : bpf_redirect(config->tunnel_link, 0);
+		return to_peer(skb, &packet, peer, config->vni, config);
 	}
 	/* Masqueraded as this node, it would pass for tunnel traffic, with any source inside. */
 	if (has_overlay_port(&packet, &packet.flow.destination, config))
@@ -243,24 +243,33 @@ int host_to_pod(struct __sk_buff *skb)
 	return TO_KERNEL;
 }
 
+INLINE struct packet *parse_again(struct __sk_buff *skb)
+{
+	struct packet *packet = spare_packet(FOR_TAIL_CALL);
+	enum drop_reason reason = packet ? parse(skb, skb->cb[CB_ORIGIN], packet) : KEEP;
+
+	if (!reason)
+		return packet;
+	drop(skb, packet, reason);
+	return NULL;
+}
+
 SEC("tc")
 int service(struct __sk_buff *skb)
 {
 	const struct settings *config = get_settings();
-	struct packet packet;
-	enum drop_reason reason = parse(skb, skb->cb[CB_ORIGIN], &packet);
+	struct packet *packet = parse_again(skb);
 
-	return reason || !config ? drop(skb, &packet, reason) : translate(skb, &packet, skb->cb[CB_ARRIVAL], config);
+	return packet && config ? translate(skb, packet, skb->cb[CB_ARRIVAL], config) : TC_ACT_SHOT;
 }
 
 SEC("tc")
 int fragment(struct __sk_buff *skb)
 {
 	const struct settings *config = get_settings();
-	struct packet packet;
-	enum drop_reason reason = parse(skb, skb->cb[CB_ORIGIN], &packet);
+	struct packet *packet = parse_again(skb);
 
-	return reason || !config ? drop(skb, &packet, reason) : handle_fragment(skb, &packet, config);
+	return packet && config ? handle_fragment(skb, packet, config) : TC_ACT_SHOT;
 }
 
 /* The packet has been counted as dropped. Its buffer goes back the way it came, as the error. */
@@ -286,8 +295,12 @@ int icmp_error(struct __sk_buff *skb)
 		return drop(skb, &packet, DROP_KERNEL_REFUSED);
 	if (packet.origin == FROM_HOST)
 		return turn_back(skb, config);
+	if (packet.origin != FROM_TUNNEL)
+		return bpf_redirect(skb->ifindex, 0);
+	const struct peer *peer = peer_for(&packet.flow.source);
+
 	/* A peer's host may use the tunnel with an address that is in no pod range. Then the kernel's routes lead back. */
-	if (packet.origin == FROM_TUNNEL && !peer_for(&packet.flow.source))
+	if (!peer)
 		return bpf_redirect_neigh(config->main_uplink, NULL, 0, 0);
-	return bpf_redirect(skb->ifindex, 0);
+	return to_peer(skb, &packet, peer, config->vni, config);
 }

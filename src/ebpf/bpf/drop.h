@@ -62,7 +62,7 @@ struct {
 const struct drop_event *const drop_event_type SEC(".rodata.types") = 0;
 
 /* With no monitor running the ring stays full, and an event costs one failed reservation. */
-INLINE void count_drop(const struct flow *flow, enum origin origin, __u32 link, __u32 length, __u32 reason)
+OWN_FRAME void count_drop(const struct flow *flow, enum origin origin, __u32 link, __u32 length, __u32 reason)
 {
 	__u64 *count = bpf_map_lookup_elem(&drops, &reason);
 	struct drop_event *event = bpf_ringbuf_reserve(&drop_events, sizeof(*event), 0);

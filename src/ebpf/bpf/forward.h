@@ -98,7 +98,7 @@ INLINE int set_macs(struct __sk_buff *skb, const __u8 *destination, const __u8 *
 	return bpf_skb_store_bytes(skb, 0, macs, sizeof(macs), 0);
 }
 
-INLINE int set_tunnel(struct __sk_buff *skb, const struct peer *peer, __u32 vni)
+OWN_FRAME int set_tunnel(struct __sk_buff *skb, const struct peer *peer, __u32 vni)
 {
 	struct bpf_tunnel_key key = { .tunnel_id = vni, .tunnel_ttl = OUTER_TTL };
 	__u64 flags = BPF_F_TUNINFO_IPV6;
@@ -115,6 +115,11 @@ INLINE int set_tunnel(struct __sk_buff *skb, const struct peer *peer, __u32 vni)
 	return set_macs(skb, peer->mac, datapath_mac) ||
 	       (bpf_skb_set_tunnel_key(skb, &key, sizeof(key), flags) &&
 		bpf_skb_set_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), flags));
+}
+
+INLINE int to_peer(struct __sk_buff *skb, const struct packet *packet, const struct peer *peer, __u32 vni, const struct settings *config)
+{
+	return set_tunnel(skb, peer, vni) ? drop(skb, packet, DROP_KERNEL_REFUSED) : bpf_redirect(config->tunnel_link, 0);
 }
 
 /* Returns the known node that sent a packet from the tunnel, if any, and sets `vni`. */
@@ -142,7 +147,7 @@ INLINE int turn_back(struct __sk_buff *skb, const struct settings *config)
 }
 
 /* For a pod's packet that the kernel is to route. Only the first of a flow decides. */
-INLINE int masquerade(struct __sk_buff *skb, const struct packet *packet, const struct connection *connection, const struct settings *config)
+OWN_FRAME int masquerade(struct __sk_buff *skb, const struct packet *packet, const struct connection *connection, const struct settings *config)
 {
 	struct prefix key = { .length = 128, .address = packet->flow.destination };
 

@@ -9,6 +9,8 @@
 #include <bpf/bpf_helpers.h>
 
 #define INLINE static __always_inline
+/* For what needs much stack: a chain of calls has 512 bytes, and Linux 6.1 counts each frame in 32s. */
+#define OWN_FRAME static __noinline
 #define SECOND 1000000000ULL
 
 /* Hands the packet to the next program on the hook, and after the last one to the kernel. */

@@ -36,6 +36,15 @@ struct packet {
 	__u32 fragment_id, fragment_offset, fragment_data_at;
 };
 
+/* Where the stack has no room for one. */
+enum spare { FOR_TAIL_CALL, FOR_QUOTE };
+MAP(spare_packets, PERCPU_ARRAY, __u32, struct packet, 2, 0);
+
+INLINE struct packet *spare_packet(__u32 purpose)
+{
+	return bpf_map_lookup_elem(&spare_packets, &purpose);
+}
+
 INLINE int drop(struct __sk_buff *skb, const struct packet *packet, enum drop_reason reason)
 {
 	count_drop(&packet->flow, packet->origin, skb->ifindex, skb->len, reason);
@@ -228,6 +237,17 @@ INLINE enum drop_reason parse(struct __sk_buff *skb, enum origin origin, struct 
 {
 	*packet = (struct packet){ .origin = origin, .version = skb->protocol == bpf_htons(ETH_P_IP) ? 4 : 6 };
 	return parse_at(skb, ETH_HLEN, packet);
+}
+
+/* The packet that an ICMP error quotes, if the error's recipient sent it. */
+INLINE struct packet *quote_of(struct __sk_buff *skb, const struct packet *error)
+{
+	struct packet *quoted = spare_packet(FOR_QUOTE);
+
+	if (!quoted)
+		return NULL;
+	*quoted = (struct packet){ .version = error->version };
+	return !parse_at(skb, error->transport_at + 8, quoted) && same_address(&quoted->flow.source, &error->flow.destination) ? quoted : NULL;
 }
 
 /* The size of the largest packet that this one becomes on the wire. */

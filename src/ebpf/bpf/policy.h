@@ -39,11 +39,9 @@ __noinline int first_match(const struct packet *packet)
 /* Whether an ICMP error quotes a packet that its recipient sent on a live flow. */
 INLINE bool is_related(struct __sk_buff *skb, const struct packet *error)
 {
-	struct packet quoted = { .version = error->version };
+	const struct packet *quoted = quote_of(skb, error);
 
-	if (parse_at(skb, error->transport_at + 8, &quoted) || !same_address(&quoted.flow.source, &error->flow.destination))
-		return false;
-	return find_connection(&quoted.flow) || has_socket(skb, &quoted.flow);
+	return quoted && (find_connection(&quoted->flow) || has_socket(skb, &quoted->flow));
 }
 
 /* For a packet that has its transport header. `direct` says that it goes from the uplink straight to a pod. */

@@ -7,7 +7,7 @@
 static const __u8 pod_mac[ETH_ALEN] = { 0x02, 0xca, 0x11, 0xc0, 0xfe, 0x01 };
 
 /* Gives a later piece the ports of its first. */
-INLINE enum drop_reason follow_first_piece(struct packet *packet)
+OWN_FRAME enum drop_reason follow_first_piece(struct packet *packet)
 {
 	struct piece_key key = piece_key_of(packet);
 	struct pieces *pieces = bpf_map_lookup_elem(&translated_pieces, &key);
@@ -28,7 +28,7 @@ INLINE enum drop_reason follow_first_piece(struct packet *packet)
 	return KEEP;
 }
 
-INLINE void note_first_piece(const struct packet *packet)
+OWN_FRAME void note_first_piece(const struct packet *packet)
 {
 	__u32 end = ETH_HLEN + packet->length - packet->fragment_data_at;
 	struct piece_key key = piece_key_of(packet);
@@ -38,7 +38,7 @@ INLINE void note_first_piece(const struct packet *packet)
 }
 
 /* A TCP connection keeps its backend. A UDP flow leaves one that has been removed. */
-INLINE bool still_serves(struct translation *known, const struct packet *packet)
+OWN_FRAME bool still_serves(struct translation *known, const struct packet *packet)
 {
 	if (known->is_reply || packet->fragment_offset || is_icmp(packet))
 		return true;
@@ -58,7 +58,7 @@ INLINE bool still_serves(struct translation *known, const struct packet *packet)
 }
 
 /* A flow that another node has translated and forwarded stays as it is. Its answers go back through that node. */
-INLINE enum drop_reason plan_forwarded(struct __sk_buff *skb, struct scratch *scratch)
+OWN_FRAME enum drop_reason plan_forwarded(struct __sk_buff *skb, struct scratch *scratch)
 {
 	__u32 vni;
 	const struct node *sender = sender_of(skb, &vni);
@@ -194,7 +194,7 @@ INLINE int translate(struct __sk_buff *skb, struct packet *packet, enum arrival 
 		return drop(skb, packet, DROP_KERNEL_REFUSED);
 
 	if (peer)
-		return set_tunnel(skb, peer, node ? FORWARDING_VNI : config->vni) ? drop(skb, packet, DROP_KERNEL_REFUSED) : bpf_redirect(config->tunnel_link, 0);
+		return to_peer(skb, packet, peer, node ? FORWARDING_VNI : config->vni, config);
 	if (pod && !from_host)
 		return bpf_redirect_peer(pod->link, 0);
 	if (pod)

@@ -66,17 +66,15 @@ INLINE struct piece_key piece_key_of(const struct packet *packet)
 	return (struct piece_key){ packet->flow.source, packet->flow.destination, packet->fragment_id, packet->fragment_protocol };
 }
 
-/* Sets `flow` to that of the packets that go the same way as this ICMP error. Global, to keep the quote off the stack. */
-__noinline int flow_of_error(struct __sk_buff *skb, const struct packet *error, struct flow *flow)
+/* Sets `flow` to that of the packets that go the same way as this ICMP error. Gives where the quote's ports are. */
+OWN_FRAME int flow_of_error(struct __sk_buff *skb, const struct packet *error, struct flow *flow)
 {
-	if (!error || !flow)
-		return -1;
-	struct packet quoted = { .version = error->version };
+	const struct packet *quoted = quote_of(skb, error);
 
-	if (parse_at(skb, error->transport_at + 8, &quoted) || !same_address(&quoted.flow.source, &error->flow.destination))
+	if (!quoted)
 		return -1;
-	*flow = reversed(&quoted.flow);
-	return quoted.transport_at;
+	*flow = reversed(&quoted->flow);
+	return quoted->transport_at;
 }
 
 /* `may_open` is false on the hooks that see only what the kernel has already routed somewhere else. */
@@ -99,7 +97,9 @@ __noinline int is_translated(struct __sk_buff *skb, const struct packet *packet,
 		return flow_of_error(skb, packet, &key.flow) > 0 && find_translation(&key.flow);
 	if (packet->flow.protocol != IPPROTO_TCP && packet->flow.protocol != IPPROTO_UDP)
 		return false;
-	if (find_translation(&packet->flow) || (may_open && frontend_of(&packet->flow)))
+	/* Linux 6.1 takes no map key from a global function's argument. */
+	key.flow = packet->flow;
+	if (find_translation(&key.flow) || (may_open && frontend_of(&packet->flow)))
 		return true;
 	/* A client that used this port for the service now goes to the backend directly, and must hear from it as it is. */
 	if (opens_tcp(packet) && packet->origin != FROM_HOST) {

@@ -1,0 +1,43 @@
+#!/bin/bash
+# The container's first process. Bash reaps whatever is orphaned to it, such as a VPP whose agent has crashed.
+set -u
+cni=(--bin-dir /host/opt/cni/bin --conf-dir /host/etc/cni/net.d)
+
+# VPP dies with the container, so the NIC has to go back first. The config may be what is wrong.
+release() {
+  tapwright release "$@" || for folder in /run/tapwright /var/run/vpp/tapwright; do tapwright release --run-dir $folder "$@" || return; done
+}
+
+if [ "${1:-}" = uninstall ]; then
+  tapwright cni uninstall "${cni[@]}" && release || exit 1
+  echo "tapwright is gone from this node"
+  # A DaemonSet's pod must keep running.
+  trap 'exit 0' TERM INT
+  touch /tmp/uninstalled
+  sleep infinity &
+  wait
+fi
+
+agent='' stopping='' failures=()
+trap 'stopping=1; [ -z "$agent" ] || kill -TERM "$agent"' TERM INT
+trap '[ -z "$agent" ] || kill -HUP "$agent"' HUP
+if [ -d /host/opt/cni/bin ]; then tapwright cni install "${cni[@]}"; fi
+# So that a bare `vppctl` works.
+[ -e /run/vpp ] || ln -s tapwright/vpp /run/vpp
+
+while [ -z "$stopping" ]; do
+  tapwright run &
+  agent=$!
+  # A signal ends `wait` early.
+  while wait "$agent"; status=$?; kill -0 "$agent" 2>/dev/null; do :; done
+  agent=''
+  [ "$status" != 0 ] || exit 0
+  failures=("$SECONDS" "${failures[@]:0:4}")
+  if [ "$status" = 2 ] || { [ "${#failures[@]}" = 5 ] && [ $((SECONDS - failures[4])) -lt 60 ]; }; then
+    release --vpp-only
+    exit "$status"
+  fi
+  echo "the agent ended with status $status" >&2
+  sleep 0.5
+done
+release --vpp-only

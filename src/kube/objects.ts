@@ -1,0 +1,110 @@
+/** The little that tapwright keeps of Kubernetes' objects, and how that becomes the model. */
+import type { V1EndpointSlice, V1Node, V1Service } from "@kubernetes/client-node";
+import { familyOf, networkOf, parseAddress, parsePrefix } from "../model/address.ts";
+import { type ClusterNode, derivedMac } from "../model/cluster.ts";
+import { type Endpoint, MAX_BACKENDS, type Service } from "../model/service.ts";
+
+export interface KubeNode extends ClusterNode {
+  readonly created: number;
+  /** Kept of this node only. */
+  readonly annotations?: Readonly<Record<string, string>>;
+}
+
+export interface KubeService extends Omit<Service, "ports"> {
+  readonly ports: readonly { name: string; protocol: number; port: number; nodePort?: number | undefined }[];
+}
+
+export interface KubeSlice {
+  readonly service: string;
+  /** By name. */
+  readonly ports: Readonly<Record<string, number>>;
+  readonly ready: readonly string[];
+  /** Terminating, and still serving. */
+  readonly leaving: readonly string[];
+}
+
+const PROTOCOLS: Readonly<Record<string, number>> = { TCP: 6, UDP: 17 };
+const DEFAULT_AFFINITY_SECONDS = 10_800;
+
+const addressesIn = (texts: readonly (string | undefined)[]): string[] => [
+  ...new Set(texts.flatMap((text) => parseAddress(text ?? "") ?? [])),
+];
+
+export function slimNode({ metadata, spec, status }: V1Node, self: string): KubeNode {
+  const name = metadata?.name ?? "";
+  const ofType = (wanted: string): string[] =>
+    addressesIn(status?.addresses?.flatMap(({ type, address }) => (type === wanted ? address : [])) ?? []);
+  return {
+    name,
+    addresses: ofType("InternalIP").length > 0 ? ofType("InternalIP") : ofType("ExternalIP"),
+    podCidrs: (spec?.podCIDRs ?? []).flatMap((range) => parsePrefix(range) ?? []).map(networkOf),
+    mac: derivedMac(name),
+    created: new Date(metadata?.creationTimestamp ?? 0).getTime(),
+    ...(name === self && { annotations: metadata?.annotations ?? {} }),
+  };
+}
+
+/** Absent for one that has no address, or that another proxy serves. */
+export function slimService({ metadata, spec, status }: V1Service): KubeService | undefined {
+  const clusterIPs = addressesIn(spec?.clusterIPs ?? []);
+  if (clusterIPs.length === 0 || metadata?.labels?.["service.kubernetes.io/service-proxy-name"]) return undefined;
+  // Translating these here would let everyone past the balancer's own filter or proxy.
+  const direct = spec?.loadBalancerSourceRanges?.length ? [] : status?.loadBalancer?.ingress;
+  const balanced = direct?.flatMap(({ ip, ipMode }) => (ipMode === "Proxy" ? [] : ip)) ?? [];
+  const families = clusterIPs.map(familyOf);
+  const seconds = spec?.sessionAffinityConfig?.clientIP?.timeoutSeconds ?? DEFAULT_AFFINITY_SECONDS;
+  return {
+    name: `${metadata?.namespace}/${metadata?.name}`,
+    clusterIPs,
+    externalIPs: addressesIn([...(spec?.externalIPs ?? []), ...balanced]).filter((each) =>
+      families.includes(familyOf(each)),
+    ),
+    affinitySeconds: spec?.sessionAffinity === "ClientIP" ? seconds : 0,
+    externalTrafficPolicy: spec?.externalTrafficPolicy === "Local" ? "local" : "cluster",
+    internalTrafficPolicy: spec?.internalTrafficPolicy === "Local" ? "local" : "cluster",
+    ports: (spec?.ports ?? []).map(({ name = "", protocol = "TCP", port, nodePort }) => ({
+      name,
+      protocol: PROTOCOLS[protocol] ?? 0,
+      port,
+      ...(nodePort && { nodePort }),
+    })),
+  };
+}
+
+export function slimSlice({ metadata, ports, endpoints }: V1EndpointSlice): KubeSlice | undefined {
+  const service = metadata?.labels?.["kubernetes.io/service-name"];
+  const where = (
+    test: (conditions: { ready?: boolean; serving?: boolean; terminating?: boolean }) => boolean,
+  ): string[] =>
+    addressesIn((endpoints ?? []).flatMap(({ addresses, conditions }) => (test(conditions ?? {}) ? addresses[0] : [])));
+  if (!service) return undefined;
+  return {
+    service: `${metadata?.namespace}/${service}`,
+    ports: Object.fromEntries((ports ?? []).flatMap(({ name = "", port }) => (port ? [[name, port] as const] : []))),
+    ready: where(({ ready }) => ready !== false),
+    leaving: where(({ ready, serving, terminating }) => ready === false && serving === true && terminating === true),
+  };
+}
+
+/** Backends that are leaving serve only where none is ready. */
+export function joinService(service: KubeService, slices: readonly KubeSlice[]): Service {
+  const families = service.clusterIPs.map(familyOf);
+  const backends = (name: string, state: "ready" | "leaving"): Endpoint[] => {
+    const found = slices.flatMap((slice) => {
+      const port = slice.ports[name];
+      return typeof port === "number" ? slice[state].map((address) => ({ address, port })) : [];
+    });
+    const usable = found.filter(({ address }) => families.includes(familyOf(address)));
+    const sorted = [...new Map(usable.map((each) => [`${each.address} ${each.port}`, each]))].sort(([a], [b]) =>
+      a < b ? -1 : 1,
+    );
+    return sorted.slice(0, MAX_BACKENDS).map(([, each]) => each);
+  };
+  const ports = service.ports
+    .filter(({ protocol }) => protocol !== 0)
+    .map(({ name, protocol, port, nodePort }) => {
+      const ready = backends(name, "ready");
+      return { protocol, port, nodePort, backends: ready.length > 0 ? ready : backends(name, "leaving") };
+    });
+  return { ...service, ports };
+}

@@ -1,0 +1,7 @@
+/** One value of a metric. A name that ends in `_total` is a counter's. */
+export interface Sample {
+  readonly name: string;
+  readonly help: string;
+  readonly labels: Readonly<Record<string, string>>;
+  readonly value: number;
+}
