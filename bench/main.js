@@ -1,39 +1,63 @@
+/** npm run bench -- [--json] [GROUP...] */
+import { execFileSync } from "node:child_process";
 import { cpus, release } from "node:os";
 import { parseArgs } from "node:util";
-import { VPP_BINARY } from "../test/rig/announce.js";
-import { outages } from "./outages.js";
+import { KUBERNETES, NO_KUBERNETES, NO_VPP, VPP_BINARY } from "../test/rig/announce.js";
+import { api } from "./api.js";
+import { cni } from "./cni.js";
+import { median } from "./measure.js";
+import { mirror } from "./mirror.js";
+import { outages, replacement } from "./outages.js";
 import { overlay } from "./overlay.js";
+import { scale } from "./scale.js";
+import { services } from "./services.js";
+import { handMade, segmentation } from "./vpp-path.js";
 
-const { values } = parseArgs({ options: { json: { type: "boolean" } } });
-
-const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
+const GROUPS = {
+  "vpp-api": api,
+  "ebpf-overlay": overlay,
+  "ebpf-services": () => services("ebpf"),
+  "vpp-services": () => services("vpp"),
+  "vpp-by-hand": handMade,
+  "vpp-tso": segmentation,
+  "ebpf-cni": () => cni("ebpf"),
+  "vpp-cni": () => cni("vpp"),
+  "vpp-mirror": mirror,
+  "vpp-outages": outages,
+  "vpp-container": replacement,
+  "ebpf-scale": () => scale("ebpf"),
+  "vpp-scale": () => scale("vpp"),
+};
 
 function summarise({ samples, atMost, atLeast, ...row }) {
   if (!samples) return row;
   const middle = median(samples);
   const target = atMost ? `<= ${atMost}` : atLeast ? `>= ${atLeast}` : undefined;
-  return {
-    ...row,
-    median: middle,
-    min: Math.min(...samples),
-    max: Math.max(...samples),
-    target,
-    met: target && (atMost ? middle <= atMost : middle >= atLeast),
-  };
+  const met = target && (atMost ? middle <= atMost : middle >= atLeast);
+  return { ...row, median: middle, min: Math.min(...samples), max: Math.max(...samples), target, met };
 }
 
-const rows = [
-  ...(await overlay()),
-  ...(VPP_BINARY ? await outages() : [{ work: "VPP outages", skipped: "no vpp on PATH" }]),
-].map(summarise);
-const machine = { cpu: cpus()[0].model, cores: cpus().length, kernel: release() };
-if (values.json) console.log(JSON.stringify({ machine, rows }));
-else {
-  console.log(`${machine.cores} x ${machine.cpu}, Linux ${machine.kernel}`);
-  for (const { work, skipped, unit, median: middle, min, max, target, met, note = "" } of rows) {
-    const verdict = target ? `target ${target}: ${met ? "met" : "MISSED"}` : "";
-    console.log(
-      `${work.padEnd(62)} ${skipped ? `skipped: ${skipped}` : `${middle.toFixed(2)}${unit} (${min.toFixed(2)} to ${max.toFixed(2)})  ${verdict}  ${note}`}`,
-    );
-  }
+function line({ work, skipped, unit, median: middle, min, max, target, met, note = "" }) {
+  if (skipped) return `${work.padEnd(66)} skipped: ${skipped}`;
+  const spread = min === max ? "" : ` (${min.toFixed(2)} to ${max.toFixed(2)})`;
+  const verdict = target ? `  target ${target}: ${met ? "met" : "MISSED"}` : "";
+  return `${work.padEnd(66)} ${middle.toFixed(2)}${unit}${spread}${verdict}  ${note}`;
 }
+
+const { values, positionals } = parseArgs({ options: { json: { type: "boolean" } }, allowPositionals: true });
+if (positionals.some((name) => !Object.hasOwn(GROUPS, name))) {
+  console.error(`The groups are ${Object.keys(GROUPS).join(", ")}.`);
+  process.exit(2);
+}
+const vpp = VPP_BINARY && execFileSync(VPP_BINARY, ["--version"], { encoding: "utf8" }).split(" built")[0].trim();
+const machine = { cpu: cpus()[0].model, cores: cpus().length, kernel: release(), vpp };
+const rows = [];
+if (!values.json) console.log(`${machine.cores} x ${machine.cpu}, Linux ${machine.kernel}, ${vpp ?? NO_VPP}`);
+for (const work of positionals.length > 0 ? positionals : Object.keys(GROUPS)) {
+  const skipped =
+    (work.startsWith("vpp") && !vpp && NO_VPP) || (work.endsWith("scale") && !KUBERNETES && NO_KUBERNETES);
+  const found = (skipped ? [{ work, skipped }] : await GROUPS[work]()).map(summarise);
+  if (!values.json) for (const row of found) console.log(line(row));
+  rows.push(...found);
+}
+if (values.json) console.log(JSON.stringify({ machine, rows }));

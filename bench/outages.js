@@ -1,46 +1,68 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import { buildImage, NodeContainer } from "../test/rig/container.js";
 import { Lab } from "../test/rig/lab.js";
-import { Machine } from "../test/rig/machine.js";
+import { inLab, inTurns, ratio } from "./measure.js";
 
-const ROUNDS = 7;
-
-/** The longest silence, in either direction, between the host and a machine behind its gateway. */
-async function outage(lab, action) {
-  const stops = [await lab.stream("ext", "a", lab.a.addresses[0]), await lab.stream("a", "ext", Lab.EXT[0])];
+/** The longest silence, in either direction, between `name` and a machine behind the gateway. */
+async function outage(lab, { name, addresses: [address] }, action) {
+  const stops = [await lab.stream("ext", name, address), await lab.stream(name, "ext", Lab.EXT[0])];
   await sleep(200);
-  const result = await action();
-  await lab.until(() => lab.delivers("ext", "a", lab.a.addresses[0]));
+  await action();
+  await lab.until(() => lab.delivers("ext", name, address));
   await sleep(300);
-  const gaps = await Promise.all(stops.map(async (stop) => (await stop()).longestGap));
-  return { seconds: Math.max(...gaps), result };
+  return Math.max(...(await Promise.all(stops.map(async (stop) => (await stop()).longestGap))));
 }
 
-export async function outages() {
-  const machine = Machine.namespaces();
-  try {
-    const lab = await Lab.build(machine);
-    const { a } = lab;
-    await a.configure({ maxPods: 110 });
-    const [takeover, crash, release] = [[], [], []];
+const THERE_AND_BACK = `
+  ip -n b link set eth0 netns away
+  ip -n away link set eth0 netns b
+  printf 'link set eth0 up\\naddress add 192.168.0.2/24 dev eth0\\nroute add default via ${Lab.RTR[0]}\\n' | ip -n b -batch -`;
+
+export const outages = () =>
+  inLab({ nodes: ["a", "b"] }, async (lab) => {
+    const { a, b, machine } = lab;
+    await a.configure({ maxPods: 110, masquerade: {} });
+    await machine.sh("ip netns add away");
     let vpp;
-    for (let round = 0; round < ROUNDS; round++) {
-      const started = await outage(lab, () => a.start());
-      ({ vpp } = started.result);
-      takeover.push(started.seconds);
-      const { pid } = vpp;
-      crash.push(
-        (await outage(lab, () => a.signal("KILL", pid).then(() => a.ready((status) => status.vpp.pid !== pid))))
-          .seconds,
-      );
-      release.push((await outage(lab, () => a.stop())).seconds);
-    }
-    const common = { unit: " s", note: `af_packet, ${vpp.ports} ports, VPP ${vpp.version}` };
+    const crashed = () => a.signal("KILL", vpp.pid).then(() => a.ready((status) => status.vpp.pid !== vpp.pid));
+    const [takeover, crash, release, byHand] = await inTurns(
+      7,
+      () => outage(lab, a, async () => ({ vpp } = await a.start())),
+      () => outage(lab, a, crashed),
+      () => outage(lab, a, () => a.stop()),
+      () => outage(lab, b, () => machine.sh(THERE_AND_BACK)),
+    );
+    const seconds = { unit: " s", note: `af_packet, ${vpp.ports} ports` };
     return [
-      { work: "Outage at takeover", samples: takeover, atMost: 0.3, ...common },
-      { work: "Outage at release", samples: release, atMost: 0.3, ...common },
-      { work: "Outage after a VPP crash", samples: crash, atMost: 2, ...common },
+      ratio("Outage at takeover / moving the link away and back with ip", [takeover, byHand], "s", { atMost: 3 }),
+      { work: "Outage at takeover", samples: takeover, atMost: 0.3, ...seconds },
+      { work: "Outage at release", samples: release, atMost: 0.3, ...seconds },
+      { work: "Outage after a VPP crash", samples: crash, atMost: 2, ...seconds },
     ];
+  });
+
+export async function replacement() {
+  const storage = mkdtempSync(`${tmpdir()}/tapwright-image-`);
+  try {
+    await buildImage(storage);
+    return await inLab({ cgroups: true }, async (lab) => {
+      const container = await NodeContainer.prepare(lab.a, storage, { maxPods: 110 });
+      const replace = () => container.end("stop").then(() => container.start());
+      try {
+        await container.start();
+        const ends = [await lab.a.addPod("pod"), lab.a];
+        const [pod, host] = await inTurns(3, ...ends.map((end) => () => outage(lab, end, replace)));
+        return [
+          { work: "Replacing the container: a pod's outage", samples: pod, unit: " s" },
+          { work: "Replacing the container: the host's longest gap", samples: host, unit: " s" },
+        ];
+      } finally {
+        await container.remove();
+      }
+    });
   } finally {
-    await machine.stop();
+    rmSync(storage, { recursive: true, force: true });
   }
 }

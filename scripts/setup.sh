@@ -5,9 +5,10 @@ cd "$(dirname "$0")/.."
 [ "$(id -u)" = 0 ] || { echo "Run this as root: the labs are network namespaces." >&2; exit 1; }
 
 packages="gcc clang libc6-dev libbpf-dev python3 iproute2 iputils-ping ethtool nftables procps util-linux"
-[ "$1" != bench ] || packages="$packages iperf3"
+[ "$1" != bench ] || packages="$packages iperf3 containernetworking-plugins"
 if [ "$1" = test ]; then
-  packages="$packages iptables bpftool traceroute dnsmasq-base iputils-arping bird2 qemu-system-x86 busybox-static cpio kmod xz-utils zstd"
+  packages="$packages iptables bpftool traceroute dnsmasq-base iputils-arping bird2 qemu-system-x86 busybox-static cpio kmod xz-utils zstd git"
+  if command -v vpp >/dev/null; then packages="$packages buildah podman runc debootstrap"; fi
   # VPP's own Python client is the oracle for the codec.
   if command -v vpp >/dev/null && ! /usr/bin/python3 -c "import vpp_papi" 2>/dev/null; then
     packages="$packages python3-pip"
@@ -29,3 +30,8 @@ if ! cmp -s package-lock.json node_modules/.installed-lock.json; then
   cp package-lock.json node_modules/.installed-lock.json
 fi
 if [ -n "${papi:-}" ] && [ ! -d "$papi/vpp_papi" ]; then /usr/bin/python3 -m pip install --quiet --target "$papi" vpp-papi; fi
+
+kubernetes=${TAPWRIGHT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tapwright}/kubernetes
+if [ "$1" = test ] && [ ! -x "$kubernetes/bin/kubectl" ] && command -v micromamba >/dev/null; then
+  micromamba create -qy -p "$kubernetes" -c conda-forge kubernetes-server kubernetes-client etcd || rm -rf "$kubernetes"
+fi

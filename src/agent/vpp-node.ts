@@ -212,7 +212,8 @@ export class VppNode implements Dataplane {
 
   async samples(): Promise<Sample[]> {
     const start = performance.now();
-    await this.#parts.vpp.api.control_ping();
+    const { vpp, paths } = this.#parts;
+    await vpp.api.control_ping();
     const value = (performance.now() - start) / 1000;
     const latency = {
       name: "vpp_api_latency_seconds",
@@ -220,7 +221,7 @@ export class VppNode implements Dataplane {
       labels: {},
       value,
     };
-    return [latency, ...(await readCounters(this.#parts.paths))];
+    return [latency, ...(await readCounters(paths, (index) => vpp.name(index)))];
   }
 
   close(): void {

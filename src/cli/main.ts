@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
-import { loadConfig } from "../config/load.ts";
+import { loadConfig, realFolder } from "../config/load.ts";
 import { parseAddress } from "../model/address.ts";
 import { type Config, ConfigProblems, Problems } from "../model/config.ts";
 import { packaged, RunPaths } from "../model/paths.ts";
@@ -78,7 +78,10 @@ report("monitor", "stream the eBPF datapath's drops", async () => (await import(
 
 command(program, "release", "give everything back to Linux", async ({ config, runDir, vppOnly }) => {
   const { release } = await import("./release.ts");
-  return release(runDir === undefined ? loadConfig(config) : { runDir: resolve(runDir), logLevel: "info" }, vppOnly);
+  return release(
+    runDir === undefined ? loadConfig(config) : { runDir: realFolder(resolve(runDir)), logLevel: "info" },
+    vppOnly,
+  );
 })
   .option("--run-dir <folder>", "release this runDir without reading the config")
   .option("--vpp-only", "leave an eBPF datapath forwarding", false);

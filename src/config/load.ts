@@ -1,4 +1,5 @@
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { parseDocument } from "yaml";
 import type { z } from "zod";
 import { type Config, ConfigProblems } from "../model/config.ts";
@@ -54,15 +55,27 @@ export function parseConfig(source: string, environment: Environment = {}): Conf
   return resolveConfig(result.data, notices);
 }
 
+/** A runDir has one name, however it is reached: /var/run is a link on most hosts. The folder need not exist yet. */
+export const realFolder = (path: string): string =>
+  existsSync(path) ? realpathSync(path) : join(realFolder(dirname(path)), basename(path));
+
+const withRealFolders = (config: Config): Config => ({
+  ...config,
+  runDir: realFolder(config.runDir),
+  calicoDir: config.calicoDir && realFolder(config.calicoDir),
+});
+
 /** With Calico VPP's variables in the environment, the file may be absent. */
 export function loadConfig(path: string, environment: Environment = process.env): Config {
   const absent = isCalico(environment) && !existsSync(path);
   try {
-    if (absent) return parseConfig("", environment);
+    if (absent) return withRealFolders(parseConfig("", environment));
     const stat = statSync(path);
     if (!stat.isFile()) throw new Error("not a regular file");
     if (stat.size > MAX_BYTES) throw new Error(`larger than ${MAX_BYTES / 2 ** 20} MiB`);
-    return parseConfig(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)), environment);
+    return withRealFolders(
+      parseConfig(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)), environment),
+    );
   } catch (error) {
     const problems = error instanceof ConfigProblems ? error.problems : [(error as Error).message];
     throw new ConfigProblems(

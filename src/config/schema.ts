@@ -41,7 +41,7 @@ export const configSchema = section({
     .refine((path) => path.length <= MAX_RUN_DIR, `at most ${MAX_RUN_DIR} characters fit a socket's path`)
     .refine((path) => path !== "/", "expected a folder of its own")
     .default("/run/tapwright"),
-  logDir: text.startsWith("/", "expected an absolute path").optional(),
+  logDir: text.regex(/^\//, "expected an absolute path").optional(),
   logLevel: choice("error", "warn", "info", "debug").default("info"),
   http: section({ address: address.default("127.0.0.1"), port: integer(0, 65535).default(9474) }).prefault({}),
   kubernetes: section({

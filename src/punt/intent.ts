@@ -29,7 +29,6 @@ import { localStack } from "./local-stack.ts";
 import { multicastRoute, SORTER } from "./multicast.ts";
 
 const UDP = 17;
-const FRAGMENT = 44;
 const ICMP6 = 58;
 const SOLICITATION = 135;
 const ADVERTISEMENT = 136;
@@ -92,7 +91,7 @@ function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
     ...when("pass", NEIGHBOUR_DISCOVERY),
     ...when(
       "pass",
-      ends.map((to) => [to, match.protocol(6, FRAGMENT), match.firstPayloadByte(UDP)]),
+      ends.map((to) => [to, match.protocol(6, match.FRAGMENT), match.firstPayloadByte(UDP)]),
     ),
   ];
 }

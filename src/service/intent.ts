@@ -14,7 +14,6 @@ import { sourceAddress, steered, translation } from "./kinds.ts";
 import { DESTINATION, GATE, into, loopResources, SOURCE, TABLE } from "./loop.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
-const FRAGMENT = 44;
 const ECHO_REPLY = 0;
 /** A service without backends leads to this port of the host, which is reserved, so that Linux refuses. */
 const CLOSED_PORT = 65535;
@@ -125,7 +124,7 @@ export class VppServices {
         protocols.map((protocol) =>
           family === 4
             ? [to(address), match.protocol(4, protocol)]
-            : [to(address), match.protocol(6, FRAGMENT), match.firstPayloadByte(protocol)],
+            : [to(address), match.protocol(6, match.FRAGMENT), match.firstPayloadByte(protocol)],
         ),
       );
     const pods = ofFamily(this.#config.self.podCidrs, family).map((range) => [match.destination(range)]);

@@ -9,6 +9,7 @@
 import { defaultPrefix, FAMILIES, type Family } from "../model/address.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import * as match from "../vpp/classifier/match.ts";
 import { when } from "../vpp/classifier/match.ts";
 import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
@@ -25,12 +26,22 @@ const NARROW = "nat-narrow";
 /** cnat does not translate IPv6's "packet too big", so TCP with the outside is held to what every path carries. */
 const CLAMP = "nat-clamp";
 const SAFE_MSS = 1220;
+/** VPP does not say whether a gate's filter or its reassembly runs first. What was in pieces comes here after both. */
+const WHOLE = "nat-whole";
 export const DESTINATION = "nat-destination";
 export const SOURCE = "nat-source";
-export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE] as const;
+export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE] as const;
 
 /** Each has only a default route. cnat chooses a source address by the table that a packet was last looked up in. */
-export const TABLE = { AS_NODE: 7410, AS_TUNNEL: 7411, AS_IS: 7412, GATE: 7413, NARROW: 7414, CLAMP: 7415 } as const;
+export const TABLE = {
+  AS_NODE: 7410,
+  AS_TUNNEL: 7411,
+  AS_IS: 7412,
+  GATE: 7413,
+  NARROW: 7414,
+  CLAMP: 7415,
+  WHOLE: 7416,
+} as const;
 
 const GATES = new Map<number, string>([
   [TABLE.GATE, GATE],
@@ -47,16 +58,21 @@ export const loopTables = (): Resource[] =>
 function ofFamily(family: Family): Resource[] {
   const feature = (link: string, arc: string, node: string): Resource =>
     vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
+  const onward = (table: number): Path =>
+    table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
+  const stages =
+    family === 4
+      ? [...when("punt", [[match.unfragmented4]]), ...when(TABLE.WHOLE, [[]])]
+      : [...when(TABLE.WHOLE, [[match.protocol(6, match.FRAGMENT)]]), ...when("punt", [[]])];
   return [
     ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
-    ...Object.values(TABLE).map((table) =>
-      vppRoute({ table, prefix: defaultPrefix(family), paths: [into(GATES.get(table) ?? SOURCE, family)] }),
-    ),
+    ...Object.values(TABLE).map((table) => vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] })),
     ...[...GATES.values()].flatMap((link) => [
       feature(link, "unicast", `ip${family}-full-reassembly-feature`),
-      vppFilter({ place: "input", family, link, stages: when("punt", [[]]), otherwise: "punt" }),
-      puntRedirect({ from: link, family, path: into(DESTINATION, family) }),
+      vppFilter({ place: "input", family, link, stages, otherwise: "punt" }),
     ]),
+    vppFilter({ place: "input", family, link: WHOLE, stages: when("punt", [[]]), otherwise: "punt" }),
+    ...[...GATES.values(), WHOLE].map((from) => puntRedirect({ from, family, path: into(DESTINATION, family) })),
     ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),
     ...["output", "writeback"].map((node) => feature(SOURCE, "output", `cnat-${node}-ip${family}`)),
   ];

@@ -52,6 +52,18 @@ export async function checkWithVppctl({ vpp }: Config, paths: RunPaths, intent: 
         ...intent.all(vppUnnumbered).map(({ link, uses }) => shows(link, `unnumbered, use ${uses}`)),
       ];
     }),
+    // Only the set of plugins settles this order.
+    await check("show features verbose", (output) =>
+      ["ip4", "ip6"].flatMap((ip) =>
+        [
+          [`${ip}-rx-urpf-strict`, `l3xc-input-${ip}`],
+          [`cnat-input-${ip}`, `${ip}-inacl`],
+        ].map(([first, second]): [string, boolean] => [
+          `${first} before ${second}`,
+          new RegExp(`: ${first}\n(\\s+\\[.*\n)*?.*: ${second}\n`).test(output),
+        ]),
+      ),
+    ),
   ];
   for (const family of [4, 6] as const) {
     const hops = intent

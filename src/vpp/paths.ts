@@ -10,6 +10,8 @@ const TYPES = {
   route: FibPathType.FIB_API_PATH_TYPE_NORMAL,
   /** Out of `link` with its Ethernet header and TTL untouched. */
   bridge: FibPathType.FIB_API_PATH_TYPE_DVR,
+  /** As if it had come in on `link`. */
+  receive: FibPathType.FIB_API_PATH_TYPE_INTERFACE_RX,
   drop: FibPathType.FIB_API_PATH_TYPE_DROP,
 } as const;
 

@@ -1,14 +1,16 @@
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { parseConfig } from "../../src/config/load.ts";
 import { startupConfig } from "../../src/vpp/startup.ts";
 import { service as interfaces } from "../../vpp-api/generated/interface.ts";
 import { service as ip } from "../../vpp-api/generated/ip.ts";
-import { VppClient, VppTimeoutError } from "../../vpp-api/index.ts";
+import { VppClient, VppStats, VppTimeoutError } from "../../vpp-api/index.ts";
 import { Machine, ROOT } from "../rig/machine.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
@@ -84,6 +86,37 @@ describeWithVpp("the API client on real VPP", () => {
         readFileSync(`${ROOT}vpp-api/generated/${name}`, "utf8"),
       );
     }
+  });
+
+  it("stays flat through a million calls and abandoned dumps, while statistics are read and interfaces come and go", async () => {
+    setFlagsFromString("--expose-gc");
+    const collect = runInNewContext("gc");
+    const stats = await VppStats.connect({ path: `${folder}/stats.sock` });
+    async function round() {
+      const added = Promise.all(Array.from({ length: 20 }, () => api.create_loopback()));
+      const fresh = await VppStats.connect({ path: `${folder}/stats.sock` });
+      await Promise.all([added, fresh.read(/^\/(if|err)\//).finally(() => fresh.close())]);
+      const [names, loopbacks] = [(await stats.read(/^\/if\/names$/)).get("/if/names"), await added];
+      for (const { sw_if_index } of loopbacks) expect(names[sw_if_index]).toMatch(/^loop/);
+      for await (const row of api.sw_interface_dump()) if (row) break;
+      const { signal } = new AbortController();
+      await Promise.all(
+        Array.from({ length: 10_000 }, (_, n) =>
+          api.sw_interface_get_table({}, n % 10 ? {} : { signal, timeoutMs: 60_000 }),
+        ),
+      );
+      await Promise.all(loopbacks.map((each) => api.delete_loopback(each)));
+    }
+    async function after(rounds) {
+      for (let count = 0; count < rounds; count++) await round();
+      collect();
+      const { heapUsed, arrayBuffers } = process.memoryUsage();
+      return { bytes: heapUsed + arrayBuffers, descriptors: readdirSync("/proc/self/fd").length };
+    }
+    const [warm, last] = [await after(10), await after(100)];
+    stats.close();
+    expect(last.descriptors).toBe(warm.descriptors);
+    expect(last.bytes - warm.bytes).toBeLessThan(2_000_000);
   });
 
   it("does not hang on a stopped VPP, and gets events again from a restarted one", async () => {

@@ -32,9 +32,10 @@ export class Machine {
   }
 
   /** New network, mount and pid namespaces. Whatever a test leaves in them ends with their first process. */
-  static namespaces() {
-    const prepare =
-      "mount -t tmpfs lab /run && mount -t tmpfs lab /dev/shm && mount -t sysfs sysfs /sys && mkdir /run/netns";
+  static namespaces({ cgroups = false } = {}) {
+    const sysfs = "mount -t sysfs sysfs /sys";
+    const keepingCgroups = `mkdir /run/cgroup && mount --rbind /sys/fs/cgroup /run/cgroup && ${sysfs} && mount --move /run/cgroup /sys/fs/cgroup`;
+    const prepare = `mount -t tmpfs lab /run && mount -t tmpfs lab /dev/shm && ${cgroups ? keepingCgroups : sysfs} && mkdir /run/netns`;
     const unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
     return new Machine([...unshare, "sh", "-c", `${prepare} && exec /usr/bin/python3 "$0"`, PROBE]);
   }

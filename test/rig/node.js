@@ -1,12 +1,15 @@
 import { ROOT } from "./machine.js";
 
 export const CLI = `${ROOT}dist/src/cli/main.js`;
-const PLUGIN = `${ROOT}dist/native/tapwright-cni`;
 
 /** A lab node, driven as an operator and a container runtime would drive it. */
 export class LabNode {
   /** How its processes enter its namespace. This way also gives each a mount namespace that dies with it. */
   enter;
+  /** Of its agent and its commands. */
+  environment = {};
+  plugin = `${ROOT}dist/native/tapwright-cni`;
+  command = [process.execPath, CLI];
 
   constructor(lab, name, number) {
     this.lab = lab;
@@ -53,7 +56,9 @@ export class LabNode {
   }
 
   cli(...args) {
-    return this.machine.run([...this.enter, process.execPath, CLI, ...args, "--config", this.file]);
+    return this.machine.run([...this.enter, ...this.command, ...args, "--config", this.file], {
+      env: this.environment,
+    });
   }
 
   async json(command) {
@@ -63,8 +68,8 @@ export class LabNode {
   }
 
   async spawn(env = {}) {
-    const argv = [...this.enter, process.execPath, CLI, "run", "--config", this.file];
-    this.pid = await this.machine.call("spawn", { argv, log: this.logFile, env });
+    const argv = [...this.enter, ...this.command, "run", "--config", this.file];
+    this.pid = await this.machine.call("spawn", { argv, log: this.logFile, env: { ...this.environment, ...env } });
   }
 
   async start(env) {
@@ -122,6 +127,13 @@ export class LabNode {
     return this.lab.ip(this.name, command);
   }
 
+  /** From the agent's HTTP endpoints. */
+  async get(path, port = 9474) {
+    const script = `import http.client, json; c = http.client.HTTPConnection("127.0.0.1", ${port}, timeout=10); c.request("GET", "${path}")
+r = c.getresponse(); print(json.dumps({"status": r.status, "body": r.read().decode()}))`;
+    return JSON.parse(await this.sh(`python3 -c '${script}'`));
+  }
+
   async vppctl(command) {
     return (await this.machine.sh(`vppctl -s ${this.runDir}/vpp/cli.sock ${command}`)).replaceAll("\r", "");
   }
@@ -150,7 +162,7 @@ export class LabNode {
 
   /** Calls the plugin as a runtime would. `pod` names both the container and its namespace. */
   async cni(command, pod, { env = {}, ...config } = {}) {
-    const { code, stdout } = await this.machine.run([PLUGIN], {
+    const { code, stdout } = await this.machine.run([this.plugin], {
       stdin: JSON.stringify({
         cniVersion: "1.1.0",
         name: "lab",

@@ -2,12 +2,14 @@
 
 It is the first process of its machine (a set of namespaces, or a guest), so when its input ends, all ends.
 """
+import contextlib
 import json
 import os
 import socket
 import subprocess
 import sys
 import threading
+import time
 
 import backends
 import traffic
@@ -15,10 +17,14 @@ import traffic
 children = {}
 
 
-def run(argv, stdin="", env=None, timeout=120):
-    done = subprocess.run(argv, input=stdin, env={**os.environ, **(env or {})}, capture_output=True, text=True,
-                          errors="replace", timeout=timeout)
-    return {"code": done.returncode, "stdout": done.stdout, "stderr": done.stderr}
+def run(argv, stdin="", env=None, timeout=120, name=None):
+    """With `name`, it runs in that network namespace."""
+    with traffic.inside(name) if name else contextlib.nullcontext():
+        start = time.perf_counter()
+        done = subprocess.run(argv, input=stdin, env={**os.environ, **(env or {})}, capture_output=True, text=True,
+                              errors="replace", timeout=timeout)
+        timing = {"seconds": time.perf_counter() - start} if name else {}
+    return {"code": done.returncode, "stdout": done.stdout, "stderr": done.stderr, **timing}
 
 
 def spawn(argv, log, env=None):

@@ -1,11 +1,7 @@
 import { readdirSync } from "node:fs";
-import { dirname } from "node:path";
 import { describe } from "vitest";
 import { NO_VPP, VPP_BINARY } from "./announce.js";
 import { guestKernel } from "./guest.js";
-
-/** Where VPP is installed, such as /usr. */
-export const VPP_PREFIX = VPP_BINARY && dirname(dirname(VPP_BINARY));
 
 export const describeWithVpp = (name, body) =>
   VPP_BINARY ? describe(name, body) : describe.skip(`${name} (${NO_VPP})`, body);

@@ -3,9 +3,10 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "n
 import { tmpdir } from "node:os";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { core, decode, encode } from "../../dist/vpp-api/index.js";
+import { VPP_PREFIX } from "../rig/announce.js";
 import { ROOT } from "../rig/machine.js";
 import { scratch } from "../rig/mock-vpp.js";
-import { describeWithVpp, VPP_PREFIX } from "../rig/requirements.js";
+import { describeWithVpp } from "../rig/requirements.js";
 
 const GENERATOR = `${ROOT}dist/binapi-gen/main.js`;
 const contents = (folder) =>

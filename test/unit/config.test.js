@@ -1,5 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
+import { Ajv2020 } from "ajv/dist/2020.js";
 import { describe, expect, it } from "vitest";
+import { parse } from "yaml";
 import { loadConfig, parseConfig } from "../../src/config/load.ts";
 import { ROOT } from "../rig/machine.js";
 import { scratch } from "../rig/mock-vpp.js";
@@ -93,4 +95,24 @@ describe("the config", () => {
   ])("refuses mistake %#", (content, message) => {
     expect(problemsOf(content).join("\n")).toMatch(message);
   });
+});
+
+describe("the JSON Schema", () => {
+  const valid = new Ajv2020({ allowUnionTypes: true }).compile(
+    JSON.parse(readFileSync(`${ROOT}dist/config.schema.json`, "utf8")),
+  );
+  const FULL = `${MINIMAL}
+cluster: { serviceCidrs: [10.96.0.0/12] }
+policy: [{ action: deny, protocol: udp, ports: [9999, 8000-8100], from: [0.0.0.0/0] }]
+failsafes: [ssh, { protocol: 47 }]
+services: [{ name: web, clusterIPs: [10.96.0.10], ports: [{ port: 80, backends: ["10.244.2.2:8080"] }] }]`;
+
+  it.each([EXAMPLE, MINIMAL, FULL])("takes what the agent takes (%#)", (text) => {
+    expect([problemsOf(text), valid(parse(text)) || valid.errors]).toEqual([[], true]);
+  });
+
+  it.each(["maxPods: 0", "datapane: vpp", "dataplane: xdp", "vpp: { workers: [1] }", "policy: [{ ports: [1] }]"])(
+    "refuses %s, as the agent does",
+    (line) => expect([problemsOf(MINIMAL + line).length, valid(parse(MINIMAL + line))]).toEqual([1, false]),
+  );
 });

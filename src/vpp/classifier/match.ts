@@ -79,3 +79,6 @@ export function when(verdict: Verdict, alternatives: readonly (readonly Bits[])[
   }
   return [...byMask].map(([mask, matches]) => ({ mask, matches: [...matches].sort(), verdict }));
 }
+
+/** IPv6's fragment header, as a protocol. */
+export const FRAGMENT = 44;
