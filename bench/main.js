@@ -25,8 +25,7 @@ const GROUPS = {
   "vpp-mirror": mirror,
   "vpp-outages": outages,
   "vpp-container": replacement,
-  "ebpf-scale": () => scale("ebpf"),
-  "vpp-scale": () => scale("vpp"),
+  scale,
 };
 
 function summarise({ samples, atMost, atLeast, ...row }) {
@@ -54,8 +53,7 @@ const machine = { cpu: cpus()[0].model, cores: cpus().length, kernel: release(),
 const rows = [];
 if (!values.json) console.log(`${machine.cores} x ${machine.cpu}, Linux ${machine.kernel}, ${vpp ?? NO_VPP}`);
 for (const work of positionals.length > 0 ? positionals : Object.keys(GROUPS)) {
-  const skipped =
-    (work.startsWith("vpp") && !vpp && NO_VPP) || (work.endsWith("scale") && !KUBERNETES && NO_KUBERNETES);
+  const skipped = (work.startsWith("vpp") && !vpp && NO_VPP) || (work === "scale" && !KUBERNETES && NO_KUBERNETES);
   const found = (skipped ? [{ work, skipped }] : await GROUPS[work]()).map(summarise);
   if (!values.json) for (const row of found) console.log(line(row));
   rows.push(...found);

@@ -30,7 +30,7 @@ export const overlay = () =>
       [e, f],
     ];
     lab.nodes = [a, b];
-    await cluster(lab, ["ebpf", "ebpf"], { policy: POLICY, masquerade: {} });
+    await cluster(lab, ["ebpf", "ebpf"], { policy: POLICY });
     for (const pair of pairs.slice(1))
       for (const [node, peer] of [pair, pair.toReversed()]) node.pod = await kernelNode(node, [peer]);
     for (const node of [e, f]) await node.sh(rules(node.pod));
@@ -43,10 +43,13 @@ export const overlay = () =>
     );
     const [ours, bare, ruled] = await inTurns(41, ...roundTrips);
     const compared = (measure) => inTurns(9, ...[ends[0], ends[2]].map((each) => () => measure(lab, ...each)));
-    return [
+    const rows = [
       ratio("eBPF round trip / kernel VXLAN with nftables", [ours, ruled], "µs", { atMost: 0.85 }),
       ratio("eBPF round trip / bare kernel VXLAN", [ours, bare], "µs", { atMost: 0.95 }),
       ratio("eBPF small packets / kernel VXLAN with nftables", await compared(packetRate), "kpps", { atLeast: 1.2 }),
       ratio("eBPF TCP throughput / kernel VXLAN with nftables", await compared(throughput), "Gbit/s", { atLeast: 1 }),
     ];
+    for (const node of [a, b]) await node.reload({ masquerade: {} });
+    const masquerading = await inTurns(41, roundTrips[0], roundTrips[2]);
+    return [...rows, ratio("eBPF round trip with masquerade on / kernel VXLAN with nftables", masquerading, "µs")];
   });

@@ -3,7 +3,7 @@ import { inLab, inTurns, ratio } from "./measure.js";
 
 const PORT = 8080;
 
-export const vipOf = (n) => `10.${96 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}`;
+const vipOf = (n) => `10.${96 + (n >> 16)}.${(n >> 8) & 255}.${n & 255}`;
 
 /** Each has a list of backends of its own. Only the last leads to `backend`. */
 const manyServices = (count, backend) =>

@@ -8,9 +8,11 @@ packages="gcc clang libc6-dev libbpf-dev python3 iproute2 iputils-ping ethtool n
 [ "$1" != bench ] || packages="$packages iperf3 containernetworking-plugins"
 if [ "$1" = test ]; then
   packages="$packages iptables bpftool traceroute dnsmasq-base iputils-arping bird2 qemu-system-x86 busybox-static cpio kmod xz-utils zstd git"
-  if command -v vpp >/dev/null; then packages="$packages buildah podman runc debootstrap"; fi
-  # VPP's own Python client is the oracle for the codec.
-  if command -v vpp >/dev/null && ! /usr/bin/python3 -c "import vpp_papi" 2>/dev/null; then
+fi
+if [ "$1" != demo ] && command -v vpp >/dev/null; then
+  packages="$packages buildah podman runc debootstrap"
+  # VPP's own Python client is the oracle for the codec, and a peer in the benchmark.
+  if ! /usr/bin/python3 -c "import vpp_papi" 2>/dev/null; then
     packages="$packages python3-pip"
     papi=node_modules/.cache/python
   fi
@@ -32,6 +34,6 @@ fi
 if [ -n "${papi:-}" ] && [ ! -d "$papi/vpp_papi" ]; then /usr/bin/python3 -m pip install --quiet --target "$papi" vpp-papi; fi
 
 kubernetes=${TAPWRIGHT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tapwright}/kubernetes
-if [ "$1" = test ] && [ ! -x "$kubernetes/bin/kubectl" ] && command -v micromamba >/dev/null; then
+if [ "$1" != demo ] && [ ! -x "$kubernetes/bin/kubectl" ] && command -v micromamba >/dev/null; then
   micromamba create -qy -p "$kubernetes" -c conda-forge kubernetes-server kubernetes-client etcd || rm -rf "$kubernetes"
 fi

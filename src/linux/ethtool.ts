@@ -53,7 +53,8 @@ export function queuesOf(link: string): { count: number; most: number; set: (cou
       if (count === Math.max(1, word(maximum + 4))) return;
       data.writeUInt32LE(COMMAND.GET_CHANNELS + 1);
       data.writeUInt32LE(count, (maximum + 4) * 4);
-      ethtool(link, data);
+      if (!ignoring(["ENOTSUP"], () => ethtool(link, data)))
+        throw new Error("the NIC's driver cannot change the number of its queues. Set rxQueues to that number.");
     },
   };
 }

@@ -1,8 +1,8 @@
 /** The inside of a pod: its one device, with host addresses and default routes. The same on every dataplane. */
-import { defaultPrefix, familyOf, hostPrefix } from "../model/address.ts";
+import { defaultPrefix, familyOf, hostPrefix, isLinkLocal6 } from "../model/address.ts";
 import { type Pod, podKey } from "../model/pod.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
-import { IFA_F, listAddresses, putAddress } from "./address.ts";
+import { deleteAddress, IFA_F, listAddresses, putAddress } from "./address.ts";
 import { ignoring } from "./libc.ts";
 import { changeLink, deleteLink, findLink, IFF, isUp, requireLink } from "./link.ts";
 import { Namespace } from "./namespace.ts";
@@ -65,6 +65,8 @@ function configure({ pod, mtu }: PodLink): void {
     // A link-local address would only make the pod solicit routers that it has none of.
     namespace.run(() => writeSysctl(`ipv6/conf/${pod.ifName}/addr_gen_mode`, "1"));
     changeLink(netlink, link, { mtu, set: IFF.UP });
+    // VPP has brought a tun up before that.
+    for (const held of listAddresses(netlink, link.index)) if (isLinkLocal6(held.prefix)) deleteAddress(netlink, held);
     for (const address of pod.addresses) {
       const v6 = familyOf(address) === 6;
       if (v6) namespace.run(() => writeSysctl(`ipv6/conf/${pod.ifName}/disable_ipv6`, "0"));

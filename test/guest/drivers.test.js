@@ -6,7 +6,7 @@ import { CLI } from "../rig/node.js";
 import { bootPciGuest, cabled } from "../rig/pci-guest.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
-const prepared = "modprobe vfio-pci; sysctl -qw vm.nr_hugepages=128";
+const prepared = "modprobe -a vfio-pci uio_pci_generic; sysctl -qw vm.nr_hugepages=128";
 
 function guestWith(options) {
   let guest;
@@ -14,12 +14,15 @@ function guestWith(options) {
   return (model) => cabled(guest, build, model);
 }
 
-async function takesNatively({ lab, a, machine, bound, state }, model, settings) {
+const UNSAFE = { name: "eth0", unsafeNoIommu: true, pciDriver: "uio_pci_generic" };
+
+/** Runs under `auto`, and expects it to end up with `driver`. */
+async function carriesTraffic({ lab, a, machine, bound, state }, driver, binding) {
   await machine.sh(prepared);
   const before = await state();
-  await a.configure({ uplinks: [{ name: "eth0", ...settings }] });
-  expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver: model }]);
-  expect(await bound()).toBe("vfio-pci\nvfio-pci\n");
+  await a.configure({ uplinks: [UNSAFE] });
+  expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver }]);
+  expect(await bound()).toBe(binding);
   const pod = await a.addPod("pod");
   for (const family of [0, 1])
     for (const sink of [a, pod]) await lab.tcp("ext", sink.name, sink.addresses[family], 500_000);
@@ -28,7 +31,6 @@ async function takesNatively({ lab, a, machine, bound, state }, model, settings)
   expect((await frames()).some((frame) => frame.toString("hex", 28, 32) === frame.toString("hex", 38, 42))).toBe(true);
   expect(await a.stop()).toBe(0);
   await lab.until(async () => expect(await state()).toEqual(before), 3);
-  expect(await machine.sh("cat /sys/module/vfio/parameters/enable_unsafe_noiommu_mode")).toBe("N\n");
 }
 
 describeWithVpp("PCI NICs behind an IOMMU", () => {
@@ -77,9 +79,6 @@ describeWithVpp("PCI NICs behind an IOMMU", () => {
     expect(await machine.sh("cat /run/lab/report/hardware-interfaces.txt")).toMatch(/Intel 82540EM/);
     await lab.until(async () => expect(await state()).toEqual(before), 3);
   });
-
-  it("takes a vmxnet3 NIC with VPP's own driver under auto", async () =>
-    takesNatively(await cabledTo("vmxnet3"), "vmxnet3", {}));
 });
 
 describeWithVpp("PCI NICs without an IOMMU", () => {
@@ -93,6 +92,15 @@ describeWithVpp("PCI NICs without an IOMMU", () => {
       code: 1,
       stdout: expect.stringContaining("no IOMMU group for 0000:00:13.0"),
     });
-    await takesNatively(cable, "virtio", { unsafeNoIommu: true });
+    await carriesTraffic(cable, "virtio", "uio_pci_generic\nuio_pci_generic\n");
+  });
+
+  // It needs MSI-X, and so vfio's no-IOMMU mode, which the distribution's kernel lacks.
+  it("goes on to the next drivers when VPP's own refuses a vmxnet3 NIC", async () => {
+    const cable = await cabledTo("vmxnet3");
+    await carriesTraffic(cable, "af_packet", "vmxnet3\n(null)\n");
+    expect(await cable.a.log()).toMatch(
+      /vmxnet3 failed, so the next driver is tried: .*vmxnet3_create.*VPP's log ends/,
+    );
   });
 });

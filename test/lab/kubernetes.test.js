@@ -1,9 +1,9 @@
 import { describe, expect, it } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
-import { ApiServer, describeWithKubernetes, nodeObject, serviceObjects } from "../rig/kubernetes.js";
+import { ApiServer, nodeObject, serviceObjects } from "../rig/kubernetes.js";
 import { Lab } from "../rig/lab.js";
 import { ROOT } from "../rig/machine.js";
-import { describeWithVpp } from "../rig/requirements.js";
+import { describeWithKubernetes, describeWithVpp } from "../rig/requirements.js";
 
 const WEB = ["10.96.1.1", "fd10:96::1:1"];
 const CLUSTER = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/16", "fd10:96::/108"] };

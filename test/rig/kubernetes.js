@@ -1,13 +1,10 @@
 import { generateKeyPairSync, randomUUID } from "node:crypto";
-import { describe } from "vitest";
-import { KUBERNETES, NO_KUBERNETES } from "./announce.js";
+import { KUBERNETES } from "./announce.js";
 import { Lab } from "./lab.js";
+import { ROOT } from "./machine.js";
 
 const FOLDER = "/run/lab/kube";
 const SECRETS = "/run/secrets/kubernetes.io/serviceaccount";
-
-export const describeWithKubernetes = (name, body) =>
-  KUBERNETES ? describe(name, body) : describe.skip(`${name} (${NO_KUBERNETES})`, body);
 
 /** A real kube-apiserver and etcd, behind the lab's router. No controller runs, so tests write what those would. */
 export class ApiServer {
@@ -72,6 +69,23 @@ export class ApiServer {
       ["apply", "--validate=false", "-f", "-"],
       JSON.stringify({ apiVersion: "v1", kind: "List", items }),
     );
+  }
+
+  /** Each is [method, path, body]. Much faster than kubectl. */
+  async send(requests) {
+    const argv = [
+      "python3",
+      `${ROOT}test/rig/kube_requests.py`,
+      `${Lab.EXT[0]}:6443`,
+      `${FOLDER}/apiserver.crt`,
+      this.#token,
+    ];
+    const { code, stderr } = await this.#lab.machine.run(argv, {
+      name: "ext",
+      stdin: JSON.stringify(requests),
+      timeout: 900,
+    });
+    if (code !== 0) throw new Error(stderr);
   }
 
   /** Mounts the shipped service account's token where a pod finds it. */

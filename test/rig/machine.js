@@ -22,6 +22,8 @@ export class Machine {
     this.#child.stdin.on("error", () => {});
     this.#child.stderr.on("data", (chunk) => (this.#noise += chunk));
     createInterface(this.#child.stdout).on("line", (line) => {
+      // QEMU's device models complain on standard output.
+      if (!line.startsWith("{")) return void (this.#noise += line);
       const { id, result, error } = JSON.parse(line);
       this.#pending.get(id)?.({ result, error });
       this.#pending.delete(id);

@@ -1,10 +1,13 @@
 import { readdirSync } from "node:fs";
 import { describe } from "vitest";
-import { NO_VPP, VPP_BINARY } from "./announce.js";
+import { KUBERNETES, NO_KUBERNETES, NO_VPP, VPP_BINARY } from "./announce.js";
 import { guestKernel } from "./guest.js";
 
 export const describeWithVpp = (name, body) =>
   VPP_BINARY ? describe(name, body) : describe.skip(`${name} (${NO_VPP})`, body);
+
+export const describeWithKubernetes = (name, body) =>
+  KUBERNETES ? describe(name, body) : describe.skip(`${name} (${NO_KUBERNETES})`, body);
 
 export function hasTcx(release) {
   const [major, minor] = release.split(".").map(Number);

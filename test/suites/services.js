@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { sharedLab } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
+import { fragments, frame, hashOf, payloadOf, udp as udpDatagram } from "../rig/packets.js";
 
 const PORT = 8080;
 const EXTERNAL = ["198.51.100.7", "2001:db8:7::7"];
@@ -208,6 +209,33 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
     const error = await lab.provoke("ext", a.addresses[0], { port: nodePort("remote"), size: 1472 });
     await lab.sh("ext", "ip route flush cache");
     expect(error).toMatchObject({ error: "EMSGSIZE", mtu: 1450 });
+  });
+
+  more("translates a datagram whose pieces come last first, for a local and a remote backend", async () => {
+    const { lab, a, b } = shared;
+    const { services } = a.config;
+    for (const [n, { pod }] of [a, b].entries()) {
+      const backends = [`${pod.addresses[0]}:7000`, `[${pod.addresses[1]}]:7000`];
+      const ports = [{ protocol: "udp", port: 80, nodePort: 31000 + n, backends }];
+      await a.reload({ services: [...services, { name: "raw", clusterIPs: ["10.96.2.1", "fd10:96::2:1"], ports }] });
+      const arrived = await lab.listen(pod.name, 7000);
+      const payloads = [0, 1].map((family) => payloadOf(4000, family));
+      for (const [family, payload] of payloads.entries()) {
+        const datagram = udpDatagram({ from: Lab.EXT[family], to: a.addresses[family] }, 5000, 31000 + n, payload);
+        await lab.send(
+          "rtr",
+          "eth0",
+          fragments(datagram, 1400, { id: 7 + n })
+            .toReversed()
+            .map((piece) => frame(a.nicMac, piece)),
+        );
+      }
+      expect(
+        (await arrived()).map(({ hash }) => hash),
+        pod.name,
+      ).toEqual(payloads.map(hashOf));
+    }
+    await a.reload({ services });
   });
 
   if (keepsSource)

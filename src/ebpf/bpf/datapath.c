@@ -88,13 +88,12 @@ int from_pod(struct __sk_buff *skb)
 
 	if (!pod || pod->link != skb->ifindex)
 		return drop(skb, &packet, DROP_SPOOFED_SOURCE);
-	divert(skb, &packet, config, true);
-	pod = pod_for(skb, &packet);
-	if (pod)
-		return to_pod(skb, &packet, pod, config->pod_mtu);
-
 	const struct peer *peer = peer_for(&packet.flow.destination);
 
+	divert(skb, &packet, config, !peer);
+	pod = peer ? NULL : pod_for(skb, &packet);
+	if (pod)
+		return to_pod(skb, &packet, pod, config->pod_mtu);
 	if (peer) {
 		int result = route(skb, &packet, peer->mtu);
 
@@ -119,11 +118,18 @@ INLINE bool has_tunnel_key(struct __sk_buff *skb)
 	return bpf_skb_get_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), 0) != -EINVAL;
 }
 
+INLINE bool has_datapath_mac(struct __sk_buff *skb)
+{
+	const __u16 *source = (void *)(long)skb->data + ETH_ALEN, *ours = (const void *)datapath_mac;
+
+	return (void *)(source + 3) <= (void *)(long)skb->data_end && source[0] == ours[0] && source[1] == ours[1] && source[2] == ours[2];
+}
+
 /* Sets the tunnel key for what the kernel routes here. The other programs have set their own. */
 SEC("tc")
 int to_tunnel(struct __sk_buff *skb)
 {
-	if (has_tunnel_key(skb))
+	if (has_datapath_mac(skb))
 		return TO_KERNEL;
 	const struct settings *config = get_settings();
 	struct packet packet = { .origin = FROM_HOST };
@@ -148,24 +154,11 @@ INLINE int arrive(struct __sk_buff *skb, const struct packet *packet, const stru
 		skb->cb[CB_ORIGIN] = packet->origin;
 		bpf_tail_call(skb, &tail_calls, TAIL_FRAGMENT);
 	}
-	divert(skb, packet, config, true);
+	divert(skb, packet, config, !pod);
 	/* Without the fragment program, later pieces pass: they make no datagram unless their first was allowed. */
 	enum verdict verdict = packet->fragment_offset ? ALLOW : judge(skb, packet, pod && packet->origin == FROM_UPLINK);
 
 	return carry_out(skb, packet, verdict, pod, config->pod_mtu);
-}
-
-/* A peer may change its dataplane at any time, so every packet is believed. */
-INLINE void note_datapath(struct __sk_buff *skb, struct node *sender)
-{
-	const __u16 *source = (void *)(long)skb->data + ETH_ALEN, *ours = (const void *)datapath_mac;
-
-	if ((void *)(source + 3) > (void *)(long)skb->data_end)
-		return;
-	__u32 forwards = source[0] == ours[0] && source[1] == ours[1] && source[2] == ours[2];
-
-	if (sender->forwards != forwards)
-		sender->forwards = forwards;
 }
 
 SEC("tc")
@@ -188,7 +181,11 @@ int from_tunnel(struct __sk_buff *skb)
 		return drop(skb, &packet, sender ? DROP_WRONG_VNI : DROP_UNKNOWN_NODE);
 	if (reason)
 		return drop(skb, &packet, reason);
-	note_datapath(skb, sender);
+	/* A peer may change its dataplane at any time, so every packet is believed. */
+	bool forwards = has_datapath_mac(skb);
+
+	if (sender->forwards != forwards)
+		sender->forwards = forwards;
 	/* The sender is known, so the inner MAC has nothing to add. Peers of other makes choose it differently. */
 	if (skb->pkt_type == PACKET_OTHERHOST)
 		bpf_skb_change_type(skb, PACKET_HOST);

@@ -77,7 +77,7 @@ OWN_FRAME int flow_of_error(struct __sk_buff *skb, const struct packet *error, s
 	return quoted->transport_at;
 }
 
-/* `may_open` is false on the hooks that see only what the kernel has already routed somewhere else. */
+/* `may_open` is false for a packet to a pod, and on the hooks that see only what the kernel has routed elsewhere. */
 __noinline int is_translated(struct __sk_buff *skb, const struct packet *packet, int may_open)
 {
 	union {

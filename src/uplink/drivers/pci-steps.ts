@@ -36,6 +36,13 @@ export function bindingObjections(nic: Candidate, device = pciOf(nic)): string[]
   return objections;
 }
 
+/** For VPP's virtio and vmxnet3 drivers: behind an IOMMU, they and the device disagree on what an address means. */
+export function physicalObjections(nic: Candidate): string[] {
+  return pciOf(nic).groupMates && nic.settings.pciDriver === "vfio-pci"
+    ? ["this driver of VPP's cannot work behind an IOMMU. Set driver: dpdk."]
+    : bindingObjections(nic);
+}
+
 export function bind({ settings, sysfs, note }: Site, device: PciDevice): void {
   const { pciDriver, unsafeNoIommu } = settings;
   if (device.binding.driver === pciDriver) return;

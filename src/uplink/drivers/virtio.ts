@@ -2,7 +2,7 @@
 import { VirtioFlags } from "../../../vpp-api/generated/types.ts";
 import { service } from "../../../vpp-api/generated/virtio.ts";
 import { ATTACH, type Driver } from "./driver.ts";
-import { addressParts, bindingObjections, bindNic, pciOf } from "./pci-steps.ts";
+import { addressParts, bindNic, pciOf, physicalObjections } from "./pci-steps.ts";
 
 const operations = { virtio_pci_create_v2: service.virtio_pci_create_v2 };
 const IDS = ["1af4:1000", "1af4:1041"];
@@ -12,12 +12,7 @@ export const virtio: Driver = {
   binds: true,
   rxMode: "polling",
   only: ["virtio PCI NIC", ({ pci }) => IDS.includes(pci?.id ?? "")],
-  objections(nic) {
-    // A device that insists on the IOMMU refuses VPP. One that does not would take VPP's addresses for physical ones.
-    if (pciOf(nic).groupMates && nic.settings.pciDriver === "vfio-pci")
-      return ["VPP's virtio driver cannot work behind an IOMMU. Set driver: dpdk."];
-    return bindingObjections(nic);
-  },
+  objections: physicalObjections,
   prepare: bindNic,
   async attach(vpp, site) {
     const request = {

@@ -1,7 +1,7 @@
 /** VPP's own driver for VMware's NIC. */
 import { service } from "../../../vpp-api/generated/vmxnet3.ts";
 import { ATTACH, type Driver, QUEUE_SIZE } from "./driver.ts";
-import { addressParts, bindingObjections, bindNic, pciOf } from "./pci-steps.ts";
+import { addressParts, bindNic, pciOf, physicalObjections } from "./pci-steps.ts";
 
 const operations = { vmxnet3_create: service.vmxnet3_create };
 
@@ -13,7 +13,7 @@ export const vmxnet3: Driver = {
   maxMtu: 1500,
   rxMode: "polling",
   only: ["vmxnet3 NIC", ({ pci }) => pci?.id === "15ad:07b0"],
-  objections: bindingObjections,
+  objections: physicalObjections,
   prepare: bindNic,
   async attach(vpp, site) {
     const { rxQueues, txQueues, rxQueueSize = QUEUE_SIZE, txQueueSize = QUEUE_SIZE, offloads } = site.settings;
