@@ -11,7 +11,7 @@ import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { toFibPath } from "../vpp/paths.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { fromAddress, NONE, toAddress, unlessRefused } from "../vpp/wire.ts";
-import { GATE, into } from "./loop.ts";
+import { into, NARROW } from "./loop.ts";
 
 interface Translation extends Endpoint {
   readonly protocol: number;
@@ -145,7 +145,7 @@ export function steerings(vpp: Vpp): Handler {
     create: (spec) =>
       Promise.all([
         remove(spec),
-        api.l3xc_update({ l3xc: { ...port(spec), paths: [toFibPath(vpp, into(GATE, spec.family), spec.family)] } }),
+        api.l3xc_update({ l3xc: { ...port(spec), paths: [toFibPath(vpp, into(NARROW, spec.family), spec.family)] } }),
       ]),
     remove,
     witness: () => "vppctl show l3xc",

@@ -22,7 +22,7 @@ import { mssClamp } from "./clamp-kind.ts";
 
 export const GATE = "nat-gate";
 /** With the pods' MTU, so that "too big" is said of a packet as its sender knows it. */
-const NARROW = "nat-narrow";
+export const NARROW = "nat-narrow";
 /** cnat does not translate IPv6's "packet too big", so TCP with the outside is held to what every path carries. */
 const CLAMP = "nat-clamp";
 const SAFE_MSS = 1220;
