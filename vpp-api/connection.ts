@@ -83,6 +83,7 @@ export class Connection {
     }).finally(() => clearTimeout(deadline));
     this.#socket = new FrameSocket(options.path, {
       frame: (input) => this.#receive(input),
+      unanswered: () => this.#inFlight.size,
       closed: (reason) => (this.#greeted ? refuse(reason) : this.#fail(reason)),
     });
     const at = this.#socket.begin(HELLO_ID);

@@ -26,8 +26,7 @@ export class Input {
     return this.at - size;
   }
 
-  copy(size: number): Uint8Array {
-    const at = this.take(size);
+  copy(size: number, at = this.take(size)): Uint8Array {
     const copy = new Uint8Array(size);
     // For an address, a loop beats making the view that `set` needs.
     if (size > 32) copy.set(this.bytes.subarray(at, at + size));
@@ -46,18 +45,41 @@ export class Input {
 
 type Read = (input: Input) => unknown;
 
-const SCALARS: Readonly<Record<Scalar, string>> = {
-  u8: "view.getUint8(input.take(1))",
-  i8: "view.getInt8(input.take(1))",
-  bool: "view.getUint8(input.take(1)) !== 0",
-  u16: "view.getUint16(input.take(2))",
-  i16: "view.getInt16(input.take(2))",
-  u32: "view.getUint32(input.take(4))",
-  i32: "view.getInt32(input.take(4))",
-  u64: "view.getBigUint64(input.take(8))",
-  i64: "view.getBigInt64(input.take(8))",
-  f64: `view.getFloat64(input.take(8), ${endianness() === "LE"})`,
+const GETTERS: Readonly<Record<Scalar, string>> = {
+  u8: "getUint8(@)",
+  i8: "getInt8(@)",
+  bool: "getUint8(@) !== 0",
+  u16: "getUint16(@)",
+  i16: "getInt16(@)",
+  u32: "getUint32(@)",
+  i32: "getInt32(@)",
+  u64: "getBigUint64(@)",
+  i64: "getBigInt64(@)",
+  f64: `getFloat64(@, ${endianness() === "LE"})`,
 };
+/** Longer arrays are read in a loop. */
+const UNROLLED = 16;
+
+/** An expression for a part of fixed size, `offset` bytes after `at`, which needs one bounds check in all. */
+function fixed(part: Layout, offset: number): string | undefined {
+  if (typeof part === "string") return `view.${GETTERS[part].replace("@", `at + ${offset}`)}`;
+  if (part.kind === "string") return undefined;
+  if (part.kind === "array") {
+    const { of, length } = part;
+    if (typeof length === "string" || length === 0) return undefined;
+    if (of === "u8") return `input.copy(${Number(length)}, at + ${offset})`;
+    if (length > UNROLLED) return undefined;
+    const items = Array.from({ length }, (_, n) => fixed(of, offset + n * minimumSize(of)));
+    return items.includes(undefined) ? undefined : `[${items.join(", ")}]`;
+  }
+  let next = offset;
+  const members = part.fields.map(([name, member]) => {
+    const value = fixed(member, next);
+    if (part.kind === "struct") next += minimumSize(member);
+    return value && `${JSON.stringify(name)}: ${value}`;
+  });
+  return members.includes(undefined) ? undefined : `{ ${members.join(", ")} }`;
+}
 
 /**
  * Compiles a reader. An object literal per layout gives every row one hidden class, which is most of a
@@ -69,7 +91,8 @@ function compile(layout: Composite): Read {
   const local = (name: string): string => `f${layout.fields.findIndex(([field]) => field === name)}`;
 
   function expression(part: Layout): string {
-    if (typeof part === "string") return SCALARS[part];
+    const whole = fixed(part, 0);
+    if (whole || typeof part === "string") return `(at = input.take(${minimumSize(part)}), ${whole})`;
     if (part.kind === "string") return `input.text(${Number(part.length)})`;
     if (part.kind !== "array") return `n${nested.push(readerOf(part)) - 1}(input)`;
     const size = minimumSize(part.of);
@@ -92,7 +115,7 @@ function compile(layout: Composite): Read {
   });
   if (layout.kind === "union") lines.push(`input.at = start + ${minimumSize(layout)};`);
   const result = layout.fields.map(([name], position) => `${JSON.stringify(name)}: f${position}`).join(", ");
-  const body = `const view = input.view, start = input.at;\n${lines.join("\n")}\nreturn { ${result} };`;
+  const body = `const view = input.view, start = input.at;\nlet at;\n${lines.join("\n")}\nreturn { ${result} };`;
   // oxlint-disable-next-line typescript/no-implied-eval
   const factory = new Function(...nested.map((_, position) => `n${position}`), `return (input) => {\n${body}\n};`);
   return (factory as (...readers: Read[]) => Read)(...nested);

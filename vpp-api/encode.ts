@@ -133,28 +133,38 @@ function overlay(layout: Composite, path: string): Write {
   };
 }
 
-function counter(name: string, counted: string, write: Write, path: string): (out: Output, values: Values) => void {
-  return (out, values) => {
-    const count = (values[counted] as ArrayLike<unknown> | undefined)?.length ?? 0;
-    if ((values[name] ?? count) !== count) refuse(`${path}.${name}`, `${count}, as in ${counted}`, values[name]);
+function counter(counted: string, write: Write, path: string): (out: Output, given: unknown, items: unknown) => void {
+  return (out, given, items) => {
+    const count = (items as ArrayLike<unknown> | undefined)?.length ?? 0;
+    if ((given ?? count) !== count) refuse(path, `${count}, as in ${counted}`, given);
     write(out, count);
   };
 }
 
-function record(fields: readonly Field[], path: string): Write {
-  const steps = fields.map(([name, layout, fallback]) => {
+/** Compiled, so that each field is read and written at a place of its own. Only JSON-quoted names enter the source. */
+function inOrder(fields: readonly Field[], path: string): Write {
+  const member = (name: string): string => `values[${JSON.stringify(name)}]`;
+  const steps = fields.map(([name, layout], at) => {
     const write = writer(layout, `${path}.${name}`);
     const counted = fields.find(([, other]) => typeof other !== "string" && "length" in other && other.length === name);
-    if (counted) return counter(name, counted[0], write, path);
-    return (out: Output, values: Values) => write(out, values[name] ?? fallback);
+    return counted
+      ? { write: counter(counted[0], write, `${path}.${name}`), given: `${member(name)}, ${member(counted[0])}` }
+      : { write, given: `${member(name)} ?? fields[${at}][2]` };
   });
+  const body = steps.map(({ given }, at) => `w${at}(out, ${given});`).join("\n");
+  // oxlint-disable-next-line typescript/no-implied-eval
+  const factory = new Function("fields", ...steps.map((_, at) => `w${at}`), `return (out, values) => {\n${body}\n};`);
+  return (factory as (...parts: unknown[]) => Write)(fields, ...steps.map(({ write }) => write));
+}
+
+function record(fields: readonly Field[], path: string): Write {
+  const write = inOrder(fields, path);
   const whole: Layout = { kind: "struct", fields };
   const zeros = hasDefaults(whole) ? undefined : minimumSize(whole);
   return (out, value) => {
     if (value === undefined && zeros !== undefined) return void out.claim(zeros);
     if (value !== undefined && (typeof value !== "object" || value === null)) refuse(path, "an object", value);
-    const values = (value ?? {}) as Values;
-    for (const step of steps) step(out, values);
+    write(out, value ?? {});
   };
 }
 

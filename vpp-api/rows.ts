@@ -35,7 +35,11 @@ export class Rows<Row> implements AsyncIterableIterator<Row> {
     return this;
   }
 
-  async next(): Promise<IteratorResult<Row, undefined>> {
+  next(): Promise<IteratorResult<Row, undefined>> {
+    return this.#head < this.#rows.length ? Promise.resolve(this.#take()) : this.#await();
+  }
+
+  async #await(): Promise<IteratorResult<Row, undefined>> {
     while (this.#head === this.#rows.length) {
       this.#rows = [];
       this.#head = 0;
@@ -43,6 +47,10 @@ export class Rows<Row> implements AsyncIterableIterator<Row> {
       if (this.#outcome) throw this.#outcome.error;
       await new Promise<void>((resolve) => this.#waiting.push(resolve));
     }
+    return this.#take();
+  }
+
+  #take(): IteratorYieldResult<Row> {
     const value = this.#rows[this.#head] as Row;
     this.#rows[this.#head++] = undefined;
     return { done: false, value };

@@ -1,4 +1,5 @@
 import { connect, type Socket } from "node:net";
+import { availableParallelism } from "node:os";
 import { Input } from "./decode.ts";
 import { Output } from "./encode.ts";
 import { VppConnectionError } from "./errors.ts";
@@ -8,14 +9,24 @@ const LENGTH_AT = 8;
 const READ_SIZE = 256 * 1024;
 /** VPP has no limit. Its largest answer, `get_api_json` with every plugin, is about a tenth of this. */
 const MAX_FRAME = 128 * 1024 * 1024;
+/** VPP starts on this much of a burst while the rest is being encoded. */
+const EARLY_WRITE = 8 * 1024;
+/**
+ * VPP wakes a reader that keeps up for every message, at more cost than most messages have. So reading rests for a
+ * millisecond after this many small reads in a row, and while this many calls keep VPP busy.
+ */
+const [MAX_CRUMBS, CRUMB, BACKLOG] = [64, 16 * 1024, 400];
+/** After a lone call the event loop polls this long before it sleeps. Most answers come sooner, and waking takes longer. */
+const AWAKE_MS = availableParallelism() > 1 ? 0.04 : 0;
 
 export interface FrameSink {
   /** One message, from `input.at` to `input.end`. The bytes are reused after the call. */
   frame(input: Input): void;
   closed(reason: VppConnectionError): void;
+  unanswered(): number;
 }
 
-/** VPP's framing over a Unix stream socket. Frames written in one tick leave in one write. */
+/** VPP's framing over a Unix stream socket. Frames written in one tick leave together. */
 export class FrameSocket {
   /** Append frames with `begin` and `finish`. */
   readonly out = new Output(64 * 1024);
@@ -25,6 +36,9 @@ export class FrameSocket {
   #filled = 0;
   #flushQueued = false;
   #closed = false;
+  #crumbs = 0;
+  #awake: NodeJS.Immediate | undefined;
+  #awakeUntil = 0;
 
   constructor(path: string, sink: FrameSink) {
     this.#sink = sink;
@@ -43,6 +57,7 @@ export class FrameSocket {
 
   finish(at: number): void {
     this.out.view.setUint32(at - HEADER + LENGTH_AT, this.out.end - at);
+    if (this.out.end >= EARLY_WRITE) this.#write();
     if (this.#flushQueued) return;
     this.#flushQueued = true;
     process.nextTick(this.#flush);
@@ -59,13 +74,26 @@ export class FrameSocket {
     this.#sink.closed(reason);
   }
 
+  #write(): void {
+    if (!this.#closed && this.out.end > 0) this.#socket.write(Buffer.from(this.out.bytes.subarray(0, this.out.end)));
+    this.out.truncate(0);
+    this.#crumbs = 0;
+  }
+
   readonly #flush = (): void => {
     this.#flushQueued = false;
-    if (!this.#closed) this.#socket.write(Buffer.from(this.out.bytes.subarray(0, this.out.end)));
-    this.out.truncate(0);
+    this.#write();
+    if (this.#sink.unanswered() > 1) return;
+    this.#awakeUntil = performance.now() + AWAKE_MS;
+    this.#awake ??= setImmediate(this.#stayAwake);
+  };
+
+  readonly #stayAwake = (): void => {
+    this.#awake = performance.now() < this.#awakeUntil ? setImmediate(this.#stayAwake) : undefined;
   };
 
   readonly #received = (size: number): boolean => {
+    this.#awakeUntil = 0;
     const input = this.#input;
     const filled = this.#filled + size;
     let at = 0;
@@ -88,6 +116,10 @@ export class FrameSocket {
     if (capacity !== input.bytes.length) this.#input = new Input(Buffer.allocUnsafeSlow(capacity));
     if (at > 0 || input !== this.#input) input.bytes.copy(this.#input.bytes, 0, at, filled);
     this.#filled = filled - at;
-    return true;
+    this.#crumbs = size < CRUMB ? this.#crumbs + 1 : 0;
+    if (this.#crumbs < MAX_CRUMBS && this.#sink.unanswered() < BACKLOG) return true;
+    this.#crumbs = 0;
+    setTimeout(() => this.#socket.resume(), 1);
+    return false;
   };
 }

@@ -89,7 +89,7 @@ export function designVpp(
   const local = [...new Set([...config.self.podCidrs, ...own])];
   const addresses = uplinks.flatMap((uplink) => globalPrefixes(uplink).map(addressOf));
   const services = translates(config) ? new VppServices(config, addresses, own) : undefined;
-  const steer = (link: string): Resource[] => (services ? steering(link) : []);
+  const steer: typeof steering = services ? steering : () => [];
   return {
     podMtu,
     addresses,
@@ -111,11 +111,11 @@ export function designVpp(
       ...clusterRoutes(config, main, host, mtu),
     ],
     extras: () => uplinks.map(({ name }) => probeFilter({ link: name })),
-    peer: (tunnel) => [...peerResources(config, tunnel, main.wire, podMtu), ...steer(tunnelName(tunnel.peer.name))],
+    peer: (tunnel) => [...peerResources(config, tunnel, main.wire, podMtu), ...steer(tunnelName(tunnel.peer.name), "peer")],
     pod: (pod) => [
       ...podResources(pod, podMtu, main.wire, ports.pods),
       ...police(portName(pod)),
-      ...steer(portName(pod)),
+      ...steer(portName(pod), "pod"),
       ...segment(pod.ifName, pod),
     ],
     mirror: (prefix) => mirror.routes(prefix),

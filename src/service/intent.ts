@@ -11,7 +11,7 @@ import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
 import { sourceAddress, steered, translation } from "./kinds.ts";
-import { DESTINATION, GATE, into, loopResources, SOURCE, TABLE } from "./loop.ts";
+import { DESTINATION, GATE, into, loopResources, NARROW, SOURCE, TABLE } from "./loop.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
 const ECHO_REPLY = 0;
@@ -33,7 +33,9 @@ const icmp = (family: Family, type: number): Bits[] => [
   match.firstPayloadByte(type, family),
 ];
 
-export const steering = (link: string): Resource[] => FAMILIES.map((family) => steered({ link, family }));
+/** A pod is held to its MTU. A peer is not: it sends on whole what it has reassembled. */
+export const steering = (link: string, from: "pod" | "peer"): Resource[] =>
+  FAMILIES.map((family) => steered({ link, family, gate: from === "pod" ? NARROW : GATE }));
 
 export class VppServices {
   readonly #config: Config;

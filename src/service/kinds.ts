@@ -11,7 +11,7 @@ import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { toFibPath } from "../vpp/paths.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { fromAddress, NONE, toAddress, unlessRefused } from "../vpp/wire.ts";
-import { into, NARROW } from "./loop.ts";
+import { into } from "./loop.ts";
 
 interface Translation extends Endpoint {
   readonly protocol: number;
@@ -26,7 +26,7 @@ export const sourceAddress = defineKind<{ table: number; address: string }>(
   "vpp-source-address",
   ({ table, address }) => `IPv${familyOf(address)} in table ${table}`,
 );
-export const steered = defineKind<{ link: string; family: Family }>(
+export const steered = defineKind<{ link: string; family: Family; gate: string | undefined }>(
   "vpp-steering",
   ({ link, family }) => `IPv${family} on ${link}`,
 );
@@ -128,7 +128,7 @@ export function steerings(vpp: Vpp): Handler {
   return handle(steered, {
     async list() {
       const rows = await api.l3xc_dump({ sw_if_index: NONE }).toArray();
-      const links = new Set(rows.flatMap(({ l3xc }) => vpp.name(l3xc.sw_if_index) ?? []));
+      const gates = new Map(rows.map(({ l3xc }) => [vpp.name(l3xc.sw_if_index), vpp.name(l3xc.paths[0]?.sw_if_index ?? NONE)]));
       // The dump calls every entry IPv4.
       const read = async (link: string, family: Family): Promise<Spec[]> => {
         const feature = {
@@ -136,16 +136,16 @@ export function steerings(vpp: Vpp): Handler {
           arc_name: `ip${family}-unicast`,
           feature_name: `l3xc-input-ip${family}`,
         };
-        return (await api.feature_is_enabled(feature)).is_enabled ? [{ link, family }] : [];
+        return (await api.feature_is_enabled(feature)).is_enabled ? [{ link, family, gate: gates.get(link) }] : [];
       };
-      const checked = [...links].flatMap((link) => FAMILIES.map((family) => read(link, family)));
+      const checked = [...gates.keys()].flatMap((link) => (link ? FAMILIES.map((family) => read(link, family)) : []));
       return (await Promise.all(checked)).flat();
     },
     // An entry outlives its interface, and would keep the next one with that index from getting the feature.
     create: (spec) =>
       Promise.all([
         remove(spec),
-        api.l3xc_update({ l3xc: { ...port(spec), paths: [toFibPath(vpp, into(NARROW, spec.family), spec.family)] } }),
+        api.l3xc_update({ l3xc: { ...port(spec), paths: [toFibPath(vpp, into(spec.gate ?? "", spec.family), spec.family)] } }),
       ]),
     remove,
     witness: () => "vppctl show l3xc",

@@ -6,6 +6,9 @@ import { unlessRefused } from "./wire.ts";
 /** Holds a whole 64 kB offloaded segment with its headers. VPP drops what does not fit. */
 const FRAME = 66 * 1024;
 
+/** Linux rounds a ring's size up to a power of two, so a few frames fewer halve its memory and the time to clear it. */
+const fitting = (frames: number): number => (frames / 32) * 31;
+
 export interface AfPacket {
   /** A link in VPP's own namespace. */
   readonly link: string;
@@ -26,8 +29,8 @@ export async function createAfPacket({ api }: Vpp, wanted: AfPacket): Promise<nu
     hw_addr: macToBytes(mac),
     rx_frame_size: FRAME,
     tx_frame_size: FRAME,
-    rx_frames_per_block: frames,
-    tx_frames_per_block: txFrames,
+    rx_frames_per_block: fitting(frames),
+    tx_frames_per_block: fitting(txFrames),
     num_rx_queues: rxQueues,
     num_tx_queues: txQueues,
     // Version 3 holds packets back for up to a millisecond to fill a block.
