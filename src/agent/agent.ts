@@ -16,12 +16,8 @@ import { PodStore } from "./pod-store.ts";
 import { type PodHost, Pods } from "./pods.ts";
 import { hostProblems, hostWarnings } from "./preflight.ts";
 import { Supervisor } from "./supervisor.ts";
+import { Sweeps } from "./sweeps.ts";
 
-/** A full pass runs this often. Once it costs more than `CHEAP_MS` of CPU, it gets 1 part in `IDLE_SHARE` of a core. */
-const SWEEP_MS = 3000;
-const CHEAP_MS = 100;
-const IDLE_SHARE = 150;
-const MAX_SWEEP_MS = 120_000;
 const NEED_RESTART = [
   "runDir",
   "dataplane",
@@ -50,11 +46,11 @@ export class Agent implements PodHost {
   readonly done: Promise<void>;
   readonly #host = new Host();
   readonly #supervisor: Supervisor;
+  readonly #sweeps = new Sweeps(() => this.writer.mark(this.#sweep));
   readonly #stopping = new AbortController();
   #finish: (error?: Error) => void = () => {};
   #failures: Failure[] = [];
   #greeter = new Greeter();
-  #sweeper: NodeJS.Timeout | undefined;
   #hostChanged = false;
 
   constructor(config: Config, log: Log) {
@@ -196,7 +192,7 @@ export class Agent implements PodHost {
       this.#stopping.abort();
       return this.#end(asked ? undefined : (error as Error));
     }
-    this.#scheduleSweep(0);
+    this.#sweeps.schedule();
     // The first design was made from the NIC. The tap may already differ.
     await this.#follow();
     this.#greeter = new Greeter();
@@ -218,7 +214,7 @@ export class Agent implements PodHost {
   }
 
   async #end(error?: Error): Promise<void> {
-    clearTimeout(this.#sweeper);
+    this.#sweeps.stop();
     this.#host.close();
     const dataplane = this.convergence?.dataplane;
     this.convergence = undefined;
@@ -242,6 +238,7 @@ export class Agent implements PodHost {
     if (!convergence) return;
     const { all, node, prefixes } = this.#host.refresh();
     this.#hostChanged ||= all || node || prefixes.size > 0;
+    this.#sweeps.noteRouteChanges(prefixes.size);
     if (all) convergence.redesign(this.config);
     else convergence.routesChanged(prefixes);
     if (node) convergence.nodeChanged();
@@ -249,9 +246,8 @@ export class Agent implements PodHost {
     await this.#pass({ full: all });
   };
 
-  readonly #sweep = async (): Promise<void> => {
-    const before = process.cpuUsage();
-    try {
+  readonly #sweep = (): Promise<void> =>
+    this.#sweeps.pace(async () => {
       const convergence = this.#working(true);
       if (!convergence) return;
       this.pods.forgetVanished();
@@ -262,18 +258,7 @@ export class Agent implements PodHost {
       for (const { action, kind, key } of steps.slice(0, 20)) this.log.info(`repaired: ${action} ${kind} ${key}`);
       if (this.#hostChanged) convergence.dataplane.hostChanged?.();
       this.#hostChanged = false;
-    } finally {
-      const { user, system } = process.cpuUsage(before);
-      this.#scheduleSweep((user + system) / 1000);
-    }
-  };
-
-  #scheduleSweep(costMs: number): void {
-    clearTimeout(this.#sweeper);
-    if (this.#stopping.signal.aborted) return;
-    const delay = costMs < CHEAP_MS ? SWEEP_MS : Math.min(MAX_SWEEP_MS, costMs * IDLE_SHARE);
-    this.#sweeper = setTimeout(() => this.writer.mark(this.#sweep), delay);
-  }
+    });
 
   async #pass(options: PassOptions, convergence = this.convergence): Promise<Outcome> {
     if (!convergence) throw new Error("the dataplane is not running");

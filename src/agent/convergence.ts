@@ -20,6 +20,8 @@ export class Convergence {
   readonly #exposed = new Map<string, Frontend[]>();
   #config: Config;
   #design: Design;
+  /** All of the host that peers and services depend on. They are many, and are worked out again only if it changes. */
+  #basis: unknown;
   #whereabouts: Whereabouts = { addresses: [], locate: () => undefined };
 
   /** `host` must have been read. */
@@ -39,25 +41,19 @@ export class Convergence {
   redesign(config: Config): Design {
     const { intent } = this.reconciler;
     const design = this.dataplane.design(config, this.#host);
-    const isPod = within(config.self.podCidrs);
-    const own = new Set(this.#host.localPrefixes().map(addressOf));
+    const own = this.#host.localPrefixes().map(addressOf);
+    const basis = [design.podMtu, design.addresses, own];
+    const settled = config === this.#config && isDeepStrictEqual(basis, this.#basis);
     this.#config = config;
     this.#design = design;
-    this.#whereabouts = {
-      addresses: design.addresses,
-      locate: (address) => (own.has(address) ? "host" : isPod(address) ? "pod" : undefined),
-    };
-    const peers = new Set(config.tunnels.map(({ peer }) => peer.name));
-    intent.retain("peer ", (name) => peers.has(name));
+    this.#basis = basis;
+    if (!settled) this.#setCluster(new Set(own));
     intent.retain("pod ", (key) => this.#pods.has(key));
     intent.retain("ports ", (key) => this.#pods.has(key));
-    intent.retain("service ", (name) => config.services.has(name));
     intent.retain("route ", (prefix) => this.#host.routes.has(prefix));
-    this.#exposed.clear();
-    for (const name of config.services.keys()) this.#setService(name);
+    for (const owner of this.#exposed.keys()) if (!intent.has(owner)) this.#exposed.delete(owner);
     for (const pod of this.#pods.values()) this.#setHostPorts(pod, pod);
     this.nodeChanged();
-    for (const tunnel of config.tunnels) intent.set(`peer ${tunnel.peer.name}`, design.peer(tunnel));
     for (const pod of this.#pods.values()) intent.set(podOwner(pod), design.pod(pod));
     this.routesChanged(this.#host.routes.keys());
     return design;
@@ -112,6 +108,21 @@ export class Convergence {
   podRemoved(pod: Pod): void {
     this.reconciler.intent.set(podOwner(pod), []);
     if (this.#setHostPorts(pod, undefined)) this.nodeChanged();
+  }
+
+  #setCluster(own: ReadonlySet<string>): void {
+    const { intent } = this.reconciler;
+    const { self, tunnels, services } = this.#config;
+    const isPod = within(self.podCidrs);
+    const peers = new Set(tunnels.map(({ peer }) => peer.name));
+    this.#whereabouts = {
+      addresses: this.#design.addresses,
+      locate: (address) => (own.has(address) ? "host" : isPod(address) ? "pod" : undefined),
+    };
+    intent.retain("peer ", (name) => peers.has(name));
+    intent.retain("service ", (name) => services.has(name));
+    for (const name of services.keys()) this.#setService(name);
+    for (const tunnel of tunnels) intent.set(`peer ${tunnel.peer.name}`, this.#design.peer(tunnel));
   }
 
   #setService(name: string): boolean {

@@ -111,7 +111,10 @@ export function designVpp(
       ...clusterRoutes(config, main, host, mtu),
     ],
     extras: () => uplinks.map(({ name }) => probeFilter({ link: name })),
-    peer: (tunnel) => [...peerResources(config, tunnel, main.wire, podMtu), ...steer(tunnelName(tunnel.peer.name), "peer")],
+    peer: (tunnel) => [
+      ...peerResources(config, tunnel, main.wire, podMtu),
+      ...steer(tunnelName(tunnel.peer.name), "peer"),
+    ],
     pod: (pod) => [
       ...podResources(pod, podMtu, main.wire, ports.pods),
       ...police(portName(pod)),

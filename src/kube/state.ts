@@ -1,10 +1,11 @@
 /** What is known of the cluster, and the config that follows from it. */
 import { isDeepStrictEqual } from "node:util";
 import { within } from "../model/address.ts";
-import { largestOverhead, type Tunnel, tunnelBetween } from "../model/cluster.ts";
+import { largestOverhead } from "../model/cluster.ts";
 import type { ClusterChange, Config } from "../model/config.ts";
 import type { Service } from "../model/service.ts";
 import { joinService, type KubeNode, type KubeService, type KubeSlice } from "./objects.ts";
+import { Peers } from "./peers.ts";
 
 interface Objects {
   nodes: KubeNode;
@@ -25,6 +26,7 @@ export class ClusterState {
   readonly #slicesOf = new Map<string, Set<string>>();
   /** Changed in place: a copy for each change would cost what the cluster holds. */
   readonly #services = new Map<string, Service>();
+  readonly #peers = new Peers();
   readonly #faults = new Map<string, string>();
   #changed = { peers: new Set<string>(), services: new Set<string>() };
   #ownNotices: readonly string[] = [];
@@ -112,18 +114,10 @@ export class ClusterState {
     const { nodes } = this.#objects;
     const { name, addresses, podCidrs: own, mac } = nodes.get(this.#self) ?? config.self;
     const self = { name, addresses, podCidrs: own, mac };
-    const kept = new Map(changed.has(name) ? [] : config.tunnels.map((tunnel) => [tunnel.peer, tunnel]));
-    const byRemote = new Map<string, Tunnel>();
-    for (const node of nodes.values()) {
-      const tunnel = kept.get(node) ?? tunnelBetween(self, node);
-      if (!tunnel || addresses.includes(tunnel.remote)) continue;
-      const rival = byRemote.get(tunnel.remote)?.peer as KubeNode | undefined;
-      // A machine that was replaced leaves its Node behind for a while.
-      if (!rival || rival.created < node.created) byRemote.set(tunnel.remote, tunnel);
-      if (rival) changed.add(rival.name);
-      if (rival || !kept.has(node)) changed.add(node.name);
-    }
-    const tunnels = [...byRemote.values()];
+    if (changed.has(name)) for (const each of nodes.keys()) changed.add(each);
+    for (const rival of [...changed].flatMap((each) => this.#peers.set(self, each, nodes.get(each))))
+      changed.add(rival);
+    const { tunnels } = this.#peers;
     const podCidrs = config.kubernetes?.podCidrs ?? [...new Set([...nodes.values()].flatMap((node) => node.podCidrs))];
     return { self, tunnels, podCidrs, overhead: largestOverhead(self, tunnels) };
   }

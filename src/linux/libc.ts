@@ -67,6 +67,7 @@ export const libc = {
   fchdir: call<[fd: number]>("int fchdir(int)"),
   chroot: call<[path: string]>("int chroot(const char *)"),
   flock: call<[fd: number, operation: number]>("int flock(int, int)"),
+  malloc_trim: call<[keep: number]>("int malloc_trim(size_t)"),
 };
 
 interface Poller {

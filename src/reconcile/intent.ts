@@ -41,6 +41,10 @@ export class Intent {
     }
   }
 
+  has(owner: string): boolean {
+    return this.#byOwner.has(owner);
+  }
+
   get(kind: string, key: string): Claim | undefined {
     return this.#byKind.get(kind)?.get(key)?.[0];
   }
@@ -58,7 +62,9 @@ export class Intent {
   }
 
   touch(kind: string, key: string): void {
-    this.#changed.set(kind, (this.#changed.get(kind) ?? new Set<string>()).add(key));
+    const keys = this.#changed.get(kind);
+    if (keys) keys.add(key);
+    else this.#changed.set(kind, new Set([key]));
   }
 
   takeChanged(kind: string): Iterable<string> {
@@ -68,8 +74,7 @@ export class Intent {
   }
 
   #ofKind(kind: string): Map<string, Claim[]> {
-    const claims = this.#byKind.get(kind) ?? new Map<string, Claim[]>();
-    this.#byKind.set(kind, claims);
-    return claims;
+    if (!this.#byKind.has(kind)) this.#byKind.set(kind, new Map());
+    return this.#byKind.get(kind) as Map<string, Claim[]>;
   }
 }

@@ -128,7 +128,9 @@ export function steerings(vpp: Vpp): Handler {
   return handle(steered, {
     async list() {
       const rows = await api.l3xc_dump({ sw_if_index: NONE }).toArray();
-      const gates = new Map(rows.map(({ l3xc }) => [vpp.name(l3xc.sw_if_index), vpp.name(l3xc.paths[0]?.sw_if_index ?? NONE)]));
+      const gates = new Map(
+        rows.map(({ l3xc }) => [vpp.name(l3xc.sw_if_index), vpp.name(l3xc.paths[0]?.sw_if_index ?? NONE)]),
+      );
       // The dump calls every entry IPv4.
       const read = async (link: string, family: Family): Promise<Spec[]> => {
         const feature = {
@@ -145,7 +147,9 @@ export function steerings(vpp: Vpp): Handler {
     create: (spec) =>
       Promise.all([
         remove(spec),
-        api.l3xc_update({ l3xc: { ...port(spec), paths: [toFibPath(vpp, into(spec.gate ?? "", spec.family), spec.family)] } }),
+        api.l3xc_update({
+          l3xc: { ...port(spec), paths: [toFibPath(vpp, into(spec.gate ?? "", spec.family), spec.family)] },
+        }),
       ]),
     remove,
     witness: () => "vppctl show l3xc",

@@ -29,6 +29,7 @@ export class Mirror {
   readonly #byIndex: Map<number, UplinkView>;
   /** VPP makes these routes itself, from the addresses. */
   readonly #connected: Set<string>;
+  readonly #shared = new Map<string, Path[]>();
 
   constructor(host: Host, uplinks: readonly [UplinkView, ...UplinkView[]]) {
     this.#host = host;
@@ -62,6 +63,9 @@ export class Mirror {
     );
     if (usable.length === 0)
       return [vppRoute({ table: 0, prefix, paths: [toHost(this.#uplinks[0], familyOf(prefix))] })];
+    const [hop] = usable[0]?.hops ?? [];
+    const plain = usable.length === 1 && usable[0]?.hops.length === 1 && hop?.gateway && !hop.onlink;
+    if (plain && hostPrefix(hop.gateway) !== prefix) return [vppRoute({ table: 0, prefix, paths: this.#via(hop) })];
     const paths = new Map<string, Path>();
     const gateways: Resource[] = [];
     ranked(usable).forEach((group, rank) => {
@@ -82,6 +86,13 @@ export class Mirror {
       }
     });
     return [...gateways, vppRoute({ table: 0, prefix, paths: sortPaths([...paths.values()]) })];
+  }
+
+  /** A large table has few gateways, so its routes share their paths. */
+  #via({ link, gateway }: Hop): readonly Path[] {
+    const key = `${link} ${gateway}`;
+    if (!this.#shared.has(key)) this.#shared.set(key, [path({ link: this.#byIndex.get(link)?.wire, gateway })]);
+    return this.#shared.get(key) as Path[];
   }
 
   #uplink(uplink: UplinkView): Resource[] {

@@ -1,0 +1,50 @@
+import { returnMemory } from "./memory.ts";
+
+/** A full pass runs this often. Once it costs more than `CHEAP_MS` of CPU, it gets 1 part in `IDLE_SHARE` of a core. */
+const SWEEP_MS = 3000;
+const CHEAP_MS = 100;
+const IDLE_SHARE = 150;
+const MAX_SWEEP_MS = 600_000;
+/** A pass would hold up a routing daemon that is loading its table, so it waits while routes change this much. */
+const BURST = 1000;
+
+/** When the periodic full pass is due. */
+export class Sweeps {
+  readonly #due: () => void;
+  #timer: NodeJS.Timeout | undefined;
+  #routeChanges = 0;
+  #stopped = false;
+
+  constructor(due: () => void) {
+    this.#due = due;
+  }
+
+  noteRouteChanges(count: number): void {
+    this.#routeChanges += count;
+  }
+
+  /** Runs a pass, and sets the time of the next by its cost. */
+  async pace(pass: () => Promise<void>): Promise<void> {
+    const before = process.cpuUsage();
+    const cost = (): number => Object.values(process.cpuUsage(before)).reduce((sum, micros) => sum + micros / 1000, 0);
+    try {
+      await pass();
+    } finally {
+      if (cost() < CHEAP_MS) this.schedule();
+      else await returnMemory().finally(() => this.schedule(Math.min(MAX_SWEEP_MS, cost() * IDLE_SHARE)));
+    }
+  }
+
+  schedule(delay = SWEEP_MS, waited = 0): void {
+    clearTimeout(this.#timer);
+    if (this.#stopped) return;
+    this.#routeChanges = 0;
+    const busy = (): boolean => this.#routeChanges > BURST && waited < MAX_SWEEP_MS;
+    this.#timer = setTimeout(() => (busy() ? this.schedule(SWEEP_MS, waited + delay) : this.#due()), delay);
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    clearTimeout(this.#timer);
+  }
+}
