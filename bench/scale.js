@@ -88,7 +88,7 @@ async function stage(api, nodes, from, to) {
     await node.machine.sh(`rm ${node.runDir}/cluster.json`);
     seconds.push(await timed(() => node.spawn().then(() => node.ready(() => true, 600))));
   }
-  await sleep(5000);
+  await sleep(15_000);
   return (await costs(api, nodes)).map((each, position) => ({ ...each, seconds: [seconds[position]] }));
 }
 

@@ -5,6 +5,7 @@ import type { Config } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
 import { VppProcess } from "../vpp/process.ts";
 import type { Log } from "./log.ts";
+import { keepHeapSmall } from "./memory.ts";
 import { releaseVpp } from "./vpp-lifecycle.ts";
 
 const SAVE_MS = 500;
@@ -28,6 +29,7 @@ export async function openCluster(
   signal: AbortSignal,
   changed: () => void,
 ): Promise<ClusterState> {
+  keepHeapSmall();
   const paths = new RunPaths(config.runDir);
   const known = lastKnownCluster(config);
   const state = known ?? new ClusterState(config.self.name);

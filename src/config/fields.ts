@@ -64,7 +64,10 @@ export function list<Item extends z.ZodType>(item: Item, limit: number): z.ZodTy
     context.issues.push({ code: "custom", input: value, message: `at most ${limit} entries are allowed` });
     return [];
   };
-  return z.preprocess(bound, z.array(item, "expected a list").max(limit));
+  return z.preprocess(
+    bound,
+    z.array(item, { error: ({ input }) => (input === undefined ? "is required" : "expected a list") }).max(limit),
+  );
 }
 
 function parsed(parse: (written: string) => string | undefined, expected: string): z.ZodType<string, string> {

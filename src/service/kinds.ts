@@ -151,7 +151,7 @@ export function steerings(vpp: Vpp): Handler {
           l3xc: { ...port(spec), paths: [toFibPath(vpp, into(spec.gate ?? "", spec.family), spec.family)] },
         }),
       ]),
-    remove,
+    remove: vpp.unlessGone(remove),
     witness: () => "vppctl show l3xc",
   });
 }

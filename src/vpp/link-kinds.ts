@@ -114,7 +114,7 @@ function unnumbered(vpp: Vpp): Handler {
       });
     },
     create: change(true),
-    remove: change(false),
+    remove: vpp.unlessGone(change(false)),
     witness: ({ link }) => `vppctl show interface address ${link}`,
   });
 }

@@ -152,7 +152,7 @@ function neighbours(vpp: Vpp): Handler {
       if (spec.routed !== current.routed) await change(false)(current);
       await change(true)(spec);
     },
-    remove: (spec) => unlessRefused(change(false)(spec)),
+    remove: vpp.unlessGone((spec) => unlessRefused(change(false)(spec))),
     witness: ({ link }) => `vppctl show ip neighbors ${link}`,
   });
 }

@@ -46,6 +46,11 @@ export class Vpp {
     return details.sw_if_index;
   }
 
+  /** For removing what hangs on an interface. A tunnel goes first, and takes that along. */
+  unlessGone<Spec extends { link: string }>(remove: (spec: Spec) => Promise<unknown>): (spec: Spec) => unknown {
+    return (spec) => this.interfaces.has(spec.link) && remove(spec);
+  }
+
   /** Absent for an interface that is not ours. */
   name(index: number): string | undefined {
     return this.#names.get(index);

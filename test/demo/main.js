@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { existsSync } from "node:fs";
-import { homedir } from "node:os";
 import { parseArgs } from "node:util";
+import { CACHE } from "../rig/announce.js";
 import { Lab } from "../rig/lab.js";
 import { Machine } from "../rig/machine.js";
 import { installVpp } from "./install-vpp.js";
@@ -9,7 +9,7 @@ import { installVpp } from "./install-vpp.js";
 const heading = (text) => console.log(`\n=== ${text}`);
 
 async function findVpp(install) {
-  const cache = `${process.env.TAPWRIGHT_CACHE ?? `${process.env.XDG_CACHE_HOME ?? `${homedir()}/.cache`}/tapwright`}/vpp`;
+  const cache = `${CACHE}/vpp`;
   if (install) await installVpp(cache, process.env.TAPWRIGHT_VPP_REPOSITORY);
   if (existsSync(`${cache}/bin/vpp`)) process.env.PATH = `${cache}/bin:${process.env.PATH}`;
   return spawnSync("sh", ["-c", "command -v vpp"]).status === 0;

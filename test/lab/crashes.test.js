@@ -1,8 +1,10 @@
+import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
 import { namespaces } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
+import { ROOT } from "../rig/machine.js";
 import { describeWithVpp } from "../rig/requirements.js";
 import { crashSuite, killVpp } from "../suites/crashes.js";
 
@@ -127,6 +129,20 @@ describeWithVpp("crashes", () => {
     await lab.machine.sh(`cp /run/lab/saved ${a.runDir}/takeover.json`);
     await a.cli("release", "--run-dir", a.runDir);
     await restored();
+  });
+
+  it("gets the NIC back by the manual's script when the record is lost", async () => {
+    const { lab, a } = await running();
+    await a.stop("KILL");
+    const script = /by hand\n[^]*?```sh\n([^]*?)```/.exec(readFileSync(`${ROOT}docs/operating.md`, "utf8"))[1];
+    const here = script
+      .replaceAll("/run/tapwright", a.runDir)
+      .replace("tapwright release", `${a.command.join(" ")} release -c ${a.file}`);
+    await lab.machine.call("write", { path: "/run/lab/by-hand", text: here });
+    expect(await lab.machine.run([...a.enter, "sh", "/run/lab/by-hand"])).toMatchObject({ code: 0 });
+    for (const address of Lab.EXT) await lab.until(() => lab.tcp("a", "ext", address));
+    expect(await a.vppPids()).toEqual([]);
+    expect(await a.sh("ip route; ip -6 route")).not.toContain("proto 119");
   });
 
   it("leaves a forwarding node alone when the next agent's config is wrong", async () => {

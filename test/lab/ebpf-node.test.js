@@ -154,7 +154,7 @@ function peersSuite(dataplane) {
     await lab.sh("rtr", "ip route flush root 10.244.0.0/16");
     const stop = await lab.stream(a.pod.name, b.pod.name, b.pod.addresses[0]);
     await a.reload({ nodes: [a.entry, b.entry] });
-    expect(await reaches(c)).toBe(false);
+    expect([await reaches(c), await a.log()]).toEqual([false, expect.not.stringContaining("vxlan-c")]);
     // With no signal: the changed file is enough.
     await a.configure({ ...a.config, nodes: [a.entry, b.entry, c.entry] });
     await a.ready(({ peers }) => peers.length === 2);
