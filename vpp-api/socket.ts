@@ -85,7 +85,7 @@ export class FrameSocket {
     this.#write();
     if (this.#sink.unanswered() > 1) return;
     this.#awakeUntil = performance.now() + AWAKE_MS;
-    this.#awake ??= setImmediate(this.#stayAwake);
+    if (!this.#awake) this.#awake = setImmediate(this.#stayAwake);
   };
 
   readonly #stayAwake = (): void => {

@@ -26,7 +26,10 @@ export class Sweeps {
   /** Runs a pass, and sets the time of the next by its cost. */
   async pace(pass: () => Promise<void>): Promise<void> {
     const before = process.cpuUsage();
-    const cost = (): number => Object.values(process.cpuUsage(before)).reduce((sum, micros) => sum + micros / 1000, 0);
+    const cost = (): number => {
+      const { user, system } = process.cpuUsage(before);
+      return (user + system) / 1000;
+    };
     try {
       await pass();
     } finally {

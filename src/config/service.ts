@@ -39,7 +39,7 @@ export const service: z.ZodType<Service, unknown> = section({
 }));
 
 /** What a service occupies, and so no other may. */
-export function claimsOf({ clusterIPs, externalIPs, ports }: Service): string[] {
+function claimsOf({ clusterIPs, externalIPs, ports }: Service): string[] {
   return ports.flatMap(({ protocol, port: own, nodePort }) => [
     ...[...clusterIPs, ...externalIPs].map((each) => frontendKey({ address: each, port: own, protocol })),
     ...(nodePort ? [`${protocol === PROTOCOLS.tcp ? "tcp" : "udp"} nodePort ${nodePort}`] : []),
@@ -47,7 +47,7 @@ export function claimsOf({ clusterIPs, externalIPs, ports }: Service): string[] 
 }
 
 /** Gives what finds the faults that a service has by itself. */
-export function serviceChecker(config: Pick<Config, "serviceCidrs" | "overlay">): (service: Service) => string[] {
+function serviceChecker(config: Pick<Config, "serviceCidrs" | "overlay">): (service: Service) => string[] {
   const inRange = within(config.serviceCidrs);
   return ({ name, clusterIPs, externalIPs, ports }) => {
     const families = new Set(clusterIPs.map(familyOf));

@@ -14,7 +14,7 @@ const POSTROUTING = 4;
 const SOURCE_NAT_PRIORITY = 100;
 const REGISTER = 1;
 
-export const masqueradeRule = defineKind<{ steps: string }>("nftables-masquerade", () => `inet ${TABLE}`);
+const masqueradeRule = defineKind<{ steps: string }>("nftables-masquerade", () => `inet ${TABLE}`);
 export const MASQUERADE = masqueradeRule({ steps: "meta bitwise cmp masq" });
 
 function be32(type: number, value: number): Buffer {

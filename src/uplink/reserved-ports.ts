@@ -8,7 +8,7 @@ import type { Takeover } from "./takeover.ts";
 const SETTING = "ipv4/ip_local_reserved_ports";
 const FIRST = 49152;
 
-export const reservedPorts = defineKind<{ first: number }>("reserved-ports", ({ first }) => `${first}-65535`);
+const reservedPorts = defineKind<{ first: number }>("reserved-ports", ({ first }) => `${first}-65535`);
 export const CNAT_PORTS = reservedPorts({ first: FIRST });
 
 export function portReservations(takeover: Takeover, parking: Namespace): Handler {
