@@ -1,7 +1,7 @@
 /** Programs on links: by TCX where the kernel has it (6.6), and as clsact filters elsewhere. */
 import { closeSync } from "node:fs";
 import { ignoring } from "../linux/libc.ts";
-import { listLinks, requireLink } from "../linux/link.ts";
+import { findLink, listLinks, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { configuredQdiscs, type Direction, deleteFilter, filterProgram, putFilter } from "../linux/tc.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
@@ -121,8 +121,11 @@ export class Hooks {
     const { netlink } = Namespace.own;
     if (!this.#pins) return;
     if (program === "") return detachPinned(this.#pins, link);
-    const { index } = requireLink(netlink, link);
-    if (this.mechanism === "tcx") detachPinned(this.#pins, linkPin(index, direction));
+    const { index } = findLink(netlink, link) ?? {};
+    // A veth goes with its pod's namespace, and leaves its pins.
+    if (index === undefined)
+      for (const stray of this.#list().filter((each) => each.program === "")) this.#remove(stray);
+    else if (this.mechanism === "tcx") detachPinned(this.#pins, linkPin(index, direction));
     else deleteFilter(netlink, index, direction);
   }
 }

@@ -14,6 +14,8 @@ export const LEGACY_TUNNEL = "vxlan-v6.calico";
 /** One device serves both families, so the routes and the pods carry the real MTU. */
 export const MAX_MTU = 65535;
 const ALIAS = "tapwright";
+/** Marks the device until it has its alias, which Linux does not take at creation. */
+const FIRST_MAC = "02:ca:11:c0:eb:00";
 
 const VXLAN = { LEARNING: 7, PORT: 15, GBP: 23, FLOW_BASED: 25, GPE: 27, VNI_FILTER: 30 } as const;
 
@@ -35,12 +37,19 @@ const dataOf = (link: Link): Attributes => new Attributes(Buffer.from(link.data,
 
 export const vxlanPortOf = (link: Link): number | undefined => dataOf(link).bytes(VXLAN.PORT)?.readUInt16BE();
 
-export const isOurTunnel = (link: Link | undefined): boolean => link?.name === TUNNEL && link.alias === ALIAS;
+export const isOurTunnel = (link: Link | undefined): boolean =>
+  link?.name === TUNNEL && (link.alias === ALIAS || link.mac === FIRST_MAC);
 
 function describe(link: Link): VxlanDevice {
   const data = dataOf(link);
   const plain = !data.u8(VXLAN.LEARNING) && !data.u8(VXLAN.VNI_FILTER) && !data.has(VXLAN.GBP) && !data.has(VXLAN.GPE);
-  const conforms = isOurTunnel(link) && data.u8(VXLAN.FLOW_BASED) === 1 && plain && !link.lower && !link.master;
+  const conforms =
+    link.name === TUNNEL &&
+    link.alias === ALIAS &&
+    data.u8(VXLAN.FLOW_BASED) === 1 &&
+    plain &&
+    !link.lower &&
+    !link.master;
   return { name: link.name, port: vxlanPortOf(link) ?? 0, conforms };
 }
 
@@ -54,7 +63,7 @@ export function vxlanDevices(): Handler {
         u8Attribute(VXLAN.LEARNING, 0),
         attribute(VXLAN.PORT, Uint8Array.of(port >> 8, port & 0xff)),
       );
-      const link = createLink(netlink, "vxlan", { name, set: IFF.NOARP }, data);
+      const link = createLink(netlink, "vxlan", { name, mac: FIRST_MAC, set: IFF.NOARP }, data);
       writeSysctl(`ipv6/conf/${name}/addr_gen_mode`, "1");
       writeSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");
       // A peer's host sends from its node address, which the routes place on the uplink.

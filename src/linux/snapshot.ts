@@ -21,7 +21,8 @@ export interface Snapshot {
 const CARRIED_FLAGS = IFF.NOARP | IFF.PROMISC | IFF.ALLMULTI | IFF.MULTICAST;
 /** Covers a NIC's link negotiation, which duplicate address detection waits for. */
 const ADDRESS_WAIT_MS = 8000;
-const ADVERTISEMENT_WAIT_MS = 3000;
+/** Linux's second solicitation comes about four seconds after its first. */
+const ADVERTISEMENT_WAIT_MS = 6500;
 
 function routesOf(link: Link, addresses: readonly Address[]): Route[] {
   const own = new Set(addresses.map(({ prefix }) => addressOf(prefix)));

@@ -21,7 +21,9 @@ export function cniSuite(dataplane, footprint) {
     const { a, lab } = shared;
     expect((await a.cli("cni", "install", "--bin-dir", "/run/lab/bin", "--conf-dir", "/run/lab/net.d")).code).toBe(0);
     const network = JSON.parse(await lab.machine.sh("cat /run/lab/net.d/*.conflist"));
-    expect(network.plugins).toEqual([{ type: "tapwright", socket: `${a.runDir}/cni.sock` }]);
+    expect(network.plugins).toEqual([
+      { type: "tapwright", socket: `${a.runDir}/cni.sock`, capabilities: { portMappings: true } },
+    ]);
     // In a root with no loader and no libraries.
     const version = await lab.machine.sh(
       `echo '{"cniVersion":"0.4.0"}' | CNI_COMMAND=VERSION chroot /run/lab/bin /tapwright`,

@@ -68,7 +68,7 @@ describe("the config", () => {
       "node: is required",
       "dataplane: expected one of auto, vpp, ebpf",
       expect.stringMatching(/^runDir: expected an absolute path/),
-      "uplinks: expected a list",
+      "uplinks: is required",
       "cluster.podCidrs[0]: 10.244.0.1/16 has host bits set. Did you mean 10.244.0.0/16?",
       'cluster.podCidrs[1]: "10.1/16" is not a range such as 10.244.0.0/16',
       'unknown key "uplink". Did you mean "uplinks"?',
