@@ -7,7 +7,7 @@ import { unlessRefused } from "./wire.ts";
 const FRAME = 66 * 1024;
 
 /** Linux rounds a ring's size up to a power of two, so a few frames fewer halve its memory and the time to clear it. */
-const fitting = (frames: number): number => (frames / 32) * 31;
+const fitting = (frames: number): number => (frames < 64 ? frames : (frames / 32) * 31);
 
 export interface AfPacket {
   /** A link in VPP's own namespace. */
