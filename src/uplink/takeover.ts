@@ -7,6 +7,7 @@ import { Namespace } from "../linux/namespace.ts";
 import { PciDevice, Sysfs } from "../linux/pci.ts";
 import { DamagedRecord, readRecord, writeRecord } from "../linux/record.ts";
 import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot, withMtu } from "../linux/snapshot.ts";
+import { awaitUdevForgetting } from "../linux/udev.ts";
 import type { UplinkConfig } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { PortModes } from "../vpp/ports.ts";
@@ -109,6 +110,7 @@ export class Takeover {
     const uplink = this.#uplink(position);
     const { name, index } = uplink.nic;
     const tap = requireLink(parking.netlink, parkedTap(position));
+    await awaitUdevForgetting(index);
     changeLink(parking.netlink, tap, { namespace: Namespace.own, name, newIndex: index });
     const { maxMtu = uplink.nic.mtu } = driverNamed[uplink.driver];
     const [error] = await applySnapshot(maxMtu < uplink.nic.mtu ? withMtu(uplink.snapshot, maxMtu) : uplink.snapshot);
@@ -189,6 +191,7 @@ export class Takeover {
           deleteLink(netlink, index);
         }
         if (!nic) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
+        await awaitUdevForgetting(index);
         // Only a move can give it its index again.
         changeLink(holder.netlink, nic, { namespace: Namespace.own, name, newIndex: index });
       } finally {

@@ -49,7 +49,7 @@ describeWithVpp("a VPP node under the host's own managers", () => {
       "rm -rf /run/NetworkManager /run/systemd/netif /run/udev /etc/resolv.conf; mkdir -p /run/systemd/netif; chown systemd-network: /run/systemd/netif",
     );
     const start = (...argv) => lab.daemon("a", ["ip", "netns", "exec", "a", ...argv], "/run/lab/services");
-    await start("/usr/lib/systemd/systemd-udevd");
+    const udev = await start("/usr/lib/systemd/systemd-udevd");
     // An event from before udev listens would never settle.
     await lab.until(() => a.sh("udevadm control --ping && echo listening"));
     await machine.sh("timeout 60 ip netns exec a udevadm trigger --settle -c add -s net");
@@ -61,7 +61,13 @@ describeWithVpp("a VPP node under the host's own managers", () => {
     /** Takes over and releases. At each stage the lease is renewed, the name resolves, and nothing about the host has changed. */
     async function survive(lookUp, kind) {
       const [held, before] = [await addresses(), await files()];
-      for (const change of [() => a.start(), () => a.stop()]) {
+      // A udev that lags behind the network manager must not matter.
+      const lagging = async (change) => {
+        const signal = (name) => machine.call("kill", { pid: udev, signal: name });
+        await signal("STOP");
+        await Promise.all([change(), sleep(5000).then(() => signal("CONT"))]);
+      };
+      for (const change of [() => a.start(), () => lagging(() => a.stop())]) {
         await change();
         const acknowledged = async () => (await server()).split("DHCPACK").length;
         await sleep(5000);
