@@ -5,9 +5,8 @@ import { libc } from "../linux/libc.ts";
 /** On a machine with much memory, V8 lets the heap grow to four times what is live. This costs bursts some speed. */
 export const keepHeapSmall = (): void => setFlagsFromString("--heap-growing-percent=30");
 
-/** After work on a large node. An idle agent allocates too little to set off a collection by itself. */
+/** An idle agent allocates too little to set off a collection by itself. */
 export async function returnMemory(): Promise<void> {
-  keepHeapSmall();
   const session = new Session();
   session.connect();
   await session.post("HeapProfiler.collectGarbage");

@@ -7,12 +7,15 @@ const IDLE_SHARE = 150;
 const MAX_SWEEP_MS = 600_000;
 /** A pass would hold up a routing daemon that is loading its table, so it waits while routes change this much. */
 const BURST = 1000;
+/** After a pass, memory is given back if the process has grown by this much. */
+const SLACK_BYTES = 24 * 2 ** 20;
 
 /** When the periodic full pass is due. */
 export class Sweeps {
   readonly #due: () => void;
   #timer: NodeJS.Timeout | undefined;
   #routeChanges = 0;
+  #settledBytes = process.memoryUsage.rss();
   #stopped = false;
 
   constructor(due: () => void) {
@@ -33,8 +36,12 @@ export class Sweeps {
     try {
       await pass();
     } finally {
-      if (cost() < CHEAP_MS) this.schedule();
-      else await returnMemory().finally(() => this.schedule(Math.min(MAX_SWEEP_MS, cost() * IDLE_SHARE)));
+      const cheap = cost() < CHEAP_MS;
+      if (process.memoryUsage.rss() > this.#settledBytes + SLACK_BYTES) {
+        await returnMemory();
+        this.#settledBytes = process.memoryUsage.rss();
+      }
+      this.schedule(cheap ? SWEEP_MS : Math.min(MAX_SWEEP_MS, cost() * IDLE_SHARE));
     }
   }
 
