@@ -2,7 +2,7 @@ import { cluster } from "../test/rig/kernel-node.js";
 import { Lab } from "../test/rig/lab.js";
 import { inLab, inTurns, ratio, throughput } from "./measure.js";
 
-const ROUNDS = 9;
+const ROUNDS = 15;
 const PODS = ["10.244.2.2", "10.244.2.3"];
 const RINGS = "rx-size 67584 tx-size 67584";
 
