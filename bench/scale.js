@@ -137,8 +137,8 @@ export const scale = () =>
           samples: [now / 1000],
           unit: " MB",
           atMost: 200,
-          note: `peak ${Math.round(peak / 1000)} MB`,
         },
+        { work: `${title}: its peak`, samples: [peak / 1000], unit: " MB", atMost: 200 },
         {
           work: `${title}: the idle agent's share of a core`,
           samples: [idle[position] / IDLE_SECONDS / 10],
