@@ -1,10 +1,9 @@
-import { unwatchFile, watchFile } from "node:fs";
 import { Agent } from "../agent/agent.ts";
 import { assess } from "../agent/choice.ts";
 import { openCluster } from "../agent/cluster.ts";
 import { serveHttp } from "../agent/http.ts";
 import { lock } from "../agent/lock.ts";
-import { createLog, type Log } from "../agent/log.ts";
+import { createLog } from "../agent/log.ts";
 import { machineProblems } from "../agent/preflight.ts";
 import { completeConfig } from "../agent/settings.ts";
 import { serve } from "../agent/socket.ts";
@@ -13,33 +12,9 @@ import { loadConfig } from "../config/load.ts";
 import { Host } from "../linux/host.ts";
 import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import { reloadOnChange } from "./reload.ts";
 
-const WATCH_MS = 500;
-/** A file that is still being written can be valid, and short of some peers. */
-const SETTLE_MS = 600;
 const WAITING = { ready: false, dataplane: null, reason: "waiting for the API server" };
-
-/** On SIGHUP, and when the file has changed. Returns what stops watching. */
-function reloadOnChange(file: string, reload: () => Promise<void>, log: Log): () => void {
-  let settling: NodeJS.Timeout | undefined;
-  const attempt = (): void => {
-    clearTimeout(settling);
-    reload().then(
-      () => log.info("reloaded the config"),
-      (error: Error) => log.error(`kept the running config: ${error.message}`),
-    );
-  };
-  // Polling the path, unlike inotify, follows a file that is replaced, as a mounted ConfigMap is.
-  watchFile(file, { interval: WATCH_MS }, () => {
-    clearTimeout(settling);
-    settling = setTimeout(attempt, SETTLE_MS);
-  });
-  process.on("SIGHUP", attempt);
-  return () => {
-    clearTimeout(settling);
-    unwatchFile(file);
-  };
-}
 
 export async function run(read: Config, file: string): Promise<number> {
   const paths = new RunPaths(read.runDir);

@@ -1,4 +1,5 @@
 import { release } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { labPerTest, namespaces } from "../rig/fixtures.js";
 import { cluster, derivedMac } from "../rig/kernel-node.js";
@@ -165,6 +166,9 @@ function peersSuite(dataplane) {
     );
     expect(await reaches(c)).toBe(true);
     expect((await stop()).lost).toBe(0);
+    // Longer than the watcher takes to notice a change. Four edits, three of them signalled as well.
+    await sleep(1500);
+    expect((await a.log()).match(/(reloaded the|kept the running) config/g)).toHaveLength(4);
   });
 }
 
