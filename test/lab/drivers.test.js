@@ -190,7 +190,7 @@ describeWithVpp("uplink drivers", () => {
     const { code, stdout } = await machine.run([...a.enter, ...kit("--nic", "eth0", "--megabytes", "10")]);
     expect(code, stdout).toBe(0);
     const junit = await machine.sh(
-      `python3 -c 'import xml.etree.ElementTree as x; s = x.parse("/run/lab/report/junit.xml").getroot(); print(s.get("failures"), len(s.findall("testcase")))'`,
+      `/usr/bin/python3 -c 'import xml.etree.ElementTree as x; s = x.parse("/run/lab/report/junit.xml").getroot(); print(s.get("failures"), len(s.findall("testcase")))'`,
     );
     expect(junit).toBe("0 8\n");
     expect(await machine.call("read", { path: "/run/lab/report/report.md" })).toMatch(/\| vpp \| 26\.06/);

@@ -60,7 +60,7 @@ function clusterSuite(dataplane) {
     for (const address of b.pod.addresses) await lab.tcp(a.pod.name, b.pod.name, address, 5_000_000);
     await lab.sh(
       a.pod.name,
-      `python3 -c 'import ssl; assert ssl.get_server_certificate(("10.96.0.1", 443), timeout=5)'`,
+      `/usr/bin/python3 -c 'import ssl; assert ssl.get_server_certificate(("10.96.0.1", 443), timeout=5)'`,
     );
   });
 

@@ -50,7 +50,7 @@ END
       const shares = await Promise.all(["b", "c"].map((name) => lab.capture(name, "eth0")));
       await lab.sh(
         pod.name,
-        `python3 -c 'import socket\nfor port in range(2000, 2100): socket.socket(${address.includes(":") ? 10 : 2}, 2).sendto(b"spread", ("${address}", port))'`,
+        `/usr/bin/python3 -c 'import socket\nfor port in range(2000, 2100): socket.socket(${address.includes(":") ? 10 : 2}, 2).sendto(b"spread", ("${address}", port))'`,
       );
       for (const frames of shares)
         expect((await frames()).filter((frame) => frame.includes("spread")).length, address).toBeGreaterThan(5);

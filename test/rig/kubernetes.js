@@ -74,7 +74,7 @@ export class ApiServer {
   /** Each is [method, path, body]. Much faster than kubectl. */
   async send(requests) {
     const argv = [
-      "python3",
+      "/usr/bin/python3",
       `${ROOT}test/rig/kube_requests.py`,
       `${Lab.EXT[0]}:6443`,
       `${FOLDER}/apiserver.crt`,

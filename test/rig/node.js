@@ -131,7 +131,7 @@ export class LabNode {
   async get(path, port = 9474) {
     const script = `import http.client, json; c = http.client.HTTPConnection("127.0.0.1", ${port}, timeout=10); c.request("GET", "${path}")
 r = c.getresponse(); print(json.dumps({"status": r.status, "body": r.read().decode()}))`;
-    return JSON.parse(await this.sh(`python3 -c '${script}'`));
+    return JSON.parse(await this.sh(`/usr/bin/python3 -c '${script}'`));
   }
 
   async vppctl(command) {

@@ -175,12 +175,14 @@ export function vppNodeSuite(boot, { ports, bulk }) {
   it.each(FAMILIES)("lets no pod send as another, in %s", async (_, family) => {
     const { lab, a, pods } = shared;
     const forged = [pods[1].addresses[family], ["192.168.0.77", "fd00::77"][family]];
-    for (const bind of forged) {
-      await lab.sh("pod1", `ip address add ${bind} dev lo`);
-      expect(await lab.delivers("pod1", "a", a.addresses[family], [100], { bind, tries: 1 })).toBe(false);
-      expect(await lab.delivers("pod1", "ext", Lab.EXT[family], [100], { bind, tries: 1 })).toBe(false);
-      await lab.sh("pod1", `ip address del ${bind}/${family ? 128 : 32} dev lo`);
-    }
+    const attempts = forged.flatMap((bind) => [
+      ["a", a.addresses[family], [100], { bind, tries: 1 }],
+      ["ext", Lab.EXT[family], [100], { bind, tries: 1 }],
+    ]);
+    for (const bind of forged) await lab.sh("pod1", `ip address add ${bind} dev lo`);
+    const delivered = await Promise.all(attempts.map((attempt) => lab.delivers("pod1", ...attempt)));
+    for (const bind of forged) await lab.sh("pod1", `ip address del ${bind}/${family ? 128 : 32} dev lo`);
+    expect(delivered).toEqual([false, false, false, false]);
     expect(await lab.delivers("pod1", "ext", Lab.EXT[family])).toBe(true);
   });
 
