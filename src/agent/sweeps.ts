@@ -1,9 +1,11 @@
 import { returnMemory } from "./memory.ts";
 
-/** A full pass runs this often. Once it costs more than `CHEAP_MS` of CPU, it gets 1 part in `IDLE_SHARE` of a core. */
+/** A full pass runs this often. What it costs beyond `CHEAP_MS` of CPU gets 1 part in `IDLE_SHARE` of a core. */
 const SWEEP_MS = 3000;
 const CHEAP_MS = 100;
-const IDLE_SHARE = 150;
+const IDLE_SHARE = 170;
+/** A first pass, or one that repairs, is dear even on a small node. This pays for those, and cheap passes refill it. */
+const RESERVE_MS = 1000;
 const MAX_SWEEP_MS = 600_000;
 /** A pass would hold up a routing daemon that is loading its table, so it waits while routes change this much. */
 const BURST = 1000;
@@ -15,6 +17,7 @@ export class Sweeps {
   readonly #due: () => void;
   #timer: NodeJS.Timeout | undefined;
   #routeChanges = 0;
+  #reserveMs = RESERVE_MS;
   #settledBytes = process.memoryUsage.rss();
   #stopped = false;
 
@@ -29,19 +32,17 @@ export class Sweeps {
   /** Runs a pass, and sets the time of the next by its cost. */
   async pace(pass: () => Promise<void>): Promise<void> {
     const before = process.cpuUsage();
-    const cost = (): number => {
-      const { user, system } = process.cpuUsage(before);
-      return (user + system) / 1000;
-    };
     try {
       await pass();
     } finally {
-      const cheap = cost() < CHEAP_MS;
       if (process.memoryUsage.rss() > this.#settledBytes + SLACK_BYTES) {
         await returnMemory();
         this.#settledBytes = process.memoryUsage.rss();
       }
-      this.schedule(cheap ? SWEEP_MS : Math.min(MAX_SWEEP_MS, cost() * IDLE_SHARE));
+      const { user, system } = process.cpuUsage(before);
+      const balance = this.#reserveMs + CHEAP_MS - (user + system) / 1000;
+      this.#reserveMs = Math.max(0, Math.min(RESERVE_MS, balance));
+      this.schedule(Math.min(MAX_SWEEP_MS, SWEEP_MS + Math.max(0, -balance) * IDLE_SHARE));
     }
   }
 
