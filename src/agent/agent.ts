@@ -254,8 +254,7 @@ export class Agent implements PodHost {
       const { node, prefixes, stale } = this.#host.refresh(true);
       this.#hostChanged ||= stale || node || prefixes.size > 0;
       convergence.redesign(this.config);
-      const { steps } = await this.#pass({ full: true });
-      for (const { action, kind, key } of steps.slice(0, 20)) this.log.info(`repaired: ${action} ${kind} ${key}`);
+      await this.#pass({ full: true });
       if (this.#hostChanged) convergence.dataplane.hostChanged?.();
       this.#hostChanged = false;
     });
@@ -266,6 +265,8 @@ export class Agent implements PodHost {
     const start = performance.now();
     const outcome = await convergence.reconciler.pass(this.log.level === "debug" ? { ...options, onStep } : options);
     this.metrics.notePass(options.full, (performance.now() - start) / 1000, outcome);
+    const repairs = outcome.steps.filter(({ repair }) => repair);
+    for (const { action, kind, key } of repairs.slice(0, 20)) this.log.info(`repaired: ${action} ${kind} ${key}`);
     const known = new Set(this.#failures.map(describeFailure));
     const fresh = outcome.failures.map(describeFailure).filter((line) => !known.has(line));
     for (const line of fresh.slice(0, 20)) this.log.warn(line);

@@ -67,8 +67,8 @@ export class Intent {
     else this.#changed.set(kind, new Set([key]));
   }
 
-  takeChanged(kind: string): Iterable<string> {
-    const keys = this.#changed.get(kind) ?? [];
+  takeChanged(kind: string): ReadonlySet<string> {
+    const keys = this.#changed.get(kind) ?? new Set();
     this.#changed.delete(kind);
     return keys;
   }

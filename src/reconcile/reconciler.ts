@@ -9,6 +9,8 @@ export interface Step {
   readonly owner?: string | undefined;
   readonly wanted?: unknown;
   readonly found?: unknown;
+  /** In a pass: the system was found to differ where the intent had not changed. */
+  readonly repair?: boolean;
 }
 
 export interface Failure {
@@ -97,7 +99,8 @@ export class Reconciler {
     try {
       const observed = await this.#read(handler);
       this.#observed.set(handler, observed);
-      return this.#diff(handler, observed, this.#allKeys(handler, observed));
+      const steps = this.#diff(handler, observed, this.#allKeys(handler, observed));
+      return steps.map((step) => (changed.has(step.key) ? step : { ...step, repair: true }));
     } catch (error) {
       outcome.failures.push({ kind: handler.kind, error: error as Error });
       return [];

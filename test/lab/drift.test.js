@@ -42,6 +42,16 @@ function driftSuite(dataplane) {
     },
   );
 
+  it("logs a repair that a link event, and not the timer, led to", async () => {
+    const { lab, a } = shared;
+    const { length } = await a.log();
+    await a.signal("STOP");
+    await a.sh("ip -6 route flush proto 119; ip link add one type veth peer name other; ip link del one");
+    await a.signal("CONT");
+    await lab.until(async () => /repaired: create linux-route fd10:/.test((await a.log()).slice(length)));
+    await expectHealthy();
+  });
+
   it.runIf(dataplane === "vpp")("recovers when the uplink is deleted in VPP", async () => {
     await shared.a.vppctl("delete host-interface name wire0");
     await shared.lab.until(async () => /removed from VPP[^]*ready on|VPP died[^]*ready on/.test(await shared.a.log()));

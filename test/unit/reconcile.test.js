@@ -66,6 +66,17 @@ describe("the reconciler", () => {
     expect(state.log).toEqual(["create link new", "create route new", "remove route old", "remove link old"]);
   });
 
+  it("tells a repair from a change of intent in the same pass", async () => {
+    const { state, reconciler } = system();
+    reconciler.intent.set("old", pair("old"));
+    await reconciler.pass({ full: true });
+    state.route.clear();
+    reconciler.intent.set("new", pair("new"));
+    const { steps } = await reconciler.pass({ full: true });
+    expect(steps).toHaveLength(3);
+    expect(steps.filter(({ repair }) => repair)).toMatchObject([{ action: "create", kind: "route", key: "old" }]);
+  });
+
   it("prunes nothing after a failed read", async () => {
     const { state, reconciler } = system();
     state.link.set("stray", { name: "stray" });
