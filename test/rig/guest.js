@@ -9,7 +9,8 @@ export const guestKernel = () => execFileSync("sh", [`${ROOT}test/rig/guest-kern
 export async function bootGuest(extra = [], kernelOptions = "") {
   const folder = guestKernel();
   const scratch = mkdtempSync(`${tmpdir()}/tapwright-guest-`);
-  const options = `console=ttyS0 quiet panic=-1 mitigations=off net.ifnames=0 ${kernelOptions} PROBE=${PROBE} KERNEL=${folder} SEARCH=${process.env.PATH}`;
+  // With norandmaps, QEMU translates a program's code once instead of once per process.
+  const options = `console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 ${kernelOptions} PROBE=${PROBE} KERNEL=${folder} SEARCH=${process.env.PATH}`;
   const machine = new Machine(
     [
       [

@@ -65,7 +65,7 @@ export class Machine {
   }
 
   /** Repeats `attempt` until it gives something true without throwing. */
-  async until(attempt, seconds = 15) {
+  async until(attempt, seconds = 15, pauseMs = 25) {
     const deadline = performance.now() + seconds * 1000 * this.slow;
     for (;;) {
       const last = performance.now() > deadline;
@@ -76,7 +76,7 @@ export class Machine {
         if (last || error.final) throw error;
       }
       if (last) throw new Error(`never became true: ${attempt}`);
-      await sleep(25 * this.slow);
+      await sleep(pauseMs * this.slow);
     }
   }
 

@@ -89,7 +89,8 @@ export class LabNode {
       const status = await this.status();
       return status.ready && accept(status) && status;
     };
-    return this.machine.until(attempt, seconds).catch(async (cause) => {
+    // In a guest, asking often takes the CPU from the agent that is starting.
+    return this.machine.until(attempt, seconds, 25 * this.machine.slow).catch(async (cause) => {
       throw new Error(`node ${this.name} is not ready: ${cause.message}\n${(await this.log()).slice(-4000)}`, {
         cause,
       });
