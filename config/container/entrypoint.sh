@@ -1,6 +1,8 @@
 #!/bin/bash
 # The container's first process. Bash reaps whatever is orphaned to it, such as a VPP whose agent has crashed.
 set -u
+# Log rotators send these. They would end this script, and with it the container and VPP.
+trap '' USR1 USR2
 cni=(--bin-dir /host/opt/cni/bin --conf-dir /host/etc/cni/net.d)
 
 # VPP dies with the container, so the NIC has to go back first. The config may be what is wrong.

@@ -34,7 +34,7 @@ async function checkFromPod({ cni }: RunPaths, target: Target): Promise<Result[]
   let results: Result[] = [];
   const life = await attempt("added and removed", async () => {
     const { interfaces } = JSON.parse(await call("ADD")) as { interfaces: [{ mtu: number }] };
-    const argv = [packaged("dist/src/selftest/in-pod.js"), JSON.stringify({ ...target, mtu: interfaces[0].mtu })];
+    const argv = [packaged("dist/src/cli/selftest-in-pod.js"), JSON.stringify({ ...target, mtu: interfaces[0].mtu })];
     try {
       results = JSON.parse((await namespace.run(() => promisify(execFile)(process.execPath, argv))).stdout) as Result[];
     } finally {

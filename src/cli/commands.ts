@@ -1,0 +1,131 @@
+/** The commands and their flags. */
+import { readFileSync } from "node:fs";
+import { resolve } from "node:path";
+import { Command, InvalidArgumentError, Option } from "commander";
+import { loadConfig, realFolder } from "../config/load.ts";
+import { parseAddress } from "../model/address.ts";
+import { type Config, ConfigProblems, Problems } from "../model/config.ts";
+import { packaged, RunPaths } from "../model/paths.ts";
+
+interface Flags {
+  config: string;
+  json: boolean;
+  binDir: string;
+  confDir: string;
+  runDir?: string;
+  vppOnly: boolean;
+  peer?: string;
+  listen?: boolean;
+  port: number;
+  megabytes: number;
+  seconds: number;
+}
+
+const { version } = JSON.parse(readFileSync(packaged("package.json"), "utf8")) as { version: string };
+
+const program = new Command("tapwright")
+  .description("A node network agent for VPP and eBPF.")
+  .version(version)
+  .option("-c, --config <file>", "the node's config", "/etc/tapwright/tapwright.yaml")
+  .configureHelp({ showGlobalOptions: true })
+  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2));
+
+/** Each command imports its own code, so that `status` does not pay for loading the agent. */
+function command(parent: Command, name: string, summary: string, act: (flags: Flags) => Promise<number>): Command {
+  const self = parent.command(name).description(summary);
+  return self.action(async () => {
+    const flags = self.optsWithGlobals<Flags>();
+    try {
+      process.exitCode = await act(flags);
+    } catch (error) {
+      const problems = error instanceof Problems ? error.problems : [(error as Error).message];
+      if (flags.json) console.log(JSON.stringify({ ok: false, problems }));
+      for (const problem of problems) console.error(`tapwright: ${problem}`);
+      process.exitCode = error instanceof ConfigProblems ? 2 : 1;
+    }
+  });
+}
+
+async function loadWhole(file: string): Promise<Config> {
+  const config = loadConfig(file);
+  const cluster = config.kubernetes && (await import("../agent/cluster.ts")).lastKnownCluster(config);
+  return (await import("../agent/settings.ts")).completeConfig(config, cluster);
+}
+
+function report(
+  name: string,
+  summary: string,
+  load: () => Promise<(config: Config, json: boolean) => Promise<number>>,
+  read: (file: string) => Config | Promise<Config> = loadWhole,
+): void {
+  const act = async ({ config, json }: Flags): Promise<number> => (await load())(await read(config), json);
+  command(program, name, summary, act).option("--json", "print JSON", false);
+}
+
+command(program, "run", "run the node in the foreground", async ({ config }) =>
+  (await import("./run.ts")).run(loadConfig(config), config),
+);
+report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
+report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
+report(
+  "status",
+  "show the running node; exit 1 unless it is ready",
+  async () => (await import("./status.ts")).status,
+  loadConfig,
+);
+report("verify", "compare intent with VPP, Linux and the BPF maps", async () => (await import("./verify.ts")).verify);
+report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor, loadConfig);
+
+command(program, "release", "give everything back to Linux", async ({ config, runDir, vppOnly }) => {
+  const { release } = await import("./release.ts");
+  return release(
+    runDir === undefined ? loadConfig(config) : { runDir: realFolder(resolve(runDir)), logLevel: "info" },
+    vppOnly,
+  );
+})
+  .option("--run-dir <folder>", "release this runDir without reading the config")
+  .option("--vpp-only", "leave an eBPF datapath forwarding", false);
+
+const invalid = (expected: string): never => {
+  throw new InvalidArgumentError(`Expected ${expected}.`);
+};
+const upTo = (most: number) => (text: string) =>
+  /^[1-9]\d*$/.test(text) && Number(text) <= most ? Number(text) : invalid(`a whole number from 1 to ${most}`);
+
+command(program, "selftest", "check a live node with traffic to a peer", async (flags) => {
+  const { config, peer, listen, port, megabytes, seconds, json } = flags;
+  if (peer) return (await import("./selftest.ts")).selftest(await loadWhole(config), { peer, port, megabytes }, json);
+  if (!listen) throw new ConfigProblems(["give --peer ADDRESS here, and --listen on the peer"]);
+  const { echo } = await import("../selftest/echo.ts");
+  await echo(port, seconds, () => console.log(`echoing TCP and UDP on port ${port} for ${seconds} s`));
+  return 0;
+})
+  .option("--peer <address>", "a machine that runs --listen", (text) => parseAddress(text) ?? invalid("an IP address"))
+  .addOption(new Option("--listen", "be the peer; needs no config and no root").conflicts("peer"))
+  .option("--port <number>", "of TCP and UDP", upTo(65535), 7400)
+  .option("--megabytes <number>", "of TCP, each way", upTo(100_000), 100)
+  .option("--seconds <number>", "how long to listen", upTo(86_400), 3600)
+  .option("--json", "print JSON", false);
+
+const cni = program.command("cni").description("the CNI plugin");
+const withFolders = (self: Command): Command =>
+  self
+    .option("--bin-dir <folder>", "where the runtime looks for plugins", "/opt/cni/bin")
+    .option("--conf-dir <folder>", "where it looks for network configs", "/etc/cni/net.d");
+
+withFolders(
+  command(cni, "install", "write the plugin and its network config", async ({ config, binDir, confDir }) => {
+    const { installCni } = await import("../cni/install.ts");
+    for (const path of installCni(new RunPaths(loadConfig(config).runDir), binDir, confDir))
+      console.log(`wrote ${path}`);
+    return 0;
+  }),
+);
+withFolders(
+  command(cni, "uninstall", "remove them", async ({ binDir, confDir }) => {
+    (await import("../cni/install.ts")).uninstallCni(binDir, confDir);
+    return 0;
+  }),
+);
+
+await program.parseAsync();
