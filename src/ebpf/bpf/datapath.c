@@ -203,7 +203,13 @@ int from_uplink(struct __sk_buff *skb)
 	struct packet packet;
 
 	/* Frames for another MAC or a VLAN belong to devices stacked on the uplink. */
-	if (!config || !is_ip(skb) || skb->pkt_type == PACKET_OTHERHOST)
+	if (!config || skb->pkt_type == PACKET_OTHERHOST)
+		return TO_KERNEL;
+	if (!remove_priority_tags(skb)) {
+		packet = (struct packet){ .origin = FROM_UPLINK };
+		return drop(skb, &packet, DROP_TOO_MANY_HEADERS);
+	}
+	if (!is_ip(skb))
 		return TO_KERNEL;
 	if (config->overlay_failsafe && is_overlay(skb, config, true))
 		return TO_KERNEL;

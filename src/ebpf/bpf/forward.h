@@ -55,15 +55,27 @@ INLINE int decrement_ttl(struct __sk_buff *skb, const struct packet *packet)
 	return bpf_skb_store_bytes(skb, ETH_HLEN + 6, next_and_limit, 2, BPF_F_RECOMPUTE_CSUM);
 }
 
-/* Gives FORWARD, with the TTL taken down, if the packet may go on to a link of this MTU. */
+/*
+ * Gives FORWARD, with the TTL taken down, if the packet may go on to a link of this MTU.
+ *
+ * All pieces of a datagram must take one way: with connection tracking on, the kernel holds those that it is given
+ * until it has them all. IPv4 pieces differ in their size and options, so neither sends one to the kernel. A pod takes
+ * a piece above its MTU, and the tunnel fragments its outer packet.
+ */
 INLINE int route(struct __sk_buff *skb, const struct packet *packet, __u32 mtu)
 {
-	if (packet->has_options)
+	bool ipv4_piece = packet->version == 4 && packet->is_fragment;
+
+	if (packet->has_options && !ipv4_piece)
 		return TO_KERNEL;
 	if (packet->ttl <= 1)
 		return refuse(skb, packet, DROP_TTL_EXCEEDED, 0);
-	if (wire_length(skb, packet) > mtu)
-		return packet->may_fragment ? TO_KERNEL : refuse(skb, packet, DROP_TOO_BIG, mtu);
+	if (wire_length(skb, packet) > mtu) {
+		if (!packet->may_fragment)
+			return refuse(skb, packet, DROP_TOO_BIG, mtu);
+		if (!ipv4_piece)
+			return TO_KERNEL;
+	}
 	return decrement_ttl(skb, packet) ? drop(skb, packet, DROP_KERNEL_REFUSED) : FORWARD;
 }
 

@@ -16,6 +16,8 @@
 #define TCP_RST 0x04
 #define TCP_ACK 0x10
 #define MAX_EXTENSION_HEADERS 8
+#define MAX_PRIORITY_TAGS 4
+#define VLAN_ID 0x0fff
 
 struct packet {
 	struct flow flow;
@@ -54,6 +56,18 @@ INLINE int drop(struct __sk_buff *skb, const struct packet *packet, enum drop_re
 INLINE bool is_ip(const struct __sk_buff *skb)
 {
 	return !skb->vlan_present && (skb->protocol == bpf_htons(ETH_P_IP) || skb->protocol == bpf_htons(ETH_P_IPV6));
+}
+
+/*
+ * A VLAN tag with id 0 carries only a priority. Linux takes off any number of them after the hook has run, and then
+ * treats the frame as untagged. This takes them off beforehand. Gives false if one remains.
+ */
+INLINE bool remove_priority_tags(struct __sk_buff *skb)
+{
+	for (int count = 0; skb->vlan_present && !(skb->vlan_tci & VLAN_ID); count++)
+		if (count == MAX_PRIORITY_TAGS || bpf_skb_vlan_pop(skb))
+			return false;
+	return true;
 }
 
 INLINE bool is_icmp(const struct packet *packet)
