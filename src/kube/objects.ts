@@ -24,6 +24,8 @@ export interface KubeSlice {
 }
 
 const PROTOCOLS: Readonly<Record<string, number>> = { TCP: 6, UDP: 17 };
+/** kube-proxy leaves alone a Service that has one of these labels, whatever its value. */
+const NOT_OURS = ["service.kubernetes.io/service-proxy-name", "service.kubernetes.io/headless"];
 const DEFAULT_AFFINITY_SECONDS = 10_800;
 
 const addressesIn = (texts: readonly (string | undefined)[]): string[] => [
@@ -44,10 +46,10 @@ export function slimNode({ metadata, spec, status }: V1Node, self: string): Kube
   };
 }
 
-/** Absent for one that has no address, or that another proxy serves. */
+/** Absent for one that has no address, or that is marked as headless or as another proxy's. */
 export function slimService({ metadata, spec, status }: V1Service): KubeService | undefined {
   const clusterIPs = addressesIn(spec?.clusterIPs ?? []);
-  if (clusterIPs.length === 0 || metadata?.labels?.["service.kubernetes.io/service-proxy-name"]) return undefined;
+  if (clusterIPs.length === 0 || NOT_OURS.some((label) => metadata?.labels?.[label] !== undefined)) return undefined;
   // Translating these here would let everyone past the balancer's own filter or proxy.
   const direct = spec?.loadBalancerSourceRanges?.length ? [] : status?.loadBalancer?.ingress;
   const balanced = direct?.flatMap(({ ip, ipMode }) => (ipMode === "Proxy" ? [] : ip)) ?? [];

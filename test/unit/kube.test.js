@@ -60,3 +60,17 @@ it("uses terminating backends only where none is ready", () => {
     joinService(slimService(serviceObjects("web", 1, [])[0]), slices).ports[0].backends.map(({ address }) => address);
   expect([backends(ready, leaving), backends(leaving)]).toEqual([["10.244.1.2"], ["10.244.1.3"]]);
 });
+
+describe("a Service that is marked for no proxy, or for another", () => {
+  const [service] = serviceObjects("web", 1, []);
+  const labelled = (labels) => slimService({ ...service, metadata: { ...service.metadata, labels } });
+
+  it.each([
+    ["service.kubernetes.io/headless", ""],
+    ["service.kubernetes.io/service-proxy-name", "other"],
+    ["service.kubernetes.io/service-proxy-name", ""],
+  ])("is left alone with %s=%j", (label, value) => {
+    expect(labelled({ app: "web" })).toMatchObject({ clusterIPs: ["10.96.1.1", "fd10:96::1:1"] });
+    expect(labelled({ [label]: value })).toBeUndefined();
+  });
+});
