@@ -5,12 +5,12 @@ import { addressOf } from "../model/address.ts";
 import { type Config, translates } from "../model/config.ts";
 import type { Pod } from "../model/pod.ts";
 import { peerResources, tunnelName } from "../overlay/tunnel.ts";
-import { podResources, portName } from "../pod/port.ts";
-import { policed, policyResources } from "../policy/acl.ts";
+import { podResources, portName, shortcutToHost } from "../pod/port.ts";
+import { policed, policyResources, screened } from "../policy/acl.ts";
 import { puntResources } from "../punt/intent.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { steering, VppServices } from "../service/intent.ts";
-import { loopTables } from "../service/loop.ts";
+import { FROM_GATES, loopTables } from "../service/loop.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../tap/intent.ts";
 import { probeFilter } from "../tap/probe-filter.ts";
 import { driverNamed } from "../uplink/drivers/index.ts";
@@ -22,6 +22,8 @@ import type { Selected } from "../uplink/selection.ts";
 import type { TakeoverRecord } from "../uplink/takeover.ts";
 import { path } from "../vpp/paths.ts";
 import { type PortModes, UNLIMITED_MTU } from "../vpp/ports.ts";
+import { reassemblyResources } from "../vpp/reassembly/intent.ts";
+import { GUARD_PROGRAM } from "../vpp/reassembly/kinds.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { segmentation } from "../vpp/segmentation.ts";
 import { globalPrefixes, tapName, type UplinkView, wireName } from "../vpp/uplink-view.ts";
@@ -82,6 +84,7 @@ export function designVpp(
   const unassigned = [...config.self.podCidrs, ...config.serviceCidrs];
   const policing = config.policy.length > 0;
   const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
+  const screen = (link: string): Resource[] => (policing ? [screened({ link })] : []);
   const offloaded = config.tunnels.length === 0 && uplinks.every(({ driver }) => driver === "af_packet");
   const segment = (link: string, pod?: Pod): Resource[] =>
     (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
@@ -89,7 +92,6 @@ export function designVpp(
   const local = [...new Set([...config.self.podCidrs, ...own])];
   const addresses = uplinks.flatMap((uplink) => globalPrefixes(uplink).map(addressOf));
   const services = translates(config) ? new VppServices(config, addresses, own) : undefined;
-  const steer: typeof steering = services ? steering : () => [];
   return {
     podMtu,
     addresses,
@@ -97,10 +99,11 @@ export function designVpp(
     node: (exposed) => [
       ...loopTables(),
       ...(services ? [...services.node(uplinks, podMtu, exposed), CNAT_PORTS] : []),
+      ...reassemblyResources(uplinks, [FROM_GATES]),
       ...mirror.uplinks(),
       ...uplinks.flatMap((uplink) => driverResources(config, uplink)),
       ...(policing ? policyResources(config, own, local) : []),
-      ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
+      ...uplinks.flatMap(({ tap, wire, name }) => [...police(tap), ...screen(wire), ...segment(name)]),
       ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host)),
       ...proxyRanges(uplinks),
       ...puntResources(config, uplinks, {
@@ -110,15 +113,16 @@ export function designVpp(
       ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
       ...clusterRoutes(config, main, host, mtu),
     ],
-    extras: () => uplinks.map(({ name }) => probeFilter({ link: name })),
+    extras: () => [...uplinks.map(({ name }) => probeFilter({ link: name })), GUARD_PROGRAM],
     peer: (tunnel) => [
       ...peerResources(config, tunnel, main.wire, podMtu),
-      ...steer(tunnelName(tunnel.peer.name), "peer"),
+      ...screen(tunnelName(tunnel.peer.name)),
+      ...(services ? steering(tunnelName(tunnel.peer.name), "peer") : []),
     ],
     pod: (pod) => [
       ...podResources(pod, podMtu, main.wire, ports.pods),
       ...police(portName(pod)),
-      ...steer(portName(pod), "pod"),
+      ...(services ? steering(portName(pod), "pod") : shortcutToHost(pod, addresses)),
       ...segment(pod.ifName, pod),
     ],
     mirror: (prefix) => mirror.routes(prefix),

@@ -39,6 +39,7 @@ import { readCounters } from "../vpp/counters.ts";
 import { features, linkHandlers } from "../vpp/link-kinds.ts";
 import { loopbacks } from "../vpp/loopback-kind.ts";
 import { type PortModes, Ports } from "../vpp/ports.ts";
+import { guardHandlers } from "../vpp/reassembly/kinds.ts";
 import { puntRedirects } from "../vpp/redirect-kind.ts";
 import { neighbourRequest, routeHandlers, tables } from "../vpp/route-kinds.ts";
 import { segmentations } from "../vpp/segmentation.ts";
@@ -83,6 +84,7 @@ export class VppNode implements Dataplane {
     const { vpp, parking, takeover, mode } = parts;
     const wires = (): string[] =>
       [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(UPLINK_TAG) ? name : []));
+    const acl = aclHandlers(vpp);
     this.#parts = parts;
     this.#carriers = new Carriers(vpp, takeover, parking);
     this.handlers = [
@@ -100,12 +102,15 @@ export class VppNode implements Dataplane {
       sourceAddresses(vpp),
       translations(vpp),
       podPorts(vpp, new Ports(vpp, parking, mode.pods)),
+      ...guardHandlers(vpp, new Ports(vpp, parking, mode.pods), parking),
       vppTunnels(vpp),
-      ...aclHandlers(vpp),
+      acl.lists,
+      acl.bindings,
       nics(takeover, parking, mode, (position) => this.#intended[position] as Intended),
       finishers(parking),
       vppUplinks(vpp, takeover, parking),
       injectors(vpp, parking),
+      acl.screens,
       ...linkHandlers(vpp, wires),
       acceptedMacs(vpp, parts.inspecting),
       ...routeHandlers(vpp),

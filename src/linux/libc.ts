@@ -43,6 +43,18 @@ koffi.struct("ifreq_data", {
   padding: koffi.array("uint8_t", 16),
 });
 
+/** The start of `union bpf_attr`, as BPF_PROG_LOAD reads it. */
+interface BpfRequest {
+  readonly type: number;
+  readonly count: number;
+  readonly instructions: Buffer;
+  readonly licence: string;
+}
+
+export const BPF_REQUEST_SIZE = koffi.sizeof(
+  koffi.struct("bpf_request", { type: "uint32_t", count: "uint32_t", instructions: "void *", licence: "const char *" }),
+);
+
 export const SOCK_CLOEXEC = 0x80000;
 export const MSG_DONTWAIT = 0x40;
 
@@ -67,6 +79,9 @@ export const libc = {
   fchdir: call<[fd: number]>("int fchdir(int)"),
   chroot: call<[path: string]>("int chroot(const char *)"),
   flock: call<[fd: number, operation: number]>("int flock(int, int)"),
+  syscall: call<[number: number, command: number, request: BpfRequest, size: number]>(
+    "long syscall(long, long, bpf_request *, size_t)",
+  ),
   malloc_trim: call<[keep: number]>("int malloc_trim(size_t)"),
 };
 

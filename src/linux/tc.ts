@@ -1,4 +1,4 @@
-/** BPF filters on the clsact qdisc. Ours have one priority and handle, so other filters on the hook are left alone. */
+/** Qdiscs, and BPF filters on the clsact qdisc. Ours have one priority and handle, so other filters on the hook are left alone. */
 import { Attributes, attribute, join, nested, textAttribute, u32, u32Attribute } from "./attributes.ts";
 import { ignoring } from "./libc.ts";
 import { CREATE, EXCLUSIVE, type Netlink, REPLACE } from "./netlink.ts";
@@ -8,6 +8,7 @@ const TCA = { KIND: 1, OPTIONS: 2 } as const;
 const TCA_BPF = { OPS_LENGTH: 4, OPS: 5, FD: 6, NAME: 7, FLAGS: 8, ID: 11 } as const;
 const DIRECT_ACTION = 1;
 const CLSACT = { handle: 0xffff0000, parent: 0xfffffff1, ingress: 0xfffffff2, egress: 0xfffffff3 } as const;
+const ROOT = 0xffffffff;
 const PRIORITY = 119;
 const HANDLE = 0x7477;
 /** ETH_P_ALL in network order, under the priority. */
@@ -26,6 +27,18 @@ export function configuredQdiscs(netlink: Netlink, link: number): string[] {
   return netlink.dump("list qdiscs", RTM.GETQDISC, Buffer.alloc(20), (body) =>
     body.readInt32LE(4) === link && body.readUInt32LE(8) !== 0 ? new Attributes(body, 20).text(TCA.KIND) : undefined,
   );
+}
+
+/** Gives a link that has no queue, as virtual ones have not, the plainest kind. It goes if the link changes namespace. */
+export function ensureQueue(netlink: Netlink, link: number): void {
+  const [kind] = netlink.dump("list qdiscs", RTM.GETQDISC, Buffer.alloc(20), (body) =>
+    body.readInt32LE(4) === link && body.readUInt32LE(12) === ROOT
+      ? new Attributes(body, 20).text(TCA.KIND)
+      : undefined,
+  );
+  if (kind !== undefined && kind !== "noqueue") return;
+  const request = join(u32(0, link, 0, ROOT, 0), textAttribute(TCA.KIND, "pfifo_fast"));
+  netlink.request("add a queue", RTM.NEWQDISC, CREATE | REPLACE, request);
 }
 
 function filters(netlink: Netlink, link: number, direction: Direction): { ours: boolean; program: number }[] {

@@ -1,9 +1,11 @@
 /** A pod on a VPP node. */
 import { findLink } from "../linux/link.ts";
 import { inPod, openPod, podLink } from "../linux/pod-link.ts";
-import { FAMILIES, hostPrefix } from "../model/address.ts";
+import { FAMILIES, hostPrefix, ofFamily } from "../model/address.ts";
 import { POD_MAC, type Pod, podTag } from "../model/pod.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import * as match from "../vpp/classifier/match.ts";
 import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { path } from "../vpp/paths.ts";
 import type { PortMode, Ports } from "../vpp/ports.ts";
@@ -60,4 +62,16 @@ export function podResources(pod: Pod, mtu: number, uplink: string, ports: PortM
     ]),
     podLink({ pod, mtu, configured: true }),
   ];
+}
+
+/**
+ * On a node that translates nothing, a pod's packets to the uplinks' addresses would reach VPP's own stack, which drops
+ * IPv4 fragments. This punts them beforehand. It names the pod's address, since VPP may run it before the source check.
+ */
+export function shortcutToHost(pod: Pod, addresses: readonly string[]): Resource[] {
+  const flows = ofFamily(pod.addresses, 4).flatMap((source) =>
+    ofFamily(addresses, 4).map((address) => [match.source(hostPrefix(source)), match.destination(hostPrefix(address))]),
+  );
+  const filter = { place: "input", family: 4, link: portName(pod), otherwise: "pass" } as const;
+  return flows.length > 0 ? [vppFilter({ ...filter, stages: match.when("punt", flows) })] : [];
 }

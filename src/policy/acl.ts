@@ -6,7 +6,7 @@ import { isDeepStrictEqual } from "node:util";
 import { AclAction, type AclRule } from "../../vpp-api/generated/types.ts";
 import { defaultPrefix, FAMILIES, type Family, familyOf } from "../model/address.ts";
 import { type FlatRule, flatRules, type PolicyConfig, type PortRange, PROTOCOLS } from "../model/policy.ts";
-import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
+import { defineKind, type Handler, handle, type Kind, type Resource } from "../reconcile/kind.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { fromPrefix, NONE, toPrefix } from "../vpp/wire.ts";
 
@@ -24,10 +24,13 @@ interface Entry {
 const vppAcl = defineKind<{ name: string; entries: readonly Entry[] }>("vpp-acl", ({ name }) => name);
 /** Puts both lists on a port. */
 export const policed = defineKind<{ link: string }>("vpp-acl-binding", ({ link }) => link);
+/** Puts the list `LEGIBLE` on a link by which packets enter the node. */
+export const screened = defineKind<{ link: string }>("vpp-acl-screen", ({ link }) => link);
 
 const { ACL_ACTION_API_DENY: DENY, ACL_ACTION_API_PERMIT: PERMIT, ACL_ACTION_API_PERMIT_REFLECT: TRACK } = AclAction;
 const LEAVING = `${TAG} leaving`;
 const ARRIVING = `${TAG} arriving`;
+const LEGIBLE = `${TAG} legible`;
 const ALL: PortRange = [0, 65535];
 const ZERO: PortRange = [0, 0];
 const [RST, ACK] = [0x04, 0x10];
@@ -72,12 +75,23 @@ function exempt(family: Family): Entry[] {
   ];
 }
 
+/**
+ * The plugin reads only a packet's first buffer. Where IPv6 extension headers push the ports beyond it, no entry that
+ * names a protocol matches, and the packet would slip past every such rule. So a list of its own names all protocols,
+ * and what matches none of them does not enter the node.
+ */
+const legible = (): Entry[] => [
+  entry(4, PERMIT),
+  ...Array.from({ length: 255 }, (_, position) => entry(6, PERMIT, { protocol: position + 1 })),
+];
+
 /** `local` lists the sources that are inside the node. The uplink lets none of them in. */
 export function policyResources(config: PolicyConfig, host: readonly string[], local: readonly string[]): Resource[] {
   const rest = FAMILIES.flatMap((family) => [entry(family, PERMIT, { protocol: PROTOCOLS.tcp }), entry(family, TRACK)]);
   const inside = local.map((from) => entry(familyOf(from), PERMIT, { from }));
   return [
     vppAcl({ name: LEAVING, entries: rest }),
+    vppAcl({ name: LEGIBLE, entries: legible() }),
     vppAcl({
       name: ARRIVING,
       entries: [...inside, ...FAMILIES.flatMap(exempt), ...flatRules(config, host).map(fromRule), ...rest],
@@ -112,10 +126,10 @@ function fromWire(rule: AclRule): Entry {
   };
 }
 
-export function aclHandlers(vpp: Vpp): Handler[] {
+/** `screens` go on the uplinks too, so they come later in a pass than the rest. */
+export function aclHandlers(vpp: Vpp): { lists: Handler; bindings: Handler; screens: Handler } {
   const { api } = vpp;
   const indexes = new Map<string, number>();
-  const both = (): number[] => [LEAVING, ARRIVING].map((name) => indexes.get(name) ?? NONE);
   // Replacing a list is one step for the packets.
   const put = async ({ name, entries }: Parameters<typeof vppAcl>[0]): Promise<void> => {
     const { acl_index } = await api.acl_add_replace({
@@ -140,17 +154,22 @@ export function aclHandlers(vpp: Vpp): Handler[] {
     },
     witness: () => "vppctl show acl-plugin acl",
   });
-  const bindings = handle(policed, {
-    async list() {
-      const rows = await api.acl_interface_list_dump().toArray();
-      return rows.flatMap(({ sw_if_index, n_input, acls }) => {
-        const link = vpp.name(sw_if_index);
-        return link && n_input === 1 && isDeepStrictEqual(acls, both()) ? { link } : [];
-      });
-    },
-    create: ({ link }) => api.acl_interface_set_acl_list({ sw_if_index: vpp.index(link), n_input: 1, acls: both() }),
-    remove: ({ link }) => api.acl_interface_set_acl_list({ sw_if_index: vpp.index(link) }),
-    witness: () => "vppctl show acl-plugin interface",
-  });
-  return [lists, bindings];
+  /** The first of the named lists judges what comes in by the link, and any other what leaves by it. */
+  const binding = (kind: Kind<{ link: string }>, names: readonly string[]): Handler => {
+    const wanted = (): number[] => names.map((name) => indexes.get(name) ?? NONE);
+    return handle(kind, {
+      async list() {
+        const rows = await api.acl_interface_list_dump().toArray();
+        return rows.flatMap(({ sw_if_index, n_input, acls }) => {
+          const link = vpp.name(sw_if_index);
+          return link && n_input === 1 && isDeepStrictEqual(acls, wanted()) ? { link } : [];
+        });
+      },
+      create: ({ link }) =>
+        api.acl_interface_set_acl_list({ sw_if_index: vpp.index(link), n_input: 1, acls: wanted() }),
+      remove: vpp.unlessGone(({ link }) => api.acl_interface_set_acl_list({ sw_if_index: vpp.index(link) })),
+      witness: () => "vppctl show acl-plugin interface",
+    });
+  };
+  return { lists, bindings: binding(policed, [LEAVING, ARRIVING]), screens: binding(screened, [LEGIBLE]) };
 }

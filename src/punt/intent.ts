@@ -18,10 +18,12 @@ import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
-import { vppFeature, vppLink } from "../vpp/link-kinds.ts";
+import { noReinjection, vppFeature, vppLink } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
 import { type Path, path } from "../vpp/paths.ts";
 import { UNLIMITED_MTU } from "../vpp/ports.ts";
+import { GUARD_TABLE } from "../vpp/reassembly/intent.ts";
+import { MAX_DATAGRAMS, MAX_PIECES } from "../vpp/reassembly/limits.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { globalPrefixes, hostTable, toHost, type UplinkView } from "../vpp/uplink-view.ts";
@@ -71,7 +73,12 @@ function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
   );
   const tunnels = when(
     "pass",
-    ends.map((to) => [to, match.protocol(family, UDP), match.destinationPort(family, config.overlay.port)]),
+    ends.map((to) => [
+      to,
+      ...match.whole(family),
+      match.protocol(family, UDP),
+      match.destinationPort(family, config.overlay.port),
+    ]),
   );
   // A fragment does not show whether it is a tunnel's. VPP reassembles those of UDP, and punts the ones that are not.
   if (family === 4) {
@@ -80,7 +87,7 @@ function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
       ...tunnels,
       ...when("punt", [[match.unfragmented4]]),
       ...when(
-        "pass",
+        GUARD_TABLE,
         ends.map((to) => [to, match.protocol(4, UDP)]),
       ),
     ];
@@ -90,8 +97,8 @@ function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
     ...tunnels,
     ...when("pass", NEIGHBOUR_DISCOVERY),
     ...when(
-      "pass",
-      ends.map((to) => [to, match.protocol(6, match.FRAGMENT), match.firstPayloadByte(UDP)]),
+      GUARD_TABLE,
+      ends.map((to) => [to, ...match.pieceOf6(UDP)]),
     ),
   ];
 }
@@ -113,12 +120,8 @@ function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
   ];
 }
 
-/**
- * A bridging path turns on a node that leaves the output arc early, ahead of any filter, and by an exit that VPP
- * never registered. Without it the frame follows the arc to its end, and is sent.
- */
-const noReinjection = (link: string, family: Family): Resource =>
-  vppFeature({ link, arc: `ip${family}-output`, node: `ip${family}-dvr-reinject`, on: false });
+/** A datagram that comes back from reassembly still names the table that sent it, and would go round again. */
+const inMainTable = (stage: Stage): Stage => (stage.verdict === "pass" ? { ...stage, verdict: 0 } : stage);
 
 function uplinkResources(config: Config, uplink: UplinkView, family: Family, { forged, claimed }: Others): Resource[] {
   const table = hostTable(uplink);
@@ -145,7 +148,7 @@ function uplinkResources(config: Config, uplink: UplinkView, family: Family, { f
       place: "input",
       family,
       link: uplink.wire,
-      stages: inbound,
+      stages: inbound.map(inMainTable),
       otherwise: "punt",
     }),
   ];
@@ -188,8 +191,15 @@ export function puntResources(config: Config, uplinks: readonly UplinkView[], ot
   ]);
   return [
     ...FAMILIES.flatMap((family) => [
-      // 64 kB in fragments of 576 bytes. The ageing finds a neighbour whose MAC has changed.
-      localStack({ family, maxFragments: 128, neighbourSeconds: 20 }),
+      localStack({
+        family,
+        maxFragments: MAX_PIECES[family],
+        maxDatagrams: MAX_DATAGRAMS,
+        // See vpp/reassembly/intent.ts.
+        reassembles: false,
+        // The ageing finds a neighbour whose MAC has changed.
+        neighbourSeconds: 20,
+      }),
       ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family, others)),
     ]),
     ...multicastResources(uplinks),

@@ -1,6 +1,7 @@
 import { IpProto, IpReassType, PuntType } from "../../vpp-api/generated/types.ts";
 import { FAMILIES, type Family } from "../model/address.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { TIMEOUT_MS } from "../vpp/reassembly/limits.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { af } from "../vpp/wire.ts";
 
@@ -8,6 +9,9 @@ import { af } from "../vpp/wire.ts";
 export interface LocalStack {
   readonly family: Family;
   readonly maxFragments: number;
+  readonly maxDatagrams: number;
+  /** One message sets this for both families. If it is off, VPP punts the pieces of IPv6 and drops those of IPv4. */
+  readonly reassembles: boolean;
   readonly neighbourSeconds: number;
 }
 
@@ -21,12 +25,23 @@ export function localStacks({ api }: Vpp): Handler {
     is_ip6: family === 6,
     type: IpReassType.IP_REASS_TYPE_FULL,
   });
-  const read = async (family: Family): Promise<LocalStack> => ({
+  const read = async (family: Family): Promise<LocalStack> => {
+    const limits = await api.ip_reassembly_get(reassembly(family));
+    return {
+      family,
+      maxFragments: limits.max_reassembly_length,
+      maxDatagrams: limits.max_reassemblies,
+      reassembles: (await api.ip_local_reass_get())[`ip${family}_is_enabled`],
+      neighbourSeconds: (await api.ip_neighbor_config_get({ af: af(family) })).max_age,
+    };
+  };
+  const put = async ({
     family,
-    maxFragments: (await api.ip_reassembly_get(reassembly(family))).max_reassembly_length,
-    neighbourSeconds: (await api.ip_neighbor_config_get({ af: af(family) })).max_age,
-  });
-  const put = async ({ family, maxFragments, neighbourSeconds }: LocalStack): Promise<void> => {
+    maxFragments,
+    maxDatagrams,
+    reassembles,
+    neighbourSeconds,
+  }: LocalStack): Promise<void> => {
     // These have no dump. They come first, so that the settings that can be read vouch for them.
     for (const protocol of [IpProto.IP_API_PROTO_TCP, IpProto.IP_API_PROTO_UDP]) {
       await api.set_punt({
@@ -40,8 +55,14 @@ export function localStacks({ api }: Vpp): Handler {
       max_age: neighbourSeconds,
       recycle: true,
     });
-    const limits = { timeout_ms: 2000, max_reassemblies: 1024, expire_walk_interval_ms: 500 };
-    await api.ip_reassembly_set({ ...reassembly(family), ...limits, max_reassembly_length: maxFragments });
+    await api.ip_local_reass_enable_disable({ enable_ip4: reassembles, enable_ip6: reassembles });
+    await api.ip_reassembly_set({
+      ...reassembly(family),
+      timeout_ms: TIMEOUT_MS,
+      expire_walk_interval_ms: TIMEOUT_MS,
+      max_reassemblies: maxDatagrams,
+      max_reassembly_length: maxFragments,
+    });
   };
   return handle(localStack, {
     list: () => Promise.all(FAMILIES.map(read)),

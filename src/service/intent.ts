@@ -8,6 +8,7 @@ import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
+import { GUARD_TABLE } from "../vpp/reassembly/intent.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
 import { sourceAddress, steered, translation } from "./kinds.ts";
@@ -106,7 +107,7 @@ export class VppServices {
     const own = ofFamily(this.#addresses, family);
     const floating = [...new Set(frontends.map(({ address }) => address))].filter((address) => !own.includes(address));
     const node = ofFamily([this.#nodeAddress(family) ?? []].flat(), family).map(to);
-    const whole = family === 4 ? [match.unfragmented4] : [];
+    const whole = match.whole(family);
     const ports = (protocol: number): Bits[][] =>
       [
         ...frontends.filter((each) => each.protocol === protocol).map((each) => toPort(each, protocol)),
@@ -124,15 +125,13 @@ export class VppServices {
     const pieces = (addresses: readonly string[], protocols: readonly number[]): Bits[][] =>
       addresses.flatMap((address) =>
         protocols.map((protocol) =>
-          family === 4
-            ? [to(address), match.protocol(4, protocol)]
-            : [to(address), match.protocol(6, match.FRAGMENT), match.firstPayloadByte(protocol)],
+          family === 4 ? [to(address), match.protocol(4, protocol)] : [to(address), ...match.pieceOf6(protocol)],
         ),
       );
     const pods = ofFamily(this.#config.self.podCidrs, family).map((range) => [match.destination(range)]);
     // TCP keeps to the pod's MSS. Reassembled IPv6 could not be told from a packet that is too big.
     const [narrow, wide, clamped] = family === 4 ? [ports(UDP), ports(TCP), []] : [[], ports(UDP), ports(TCP)];
-    const overlay = own.map((address) => toPort({ address, port: this.#config.overlay.port }, UDP));
+    const overlay = own.map((address) => [...toPort({ address, port: this.#config.overlay.port }, UDP), ...whole]);
     return [
       // First, since most packets end here, and since the overlay's port may be a high one.
       ...when("pass", this.#config.tunnels.length > 0 ? overlay : []),
@@ -140,8 +139,8 @@ export class VppServices {
       ...when(TABLE.CLAMP, clamped),
       ...when(TABLE.GATE, [...wide, ...errors, ...echoes]),
       ...when("punt", family === 4 ? [...own, ...floating].map((address) => [to(address), ...whole]) : []),
-      // VPP reassembles what is for its own addresses, and the whole comes by here again.
-      ...when("pass", pieces(own, family === 4 ? [UDP, PROTOCOLS.icmp] : [UDP])),
+      // What is for the node's own addresses is reassembled, and the whole comes by here again.
+      ...when(GUARD_TABLE, pieces(own, family === 4 ? [UDP, PROTOCOLS.icmp] : [UDP])),
       ...when(TABLE.GATE, pieces(floating, [UDP])),
     ];
   }

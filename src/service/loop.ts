@@ -2,11 +2,12 @@
  * The loop of loopbacks in which cnat translates. On a real interface cnat runs before reassembly and after
  * fragmentation, and would ruin the pieces. Here it sees whole packets, and never the host's own traffic.
  *
- *   the gates                 reassemble; the hop to them takes the TTL down, and their punt keeps it from there on
+ *   the gates                 send pieces to reassembly; the hop to them takes the TTL down, and their punt keeps it
  *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
  *           └─> nat-source    rewrites the source, and hands over to table 0
  */
 import { defaultPrefix, FAMILIES, type Family } from "../model/address.ts";
+import { PROTOCOLS } from "../model/policy.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
@@ -15,6 +16,7 @@ import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
 import { type Path, path } from "../vpp/paths.ts";
 import { UNLIMITED_MTU } from "../vpp/ports.ts";
+import { GUARD_TABLE, type Return } from "../vpp/reassembly/intent.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppNeighbour, vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { HOST_HOP } from "../vpp/uplink-view.ts";
@@ -26,7 +28,7 @@ export const NARROW = "nat-narrow";
 /** cnat does not translate IPv6's "packet too big", so TCP with the outside is held to what every path carries. */
 const CLAMP = "nat-clamp";
 const SAFE_MSS = 1220;
-/** VPP does not say whether a gate's filter or its reassembly runs first. What was in pieces comes here after both. */
+/** What a gate has sent to reassembly comes back here. */
 const WHOLE = "nat-whole";
 export const DESTINATION = "nat-destination";
 export const SOURCE = "nat-source";
@@ -43,11 +45,17 @@ export const TABLE = {
   WHOLE: 7416,
 } as const;
 
+/** Pieces of other IPv6 protocols go on as they are, since cnat would not translate the whole either. */
+const TRANSLATED6 = [PROTOCOLS.tcp, PROTOCOLS.udp, PROTOCOLS.icmpv6];
+
 const GATES = new Map<number, string>([
   [TABLE.GATE, GATE],
   [TABLE.NARROW, NARROW],
   [TABLE.CLAMP, CLAMP],
 ]);
+
+/** Where a datagram goes on whose pieces came from a gate. */
+export const FROM_GATES: Return = { mac: LOOPBACK_MAC, table: TABLE.WHOLE };
 
 export const into = (link: string, family: Family): Path => path({ link, gateway: HOST_HOP[family] });
 
@@ -62,13 +70,14 @@ function ofFamily(family: Family): Resource[] {
     table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
   const stages =
     family === 4
-      ? [...when("punt", [[match.unfragmented4]]), ...when(TABLE.WHOLE, [[]])]
-      : [...when(TABLE.WHOLE, [[match.protocol(6, match.FRAGMENT)]]), ...when("punt", [[]])];
+      ? [...when("punt", [[match.unfragmented4]]), ...when(GUARD_TABLE, [[]])]
+      : [...when(GUARD_TABLE, TRANSLATED6.map(match.pieceOf6)), ...when("punt", [[]])];
   return [
     ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
     ...Object.values(TABLE).map((table) => vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] })),
     ...[...GATES.values()].flatMap((link) => [
-      feature(link, "unicast", `ip${family}-full-reassembly-feature`),
+      // Pieces must pass the fragment guard first. A VPP that is adopted may still have this on.
+      vppFeature({ link, arc: `ip${family}-unicast`, node: `ip${family}-full-reassembly-feature`, on: false }),
       vppFilter({ place: "input", family, link, stages, otherwise: "punt" }),
     ]),
     vppFilter({ place: "input", family, link: WHOLE, stages: when("punt", [[]]), otherwise: "punt" }),

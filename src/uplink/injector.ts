@@ -21,14 +21,15 @@ export const injectorResources = ({ position, wire }: UplinkView): Resource[] =>
   vppLink({ name: portName(position), mtu: MTU, mac: MAC, up: true }),
 ];
 
-export function injectors(vpp: Vpp, { netlink }: Namespace): Handler {
+export function injectors(vpp: Vpp, parking: Namespace): Handler {
+  const { netlink } = parking;
   return handle(injector, {
     list: (wanted) => [...wanted].filter(({ position }) => vpp.interfaces.has(portName(position))),
     async create({ position, wire }) {
       const [near, far] = [injectorName(position), portName(position)];
       if (!findLink(netlink, near)) createVeth(netlink, { name: near, mtu: MTU }, { name: far, mtu: MTU });
       for (const name of [near, far]) changeLink(netlink, requireLink(netlink, name), { set: IFF.UP });
-      const index = await createAfPacket(vpp, { link: far, mac: MAC, frames: 32 });
+      const index = await createAfPacket(vpp, parking, { link: far, mac: MAC, frames: 32 });
       await vpp.api.l2_patch_add_del({ rx_sw_if_index: index, tx_sw_if_index: vpp.index(wire) });
       await vpp.adopt(index, far, `${TAG} relay`, false);
     },

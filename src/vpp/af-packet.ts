@@ -1,4 +1,7 @@
 import { AfPacketFlags, AfPacketMode } from "../../vpp-api/generated/types.ts";
+import { requireLink } from "../linux/link.ts";
+import type { Namespace } from "../linux/namespace.ts";
+import { ensureQueue } from "../linux/tc.ts";
 import { macToBytes } from "../model/address.ts";
 import type { Vpp } from "./session.ts";
 import { unlessRefused } from "./wire.ts";
@@ -20,9 +23,13 @@ export interface AfPacket {
   readonly txQueues?: number | undefined;
 }
 
-export async function createAfPacket({ api }: Vpp, wanted: AfPacket): Promise<number> {
+/** The link must be up, and `parking` is its namespace. */
+export async function createAfPacket({ api }: Vpp, parking: Namespace, wanted: AfPacket): Promise<number> {
   const { link, mac, frames, txFrames = frames, rxQueues = 1, txQueues = 1 } = wanted;
   await deleteAfPacket({ api }, link);
+  // Linux keeps a frame that the device refuses at the head of the ring, and tries it again at every send. One frame
+  // above a veth's MTU would stop the port for good. With a queue in between, the refusal never reaches the ring.
+  ensureQueue(parking.netlink, requireLink(parking.netlink, link).index);
   const { sw_if_index } = await api.af_packet_create_v3({
     mode: AfPacketMode.AF_PACKET_API_MODE_ETHERNET,
     host_if_name: link,
@@ -34,10 +41,7 @@ export async function createAfPacket({ api }: Vpp, wanted: AfPacket): Promise<nu
     num_rx_queues: rxQueues,
     num_tx_queues: txQueues,
     // Version 3 holds packets back for up to a millisecond to fill a block.
-    flags:
-      AfPacketFlags.AF_PACKET_API_FLAG_VERSION_2 |
-      AfPacketFlags.AF_PACKET_API_FLAG_CKSUM_GSO |
-      AfPacketFlags.AF_PACKET_API_FLAG_QDISC_BYPASS,
+    flags: AfPacketFlags.AF_PACKET_API_FLAG_VERSION_2 | AfPacketFlags.AF_PACKET_API_FLAG_CKSUM_GSO,
   });
   return sw_if_index;
 }

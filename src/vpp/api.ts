@@ -82,6 +82,8 @@ export const CORE_OPERATIONS = {
     "ip_punt_redirect_v2_dump",
     "ip_reassembly_set",
     "ip_reassembly_get",
+    "ip_local_reass_enable_disable",
+    "ip_local_reass_get",
     "sw_interface_ip6_enable_disable",
     "sw_interface_ip6_set_link_local_address",
     "sw_interface_ip6_get_link_local_address",

@@ -1,7 +1,7 @@
 /** The settings and addresses of our VPP interfaces. */
 import { IfStatusFlags, UrpfMode } from "../../vpp-api/generated/types.ts";
 import { FAMILIES, type Family, fromBytes, macFromBytes, macToBytes, toBytes } from "../model/address.ts";
-import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import type { Vpp } from "./session.ts";
 import { af, fromPrefix, toPrefix, unlessRefused } from "./wire.ts";
 
@@ -29,6 +29,13 @@ export const vppSourceCheck = defineKind<{ link: string; family: Family }>(
   "vpp-source-check",
   ({ link, family }) => `IPv${family} on ${link}`,
 );
+
+/**
+ * A bridging path turns on a node that leaves the output arc early, ahead of any filter, and by an exit that VPP
+ * never registered. Without it the frame follows the arc to its end, and is sent.
+ */
+export const noReinjection = (link: string, family: Family): Resource =>
+  vppFeature({ link, arc: `ip${family}-output`, node: `ip${family}-dvr-reinject`, on: false });
 
 const NO_MAC = "00:00:00:00:00:00";
 

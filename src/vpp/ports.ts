@@ -122,6 +122,6 @@ export class Ports {
     }
     linux.namespace.run(() => keepOnlyPlainOffloads(linux.name));
     changeLink(netlink, near, { set: IFF.UP });
-    return createAfPacket(this.#vpp, { link: name, mac: vppMac, frames: Math.min(ring, MAX_FRAMES) });
+    return createAfPacket(this.#vpp, this.#parking, { link: name, mac: vppMac, frames: Math.min(ring, MAX_FRAMES) });
   }
 }

@@ -4,12 +4,13 @@ import { delimiter, join, resolve } from "node:path";
 import type { Config } from "../model/config.ts";
 import { packaged, type RunPaths } from "../model/paths.ts";
 import { PLUGIN_OPERATIONS } from "./api.ts";
+import { REASSEMBLY_BUFFERS } from "./reassembly/limits.ts";
 
 /** Entries in each ring of a pod's tun. Its receive ring holds that many buffers even while idle. */
 export const POD_RING = 256;
 export const HOST_RING = 1024;
 /** For packets in flight, segmentation and reassembly. */
-const WORKING_BUFFERS = 8192;
+const WORKING_BUFFERS = 8192 + REASSEMBLY_BUFFERS;
 
 /** On 4 kB pages VPP discards the buffers that would straddle two, and makes about this share of those asked for. */
 const YIELD = 0.7;

@@ -14,7 +14,7 @@ export const afPacket: Driver = {
     settings.rxMode === "adaptive" ? ["it has no adaptive mode. Set rxMode: interrupt or polling."] : [],
   prepare: () => {},
   attach: (vpp, { parking, position, mac, settings }) =>
-    createAfPacket(vpp, {
+    createAfPacket(vpp, parking, {
       link: linkToRead(parking, position).name,
       mac,
       frames: settings.rxQueueSize ?? FRAMES,

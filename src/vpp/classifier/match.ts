@@ -58,6 +58,8 @@ export const firstPayloadByte = (value: number, family: Family = 6): Bits =>
 export const payloadLength6 = (length: number): Bits => exact(IP + 4, u16(length));
 export const advertisedTarget = (prefix: string): Bits => prefixAt(PAYLOAD[6] + 8, prefix);
 export const unfragmented4: Bits = { at: IP + 6, value: u16(0), mask: u16(0x3fff) };
+/** For use beside a protocol. In IPv6 a fragment shows a protocol of its own. */
+export const whole = (family: Family): Bits[] => (family === 4 ? [unfragmented4] : []);
 
 function render(parts: readonly Bits[], pick: (part: Bits, position: number) => number): string {
   const end = Math.max(1, ...parts.map(({ at, value }) => at + value.length));
@@ -81,4 +83,7 @@ export function when(verdict: Verdict, alternatives: readonly (readonly Bits[])[
 }
 
 /** IPv6's fragment header, as a protocol. */
-export const FRAGMENT = 44;
+const FRAGMENT = 44;
+
+/** An IPv6 fragment of a datagram of this protocol. */
+export const pieceOf6 = (value: number): Bits[] => [protocol(6, FRAGMENT), firstPayloadByte(value)];

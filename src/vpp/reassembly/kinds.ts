@@ -1,0 +1,69 @@
+/** The port that leads to the fragment guard, and the guard's program on its Linux end. */
+import { closeSync, readFileSync } from "node:fs";
+import { loadTcProgram } from "../../linux/bpf-program.ts";
+import { changeLink, findLink, IFF, isUp, requireLink } from "../../linux/link.ts";
+import type { Namespace } from "../../linux/namespace.ts";
+import { filterProgram, putFilter } from "../../linux/tc.ts";
+import { packaged } from "../../model/paths.ts";
+import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
+import type { Ports } from "../ports.ts";
+import { TAG, type Vpp } from "../session.ts";
+import { POD_RING } from "../startup.ts";
+
+/** The port's name and MAC in VPP. guard.c has the MAC too. */
+export const GUARD_LINK = "fragments0";
+export const GUARD_MAC = "02:ca:11:c0:f9:01";
+
+/** The port's other end, which is in VPP's network namespace. */
+const LINUX_END = { name: "guard0", mac: "02:ca:11:c0:f9:02" };
+/** The largest that a tap allows. */
+const LINUX_MTU = 65_521;
+/** Past the ids of the pods' tuns and the host's taps. */
+const TAP_ID = 8100;
+const GUARD_TAG = `${TAG} fragment guard`;
+
+export const guardPort = defineKind<{ name: string }>("fragment-port", ({ name }) => name);
+const guardProgram = defineKind<{ link: string }>("fragment-guard", ({ link }) => link);
+
+/** A node works without it, but loses the datagrams that VPP would have had to reassemble. */
+export const GUARD_PROGRAM = guardProgram({ link: LINUX_END.name });
+
+export function guardHandlers(vpp: Vpp, ports: Ports, parking: Namespace): Handler[] {
+  const { netlink } = parking;
+  const port = handle(guardPort, {
+    list: () => (vpp.interfaces.has(GUARD_LINK) ? [{ name: GUARD_LINK }] : []),
+    create: ({ name }) =>
+      ports.create({
+        name,
+        id: TAP_ID,
+        tag: GUARD_TAG,
+        layer: 2,
+        vppMac: GUARD_MAC,
+        ring: POD_RING,
+        linux: { namespace: parking, ...LINUX_END },
+      }),
+    remove: ({ name }) => ports.remove(name),
+    witness: ({ name }) => `vppctl show interface ${name}`,
+  });
+  const isAttached = ({ link }: { link: string }): boolean => {
+    const found = findLink(netlink, link);
+    return found !== undefined && isUp(found) && filterProgram(netlink, found.index, "ingress") !== undefined;
+  };
+  const program = handle(guardProgram, {
+    list: (wanted) => [...wanted].filter(isAttached),
+    create({ link }) {
+      const found = requireLink(netlink, link);
+      const descriptor = loadTcProgram(readFileSync(packaged("dist/native/guard.bin")));
+      try {
+        putFilter(netlink, found.index, "ingress", descriptor);
+      } finally {
+        closeSync(descriptor);
+      }
+      changeLink(netlink, found, { mtu: LINUX_MTU, set: IFF.UP });
+    },
+    // It goes with the port.
+    remove: () => {},
+    witness: ({ link }) => `nsenter --net=RUNDIR/netns tc filter show dev ${link} ingress`,
+  });
+  return [port, program];
+}
