@@ -4,10 +4,13 @@ import { Machine } from "../test/rig/machine.js";
 
 export const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
+/** A row that does not turn masquerade on again is measured without it, as docs/performance.md says. */
+const WITHOUT_MASQUERADE = { masquerade: { enabled: false } };
+
 export async function inLab(options, work) {
   const machine = Machine.namespaces(options);
   try {
-    return await work(await Lab.build(machine, options));
+    return await work(await Lab.build(machine, { settings: WITHOUT_MASQUERADE, ...options }));
   } finally {
     await machine.stop();
   }

@@ -1,7 +1,8 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
-import { buildImage, NodeContainer } from "../test/rig/container.js";
+import { NodeContainer } from "../test/rig/container.js";
+import { tapwrightImage } from "../test/rig/images.js";
 import { Lab } from "../test/rig/lab.js";
 import { inLab, inTurns, ratio } from "./measure.js";
 
@@ -46,9 +47,9 @@ export const outages = () =>
 export async function replacement() {
   const storage = mkdtempSync(`${tmpdir()}/tapwright-image-`);
   try {
-    await buildImage(storage);
+    const archive = await tapwrightImage({ vpp: true });
     return await inLab({ cgroups: true }, async (lab) => {
-      const container = await NodeContainer.prepare(lab.a, storage, { maxPods: 110 });
+      const container = await NodeContainer.prepare(lab.a, { storage, archive }, { maxPods: 110 });
       const replace = () => container.end("stop").then(() => container.start());
       try {
         await container.start();

@@ -1,15 +1,24 @@
 #!/bin/sh
-# Builds the container image with buildah: [BASE=image] [VPP=folder] image.sh [NAME [buildah's options]]
+# Builds the container image with buildah: [BASE=image] [VPP=folder|none] image.sh [NAME [buildah's options]]
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 name=${1:-localhost/tapwright}
 [ $# = 0 ] || shift
 [ -e "$root/dist/config.schema.json" ] || { echo "Run npm run build first." >&2; exit 1; }
+command -v buildah >/dev/null || { echo "buildah is not on PATH. Install it first." >&2; exit 1; }
+case ${VPP:-none} in
+  none) ;;
+  *) [ -x "$VPP/bin/vpp" ] || { echo "VPP=$VPP has no bin/vpp. Give a folder that has, or VPP=none." >&2; exit 1; } ;;
+esac
 context=$(mktemp -d)
 trap 'rm -rf "$context"' EXIT
 
 mkdir "$context/vpp" "$context/package"
-[ -z "${VPP:-}" ] || cp -a "$VPP/." "$context/vpp"
+case ${VPP:-} in
+  '') ;;
+  none) set -- --build-arg VPP_VERSION=none "$@" ;;
+  *) cp -a "$VPP/." "$context/vpp" ;;
+esac
 cp "$root"/config/container/* "$context"
 # What `npm pack` would make, without building again.
 cp -a "$root/package.json" "$root/dist" "$root/config" "$root/docs" "$context/package"

@@ -1,16 +1,17 @@
 #!/bin/sh
-# Installs what `npm test`, `npm run demo` or `npm run bench` needs, on Debian or Ubuntu: setup.sh test|demo|bench
+# Installs what one of the project's commands needs, on Debian or Ubuntu: setup.sh test|cluster|demo|bench
 set -eu
 cd "$(dirname "$0")/.."
 [ "$(id -u)" = 0 ] || { echo "Run this as root: the labs are network namespaces." >&2; exit 1; }
+cache=${TAPWRIGHT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tapwright}
 
-packages="gcc clang libc6-dev libbpf-dev python3 iproute2 iputils-ping ethtool nftables procps util-linux"
+packages="gcc binutils clang libc6-dev libbpf-dev python3 iproute2 iputils-ping ethtool nftables procps util-linux"
+[ "$1" = demo ] || packages="$packages buildah runc debootstrap"
 [ "$1" != bench ] || packages="$packages iperf3 containernetworking-plugins"
-if [ "$1" = test ]; then
-  packages="$packages iptables bpftool traceroute dnsmasq-base iputils-arping bird2 qemu-system-x86 busybox-static cpio kmod xz-utils zstd git"
-fi
-if [ "$1" != demo ] && command -v vpp >/dev/null; then
-  packages="$packages buildah podman runc debootstrap"
+case $1 in test | cluster) packages="$packages iptables dnsmasq-base busybox-static" ;; esac
+[ "$1" != test ] || packages="$packages bpftool traceroute iputils-arping bird2 qemu-system-x86 cpio kmod xz-utils zstd git"
+if { [ "$1" = test ] || [ "$1" = bench ]; } && command -v vpp >/dev/null; then
+  packages="$packages podman"
   # VPP's own Python client is the oracle for the codec, and a peer in the benchmark.
   if ! /usr/bin/python3 -c "import vpp_papi" 2>/dev/null; then
     packages="$packages python3-pip"
@@ -33,7 +34,20 @@ if ! cmp -s package-lock.json node_modules/.installed-lock.json; then
 fi
 if [ -n "${papi:-}" ] && [ ! -d "$papi/vpp_papi" ]; then /usr/bin/python3 -m pip install --quiet --target "$papi" vpp-papi; fi
 
-kubernetes=${TAPWRIGHT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tapwright}/kubernetes
-if [ "$1" != demo ] && [ ! -x "$kubernetes/bin/kubectl" ] && command -v micromamba >/dev/null; then
-  micromamba create -qy -p "$kubernetes" -c conda-forge kubernetes-server kubernetes-client etcd || rm -rf "$kubernetes"
+[ "$1" != demo ] || exit 0
+if [ ! -x "$cache/kubernetes/bin/coredns" ] && command -v micromamba >/dev/null; then
+  rm -rf "$cache/kubernetes"
+  micromamba create -qy -p "$cache/kubernetes" -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd coredns ||
+    rm -rf "$cache/kubernetes"
+fi
+# Unpacked and not installed: containerd's package would start a service on this computer.
+if [ "$1" != bench ] && [ ! -d "$cache/runtime" ]; then
+  rm -rf "$cache/runtime.new"
+  mkdir -p "$cache/runtime.new"
+  cd "$cache/runtime.new"
+  apt-get update -qq
+  apt-get download -qq -o APT::Sandbox::User=root containerd containernetworking-plugins
+  for package in ./*.deb; do dpkg-deb -x "$package" .; done
+  rm ./*.deb
+  mv "$cache/runtime.new" "$cache/runtime"
 fi

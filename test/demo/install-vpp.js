@@ -1,14 +1,24 @@
 import { execFileSync } from "node:child_process";
 import { createHash } from "node:crypto";
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { folderWith } from "../rig/announce.js";
 
 const PACKAGES = ["libvppinfra", "vpp", "vpp-plugin-core"];
 const RELEASE = "26.06";
 
+/** A repository that has not begun to answer by then is taken to be out of reach. A download may last much longer. */
+const ANSWER_MS = 5000;
+const DOWNLOAD_MS = 300_000;
+
 async function download(url) {
-  const response = await fetch(url, { signal: AbortSignal.timeout(300_000) }).catch((cause) => {
-    throw new Error(`cannot reach ${url}: ${cause.cause?.message ?? cause.message}`, { cause });
-  });
+  const silent = new AbortController();
+  const timer = setTimeout(() => silent.abort(new Error(`no answer in ${ANSWER_MS / 1000} s`)), ANSWER_MS);
+  const signal = AbortSignal.any([silent.signal, AbortSignal.timeout(DOWNLOAD_MS)]);
+  const response = await fetch(url, { signal })
+    .catch((cause) => {
+      throw new Error(`cannot reach ${url}: ${cause.cause?.message ?? cause.message}`, { cause });
+    })
+    .finally(() => clearTimeout(timer));
   if (!response.ok) throw new Error(`${url}: HTTP ${response.status}`);
   return Buffer.from(await response.arrayBuffer());
 }
@@ -52,9 +62,22 @@ export async function installVpp(folder, repository) {
     execFileSync("apt-get", ["satisfy", "-y", "-qq", "--no-install-recommends", libraries.join(", ")], {
       stdio: "inherit",
     });
-  for (const name of ["vpp", "vppctl"]) {
+  // `vpp` comes last, since it is what shows that the folder is complete.
+  for (const name of ["vppctl", "vpp"]) {
     const script = `#!/bin/sh\nusr=$(dirname "$0")/../root/usr\nLD_LIBRARY_PATH=$usr/lib/${output("gcc", "-print-multiarch")} exec "$usr/bin/${name}" "$@"\n`;
     writeFileSync(`${folder}/bin/${name}`, script, { mode: 0o755 });
   }
   return `${folder}/bin`;
+}
+
+/**
+ * Gives the folder with a `vpp` to use: the one on `path`, or else one that is unpacked into `cache`, now if need be.
+ * Where that fails it says why and gives nothing. With `install` true it unpacks in any case, and throws on failure.
+ */
+export async function findVpp({ path, cache, repository, install, say }) {
+  if (install) return installVpp(cache, repository);
+  const present = folderWith([...path.split(":"), `${cache}/bin`], "vpp");
+  if (present || install === false) return present;
+  say(`There is no vpp on PATH. Unpacking fd.io's packages into ${cache}; nothing is installed as a service.`);
+  return installVpp(cache, repository).catch((error) => void say(`VPP is not to be had: ${error.message}`));
 }

@@ -1,19 +1,10 @@
-import { spawnSync } from "node:child_process";
-import { existsSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { CACHE } from "../rig/announce.js";
 import { Lab } from "../rig/lab.js";
 import { Machine } from "../rig/machine.js";
-import { installVpp } from "./install-vpp.js";
+import { findVpp } from "./install-vpp.js";
 
 const heading = (text) => console.log(`\n=== ${text}`);
-
-async function findVpp(install) {
-  const cache = `${CACHE}/vpp`;
-  if (install) await installVpp(cache, process.env.TAPWRIGHT_VPP_REPOSITORY);
-  if (existsSync(`${cache}/bin/vpp`)) process.env.PATH = `${cache}/bin:${process.env.PATH}`;
-  return spawnSync("sh", ["-c", "command -v vpp"]).status === 0;
-}
 
 async function transfer(lab, source, sink, address) {
   const { seconds } = await lab.tcp(source, sink, address, 50_000_000);
@@ -55,10 +46,18 @@ async function show(lab, kinds) {
 }
 
 try {
-  const { values } = parseArgs({ options: { "install-vpp": { type: "boolean" } } });
-  const mixed = await findVpp(values["install-vpp"]);
-  if (!mixed)
-    console.log("There is no vpp on PATH, so both nodes use eBPF. For a mixed cluster: npm run demo -- --install-vpp");
+  const { values } = parseArgs({
+    options: { "install-vpp": { type: "boolean" }, "no-install-vpp": { type: "boolean" } },
+  });
+  const mixed = await findVpp({
+    path: process.env.PATH,
+    cache: `${CACHE}/vpp`,
+    repository: process.env.TAPWRIGHT_VPP_REPOSITORY,
+    install: values["no-install-vpp"] ? false : values["install-vpp"],
+    say: console.log,
+  });
+  if (mixed) process.env.PATH = `${mixed}:${process.env.PATH}`;
+  else console.log("Both nodes use eBPF.");
   const machine = Machine.namespaces();
   await Lab.build(machine, { nodes: ["a", "b"] })
     .then((lab) => show(lab, ["auto", mixed ? "ebpf" : "auto"]))

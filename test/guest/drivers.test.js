@@ -30,7 +30,7 @@ async function carriesTraffic({ lab, a, machine, bound, state }, driver, binding
   await a.sh("arping -c 1 -U -I eth0 192.168.0.1");
   expect((await frames()).some((frame) => frame.toString("hex", 28, 32) === frame.toString("hex", 38, 42))).toBe(true);
   expect(await a.stop()).toBe(0);
-  await lab.until(async () => expect(await state()).toEqual(before), 3);
+  await lab.eventually(async () => expect(await state()).toEqual(before), 3);
 }
 
 describeWithVpp("PCI NICs behind an IOMMU", () => {
@@ -77,7 +77,7 @@ describeWithVpp("PCI NICs behind an IOMMU", () => {
     ]);
     expect(code, stdout + (await machine.sh("tail -n 30 /run/lab/report/agent.log || true"))).toBe(0);
     expect(await machine.sh("cat /run/lab/report/hardware-interfaces.txt")).toMatch(/Intel 82540EM/);
-    await lab.until(async () => expect(await state()).toEqual(before), 3);
+    await lab.eventually(async () => expect(await state()).toEqual(before), 3);
   });
 });
 

@@ -73,8 +73,8 @@ describeWithVpp("a VPP node under the host's own managers", () => {
         await sleep(5000);
         const count = await acknowledged();
         await lab.until(async () => (await acknowledged()) > count, 10);
-        await lab.until(async () => expect(await addresses()).toEqual(held));
-        await lab.until(async () => expect(await a.sh(lookUp)).toContain(Lab.EXT[0]));
+        await lab.eventually(async () => expect(await addresses()).toEqual(held));
+        await lab.eventually(async () => expect(await a.sh(lookUp)).toContain(Lab.EXT[0]));
         const [link] = await a.ip("-d link show eth0");
         expect([link.address, link.linkinfo.info_kind]).toEqual([a.nicMac, (await a.exit(0)) === null ? kind : "veth"]);
         await lab.tcp("a", "ext", Lab.EXT[0], 100_000);
@@ -169,6 +169,6 @@ describeWithVpp("a VPP node under the host's own managers", () => {
     expect((await stop()).lost).toBe(0);
     await machine.call("write", { path: a.file, text: "broken" });
     await killAgent();
-    await lab.until(async () => expect([await a.vppPids(), await a.state()]).toEqual([[], before]), 30);
+    await lab.eventually(async () => expect([await a.vppPids(), await a.state()]).toEqual([[], before]), 30);
   });
 });

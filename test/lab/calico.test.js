@@ -56,7 +56,7 @@ describeWithVpp("with Calico VPP's environment", () => {
     expect(Number(await read("/var/run/vpp/vpp.pid"))).toBe(vpp.pid);
     expect(await a.get("/readiness", 9090)).toMatchObject({ status: 200 });
     expect([await a.stop(), (await info()).Status]).toEqual([0, "starting"]);
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 
   it("runs the hooks and the exec template, with their placeholders filled", async () => {
@@ -66,7 +66,7 @@ describeWithVpp("with Calico VPP's environment", () => {
     });
     await a.start();
     // VPP waits two seconds before it runs the script.
-    await a.lab.until(async () => expect(await a.vppctl("show ip table")).toContain("for-eth0"));
+    await a.lab.eventually(async () => expect(await a.vppctl("show ip table")).toContain("for-eth0"));
     await a.stop();
     expect(await hooks()).toEqual(HOOKS.slice(0, 4).map((name) => `${name} eth0 eth0`));
   });

@@ -1,17 +1,18 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { afterAll, afterEach, beforeAll, expect, it } from "vitest";
-import { buildImage, NodeContainer } from "../rig/container.js";
+import { NodeContainer } from "../rig/container.js";
 import { labPerTest } from "../rig/fixtures.js";
+import { tapwrightImage } from "../rig/images.js";
 import { Lab } from "../rig/lab.js";
 import { Machine } from "../rig/machine.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
 describeWithVpp("the container", () => {
-  let storage, container;
+  let storage, archive, container;
   beforeAll(async () => {
     storage = mkdtempSync(`${tmpdir()}/tapwright-image-`);
-    await buildImage(storage);
+    archive = await tapwrightImage({ vpp: true });
   }, 900_000);
   const build = labPerTest(() => Machine.namespaces({ cgroups: true }));
   afterEach(() => container.remove());
@@ -20,8 +21,8 @@ describeWithVpp("the container", () => {
   async function node(changes) {
     const lab = await build();
     const before = await lab.a.state();
-    container = await NodeContainer.prepare(lab.a, storage, changes);
-    const restored = () => lab.until(async () => expect(await lab.a.state()).toBe(before), 5);
+    container = await NodeContainer.prepare(lab.a, { storage, archive }, changes);
+    const restored = () => lab.eventually(async () => expect(await lab.a.state()).toBe(before), 5);
     return { lab, a: lab.a, restored };
   }
 
@@ -41,7 +42,7 @@ describeWithVpp("the container", () => {
     // This VPP is an orphan now, and only the first process can reap it.
     await container.exec(`kill -KILL ${first.vpp.pid}`);
     await container.ready(({ vpp }) => vpp.pid !== first.vpp.pid);
-    await lab.until(async () => expect(await container.exec("cat /proc/[0-9]*/stat")).not.toMatch(/\) Z /));
+    await lab.eventually(async () => expect(await container.exec("cat /proc/[0-9]*/stat")).not.toMatch(/\) Z /));
 
     expect(await container.end("stop")).toBe(0);
     await restored();

@@ -15,7 +15,7 @@ describeWithVpp("crashes", () => {
     const lab = await build({ nodes });
     const before = await lab.a.state();
     const [a] = await cluster(lab, ["vpp", "kernel"], changes);
-    const restored = () => lab.until(async () => expect(await a.state()).toBe(before), 3);
+    const restored = () => lab.eventually(async () => expect(await a.state()).toBe(before), 3);
     return { lab, a, restored, vpp: (await a.status()).vpp.pid };
   }
 
@@ -110,7 +110,7 @@ describeWithVpp("crashes", () => {
     expect(await machine.sh("cat /run/lab/kept/tapwright.log")).toMatch(
       /gateway .*192\.168\.0\.254.* answered before the takeover, but not/,
     );
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
     await lab.sh("wire", "ip link set to-a master lan");
     await lab.until(() => lab.delivers("a", "ext", Lab.EXT[0]));
   });
@@ -168,7 +168,7 @@ describeWithVpp("crashes", () => {
     await machine.sh(`${fill}; ip netns add pod`);
     expect((await a.cni("ADD", "pod")).output.msg).toContain("ENOSPC");
     expect(await a.stop()).toBe(0);
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
     await machine.sh(`umount ${a.runDir}`);
   });
 
@@ -182,7 +182,7 @@ describeWithVpp("crashes", () => {
       await sleep(delay);
       // Before Node has loaded the agent, the signal ends it the default way.
       expect([0, -15]).toContain(await a.stop());
-      await lab.until(async () => expect([await a.state(), await a.vppPids()]).toEqual([before, []]), 3);
+      await lab.eventually(async () => expect([await a.state(), await a.vppPids()]).toEqual([before, []]), 3);
     }
   });
 });

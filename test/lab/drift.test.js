@@ -4,8 +4,9 @@ import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
+/** Each case asks for its full pass, in place of waiting for the timer. `foreignSuite` has the timer on. */
 function driftSuite(dataplane) {
-  const shared = sharedLab(namespaces, { nodes: ["a", "b"] }, async (lab) => {
+  const shared = sharedLab(namespaces, { nodes: ["a", "b"], periodicPass: false }, async (lab) => {
     const [a, b] = await cluster(lab, [dataplane, "kernel"], {
       policy: [{ action: "deny", protocol: "udp", ports: [9999] }],
     });
@@ -14,7 +15,7 @@ function driftSuite(dataplane) {
 
   async function expectHealthy() {
     const { lab, a, b } = shared;
-    await lab.until(async () => expect(await a.cli("verify")).toMatchObject({ code: 0 }), 10);
+    await lab.eventually(async () => expect(await a.cli("verify")).toMatchObject({ code: 0 }), 10);
     for (const address of a.pod.addresses)
       for (const source of [b.pod.name, "a"]) await lab.tcp(source, a.pod.name, address, 10_000);
     await lab.tcp("ext", "a", a.addresses[0], 10_000);
@@ -35,6 +36,7 @@ function driftSuite(dataplane) {
       await damage(a);
       const { code, stdout } = await a.cli("verify", "--json");
       await a.signal("CONT");
+      await a.fullPass();
       expect(code).toBe(1);
       const [{ command }] = JSON.parse(stdout).checks.find((row) => row.check === check).differences;
       await expectHealthy();
@@ -52,28 +54,46 @@ function driftSuite(dataplane) {
     await expectHealthy();
   });
 
-  it.runIf(dataplane === "vpp")("recovers when the uplink is deleted in VPP", async () => {
-    await shared.a.vppctl("delete host-interface name wire0");
-    await shared.lab.until(async () => /removed from VPP[^]*ready on|VPP died[^]*ready on/.test(await shared.a.log()));
+  /** Does damage from which the agent can only start over, and waits for the log to show that it has. */
+  async function startsOver(damage, pattern) {
+    const { lab, a } = shared;
+    const { length } = await a.log();
+    await damage(a);
+    await a.fullPass();
+    await lab.until(async () => pattern.test((await a.log()).slice(length)));
     await expectHealthy();
-  });
+  }
 
-  it(`recovers when ${dataplane === "vpp" ? "the tap" : "a pinned map"} itself is deleted`, async () => {
-    await shared.a.sh(dataplane === "vpp" ? "ip link del eth0" : `rm ${shared.a.runDir}/bpf/map_pods_v1`);
-    await shared.lab.until(async () => /has been removed"[^]*ready on/.test(await shared.a.log()));
-    await expectHealthy();
-  });
+  it.runIf(dataplane === "vpp")("recovers when the uplink is deleted in VPP", () =>
+    startsOver(
+      (a) => a.vppctl("delete host-interface name wire0"),
+      /removed from VPP[^]*ready on|VPP died[^]*ready on/,
+    ),
+  );
+
+  it(`recovers when ${dataplane === "vpp" ? "the tap" : "a pinned map"} itself is deleted`, () =>
+    startsOver(
+      (a) => a.sh(dataplane === "vpp" ? "ip link del eth0" : `rm ${a.runDir}/bpf/map_pods_v1`),
+      /has been removed"[^]*ready on/,
+    ));
 }
 
 function foreignSuite(dataplane, make, show) {
   const shared = sharedLab(namespaces, {}, async (lab) => ({ a: (await cluster(lab, [dataplane]))[0] }));
+
+  it("repairs by its own timer what no event tells it of", async () => {
+    const { lab, a } = shared;
+    await lab.sh(a.pod.name, "ip -4 address flush dev eth0");
+    await lab.eventually(async () => expect(await a.log()).toContain("repaired: update pod-link"), 10);
+    await lab.tcp("a", a.pod.name, a.pod.addresses[0], 10_000);
+  });
 
   it("leaves alone what it does not own", async () => {
     const { lab, a } = shared;
     await make(a);
     const before = await show(a);
     await a.sh("ip -6 route flush proto 119");
-    await lab.until(async () => (await a.log()).includes("repaired"));
+    await lab.until(async () => (await a.log()).includes("repaired: create linux-route"));
     await a.stop("KILL");
     await a.start();
     expect(await show(a)).toBe(before);

@@ -37,7 +37,7 @@ describeWithVpp("uplink drivers", () => {
       await lab.tcp("ext", a.pod.name, a.pod.addresses[0]);
       expect((await a.cli("verify")).code).toBe(0);
       await a.stop();
-      await lab.until(async () => expect(await a.state()).toBe(before), 3);
+      await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
     },
   );
 
@@ -67,7 +67,7 @@ describeWithVpp("uplink drivers", () => {
       await a.stop("KILL");
       await a.signal("KILL", vpp.pid);
       expect((await a.cli("release")).code).toBe(0);
-      await lab.until(async () => expect(await state()).toEqual(before), 3);
+      await lab.eventually(async () => expect(await state()).toEqual(before), 3);
     }
   });
 
@@ -89,9 +89,9 @@ describeWithVpp("uplink drivers", () => {
     expect(await mtus()).toEqual([1774, 1724]);
     for (const sink of [a, pod]) await lab.tcp("rtr", sink.name, sink.addresses[0]);
     await a.sh("ip link set eth0 mtu 9000");
-    await lab.until(async () => expect(await mtus()).toEqual([1774, 1724]));
+    await lab.eventually(async () => expect(await mtus()).toEqual([1774, 1724]));
     await a.stop();
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 
   it.each([
@@ -108,7 +108,7 @@ describeWithVpp("uplink drivers", () => {
     await a.spawn({ DRIVER, NODE_OPTIONS: `--import=${ROOT}test/rig/failing-driver.js` });
     expect(await a.exit()).toBe(1);
     expect(await a.log()).toMatch(report);
-    await lab.until(async () => expect([await a.state(), await a.vppPids()]).toEqual([before, []]), 3);
+    await lab.eventually(async () => expect([await a.state(), await a.vppPids()]).toEqual([before, []]), 3);
   });
 
   it("goes on to the next driver in auto, and says why", async () => {
@@ -199,6 +199,6 @@ describeWithVpp("uplink drivers", () => {
     await lab.until(async () => (await machine.call("read", { path: "/run/lab/kit" })).includes("passed: takeover"));
     await a.signal("KILL", pid);
     expect(await a.state()).not.toBe(before);
-    await lab.until(async () => expect(await a.state()).toBe(before), 30);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 30);
   });
 });

@@ -145,7 +145,7 @@ function peersSuite(dataplane) {
   });
 
   it("takes peers in and out on reload without disturbing the others, and keeps its config when the new one is bad", async () => {
-    const lab = await build({ nodes: ["a", "b", "c"] });
+    const lab = await build({ nodes: ["a", "b", "c"], periodicPass: false });
     const [a, b, c] = await cluster(lab, [dataplane, "ebpf", "ebpf"]);
     const reaches = (node) =>
       lab

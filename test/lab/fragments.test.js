@@ -167,7 +167,7 @@ describe("an eBPF node's fragment table", () => {
     expect(await a.cli("monitor")).toMatchObject({ code: 1, stderr: expect.stringContaining(`monitor (pid ${pid})`) });
     await send(denied(2222));
     const flow = { protocol: "udp", source: ends.from, sourcePort: 2222, destination: ends.to, destinationPort: 9999 };
-    await lab.until(async () => {
+    await lab.eventually(async () => {
       const events = (await lines()).slice(1).map((line) => JSON.parse(line));
       expect(events.filter(({ reason }) => reason === "policy_deny")).toMatchObject([
         { origin: "uplink", link: "eth0", length: 52, ...flow },

@@ -59,7 +59,7 @@ describeWithVpp("the host's services on a VPP node", () => {
     await lab.sh("rtr", "ip address add fd01::254/64 dev eth0 nodad");
     await lab.until(() => a.sh("ip -6 address show to fd01::5054:ff:fe00:1 -tentative"), 30);
     await lab.tcp("ext", "a", "fd01::5054:ff:fe00:1");
-    await lab.until(async () => expect(await defaults()).toEqual(learned));
+    await lab.eventually(async () => expect(await defaults()).toEqual(learned));
     await a.stop();
     expect(await defaults()).toEqual(learned);
     await lab.tcp("ext", "a", "fd01::5054:ff:fe00:1");
@@ -154,7 +154,7 @@ describeWithVpp("the host's services on a VPP node", () => {
     const lab = await build();
     await lab.daemon("a", ["arping", "-w", "60", "-I", "eth0", "192.168.0.254"], "/dev/null");
     await lab.a.configure();
-    await lab.until(async () =>
+    await lab.eventually(async () =>
       expect((await lab.a.json("check")).warnings.join()).toMatch(/arping \(pid \d+\) has a packet socket.*Restart it/),
     );
   });

@@ -1,21 +1,20 @@
-import { describe, expect, it } from "vitest";
+import { expect, it } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { ApiServer, nodeObject, serviceObjects } from "../rig/kubernetes.js";
 import { Lab } from "../rig/lab.js";
 import { ROOT } from "../rig/machine.js";
-import { describeWithKubernetes, describeWithVpp } from "../rig/requirements.js";
+import { describeInOrder, describeWithKubernetes, describeWithVpp } from "../rig/requirements.js";
 
 const WEB = ["10.96.1.1", "fd10:96::1:1"];
 const CLUSTER = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/16", "fd10:96::/108"] };
 
-/** The tests are one story, in order. Node b runs eBPF. */
+/** The tests are one story, in order. Node b runs eBPF. The periodic pass is off. */
 function clusterSuite(dataplane) {
-  const shared = sharedLab(namespaces, { nodes: ["a", "b"] }, async (lab) => {
+  const shared = sharedLab(namespaces, { nodes: ["a", "b"], periodicPass: false }, async (lab) => {
     const api = await ApiServer.start(lab);
     const applied = await api.kubectl(["apply", "-k", `${ROOT}config/kubernetes/base`]);
     await api.mountToken();
-    // Only the overlay leads to pods.
-    await lab.sh("rtr", "ip route flush root 10.244.0.0/16; ip -6 route flush root fd10:244::/48");
+    await lab.forgetPodRoutes();
     const join = async (node, kind) => {
       await api.apply(nodeObject(node));
       await node.configure({
@@ -24,7 +23,6 @@ function clusterSuite(dataplane) {
         nodes: undefined,
         kubernetes: {},
         cluster: CLUSTER,
-        masquerade: {},
       });
       node.environment = { ...api.environment, NODENAME: node.name };
       await node.start();
@@ -36,7 +34,7 @@ function clusterSuite(dataplane) {
   });
   const served = (source, address, port = 80) => shared.lab.visit(source, address, port, { timeout: 0.5 });
   const serves = (backend, ...target) =>
-    shared.lab.until(async () => expect(await served(...target)).toMatchObject({ backend }));
+    shared.lab.eventually(async () => expect(await served(...target)).toMatchObject({ backend }));
 
   it("applies the manifests, whose account may only list and watch", async () => {
     const { api, applied, a } = shared;
@@ -129,6 +127,6 @@ function clusterSuite(dataplane) {
 }
 
 describeWithKubernetes("on Kubernetes", () => {
-  describe("an eBPF node", () => clusterSuite("ebpf"));
-  describeWithVpp("a VPP node", () => clusterSuite("vpp"));
+  describeInOrder("an eBPF node", () => clusterSuite("ebpf"));
+  describeWithVpp("with VPP", () => describeInOrder("a node", () => clusterSuite("vpp")));
 });

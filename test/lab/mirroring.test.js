@@ -8,7 +8,7 @@ describeWithVpp("changes on the tap", () => {
   const build = labPerTest();
 
   it("reach VPP, and survive release as if made on the NIC", async () => {
-    const lab = await build({ nodes: ["a", "b"] });
+    const lab = await build({ nodes: ["a", "b"], periodicPass: false });
     const { a, b } = lab;
     await b.sh(
       "for address in 172.16.0.1 fd16::1; do ip address add $address dev lo; done; ip address add 10.5.0.2/24 dev eth0",
@@ -35,7 +35,10 @@ END`;
     const pod = await a.addPod("pod");
     // With the periodic pass seconds away, only the events can explain this.
     await a.sh(changes);
-    await lab.until(async () => expect(await a.vppctl("show ip fib 172.16.0.0/24")).toContain("10.5.0.2 host-eth0"), 1);
+    await lab.eventually(
+      async () => expect(await a.vppctl("show ip fib 172.16.0.0/24")).toContain("10.5.0.2 host-eth0"),
+      1,
+    );
     for (const address of ["172.16.0.1", "fd16::1", "10.5.0.2", "192.168.0.2"])
       await lab.tcp("a", "b", address, 100_000);
     await lab.tcp("b", "a", "fd00::77");
@@ -46,7 +49,7 @@ END`;
       expect(await lab.ip(name, "link show eth0")).toMatchObject([{ mtu: 1350 }]);
     expect((await a.cli("verify")).code).toBe(0);
     await a.stop();
-    await lab.until(async () => expect(await a.state()).toBe(expected), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(expected), 3);
   });
 
   it("are kept when they are made while agent and VPP are dead", async () => {
@@ -82,7 +85,7 @@ END`;
     ).toBeGreaterThan(0);
     await a.signal("CONT");
     const mirrored = () => lab.machine.sh(`vppctl -s ${a.runDir}/vpp/cli.sock show ip fib table 0 | grep -c '^11\\.'`);
-    await lab.until(async () => expect(Number(await mirrored())).toBe(10_000));
+    await lab.eventually(async () => expect(Number(await mirrored())).toBe(10_000));
     await a.sh("ip route add 12.0.0.0/8 via 192.168.0.254");
     await lab.until(async () => (await a.vppctl("show ip fib 12.0.0.0/8")).includes("12.0.0.0/8"), 2);
   });
@@ -91,7 +94,7 @@ END`;
     const lab = await build();
     const [a] = await cluster(lab, ["vpp"]);
     await a.sh("ip link set eth0 address 02:11:22:33:44:55");
-    await lab.until(async () => expect(await a.ip("link show eth0")).toMatchObject([{ address: a.nicMac }]), 2);
+    await lab.eventually(async () => expect(await a.ip("link show eth0")).toMatchObject([{ address: a.nicMac }]), 2);
     await lab.tcp("ext", "a", a.addresses[0]);
   });
 

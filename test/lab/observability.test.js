@@ -37,7 +37,7 @@ describe("the endpoints of an eBPF node", () => {
     const { lab, a } = shared;
     await lab.datagrams("ext", a.pod.name, a.pod.addresses[0], [10, 10, 10], { port: 9999, tries: 1, timeout: 0.1 });
     const listed = JSON.parse(await lab.machine.sh(`bpftool -j map dump pinned ${a.runDir}/bpf/map_pods_v1`));
-    await lab.until(async () =>
+    await lab.eventually(async () =>
       expect(await metrics()).toMatchObject({
         'bpf_drops_total{reason="policy_deny"}': 3,
         'bpf_map_entries{map="pods"}': listed.length,
@@ -54,7 +54,7 @@ describeWithVpp("the endpoints of a VPP node", () => {
     const { lab, a } = shared;
     await lab.tcp(a.pod.name, "ext", Lab.EXT[0], 1_000_000);
     await lab.datagrams("ext", a.pod.name, a.pod.addresses[0], [10, 10, 10], { port: 9999, tries: 1, timeout: 0.1 });
-    await lab.until(async () => {
+    await lab.eventually(async () => {
       const [found, shown] = [await metrics(), await a.vppctl("show interface tun1")];
       const [bytes, denied] = [
         /rx bytes +(\d+)/.exec(shown)[1],

@@ -56,7 +56,7 @@ END
         expect((await frames()).filter((frame) => frame.includes("spread")).length, address).toBeGreaterThan(5);
     }
     expect(await a.stop()).toBe(0);
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 
   it("reaches its pods on a network with no gateway, entered with nsenter", async () => {
@@ -69,7 +69,7 @@ END
     for (const address of (await a.addPod("pod")).addresses) await lab.tcp("a", "pod", address);
     expect(await a.json("plan")).toMatchObject({ steps: [] });
     expect(await a.stop("INT")).toBe(0);
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 
   it("takes two uplinks, each with a tap of its own", async () => {
@@ -93,7 +93,7 @@ END
     await lab.tcp("side", "a", "172.20.0.1");
     expect((await a.cli("verify")).code).toBe(0);
     await a.stop();
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 
   it.each([
@@ -123,7 +123,7 @@ END
       await lab.tcp(...flow);
     expect(await a.json("plan")).toMatchObject({ steps: [] });
     await a.stop();
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 
   it("learns its neighbours under a steady stream, and again after either end of the link flaps", async () => {

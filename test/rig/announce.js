@@ -3,7 +3,7 @@ import { homedir } from "node:os";
 import { dirname } from "node:path";
 
 const { PATH, TAPWRIGHT_CACHE, XDG_CACHE_HOME = `${homedir()}/.cache` } = process.env;
-const folderWith = (folders, ...programs) =>
+export const folderWith = (folders, ...programs) =>
   folders.find((folder) => programs.every((program) => existsSync(`${folder}/${program}`)));
 
 export const CACHE = TAPWRIGHT_CACHE ?? `${XDG_CACHE_HOME}/tapwright`;

@@ -1,40 +1,24 @@
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
-import { VPP_PREFIX } from "./announce.js";
-import { ROOT } from "./machine.js";
+import { writeFileSync } from "node:fs";
+import { TAPWRIGHT_IMAGE as IMAGE } from "./images.js";
 
-const IMAGE = "localhost/tapwright";
 const CGROUP = `/tapwright-test-${process.pid}`;
-
-/** Builds the shipped Containerfile into `storage`, on a base made here and with this computer's VPP. */
-export async function buildImage(storage) {
-  const script = `
-    printf '[storage]\\ndriver = "overlay"\\ngraphroot = "%s"\\nrunroot = "%s"\\n' ${storage}/graph ${storage}/run >$CONTAINERS_STORAGE_CONF
-    base=$(buildah from scratch)
-    buildah add $base "$(sh ${ROOT}test/rig/base-image.sh)" /
-    buildah commit --rm $base localhost/base
-    cd ${VPP_PREFIX}; mkdir ${storage}/vpp
-    cp -a --parents bin/vpp bin/vppctl lib/*/vpp_plugins lib/*/vpp_drivers lib/*/libsvm* lib/*/libvlib* lib/*/libvnet* lib/*/libvppinfra* ${storage}/vpp
-    BASE=localhost/base VPP=${storage}/vpp sh ${ROOT}scripts/image.sh ${IMAGE} --isolation chroot --pull-never`;
-  // In a mount namespace, so that no mount of buildah's outlives it.
-  await promisify(execFile)("unshare", ["--mount", "sh", "-ec", script], {
-    env: { ...process.env, CONTAINERS_STORAGE_CONF: `${storage}/storage.conf` },
-    maxBuffer: 2 ** 26,
-  });
-}
 
 /** The image, run by podman in a lab node's namespace with the DaemonSet's mounts. Its machine needs `cgroups`. */
 export class NodeContainer {
   #node;
   #storage;
 
-  static async prepare(node, storage, changes) {
+  /** `storage` is a folder for podman, into which the image is loaded from `archive` on first use. */
+  static async prepare(node, { storage, archive }, changes) {
     const container = new NodeContainer();
     container.#node = node;
     container.#storage = storage;
     await node.machine.sh(`
       mkdir -p ${node.runDir} /run/lab/etc /run/lab/cni/bin /run/lab/cni/conf
       mount --make-rshared /run`);
+    const settings = `[storage]\ndriver = "overlay"\ngraphroot = "${storage}/graph"\nrunroot = "${storage}/run"\n`;
+    writeFileSync(`${storage}/storage.conf`, settings);
+    if (!(await container.podman("images --quiet"))) await container.podman(`load --quiet --input ${archive}`);
     await container.configure(changes);
     return container;
   }

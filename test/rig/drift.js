@@ -53,6 +53,7 @@ export const DRIFT = {
     ["uplink-finisher", sh("PARKED ip link set finish0 down")],
     ["host-link", sh("ip link set eth0 address 02:11:22:33:44:55")],
     ["arp-probe-filter", sh("tc qdisc del dev eth0 clsact")],
+    ["fragment-guard", sh("PARKED tc qdisc del dev guard0 clsact")],
     ["linux-route", sh("ip route del 10.244.0.0/16")],
     ...IN_POD,
   ],

@@ -6,44 +6,81 @@ import { ROOT } from "./machine.js";
 const FOLDER = "/run/lab/kube";
 const SECRETS = "/run/secrets/kubernetes.io/serviceaccount";
 
-/** A real kube-apiserver and etcd, behind the lab's router. No controller runs, so tests write what those would. */
+export const flagsOf = (flags) => Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
+
+/**
+ * A real kube-apiserver and etcd, by default behind the lab's router. It starts no controller, so a test either
+ * writes what those would or runs them itself.
+ */
 export class ApiServer {
-  /** What a kubelet gives each pod. */
-  environment = { KUBERNETES_SERVICE_HOST: Lab.EXT[0], KUBERNETES_SERVICE_PORT: "6443" };
+  static CERTIFICATE = `${FOLDER}/apiserver.crt`;
+  static SIGNING_KEY = `${FOLDER}/key`;
+
   #lab;
+  #host;
+  #address;
+  #flags;
   #token = randomUUID();
   #pid;
 
-  static async start(lab) {
+  /** `host` is the namespace that it runs in, and `address` one of that namespace's. */
+  static async start(lab, { host = "ext", address = Lab.EXT[0], flags = {} } = {}) {
     const server = new ApiServer();
+    server.#host = host;
+    server.#address = address;
+    server.#flags = flags;
     const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
     server.#lab = lab;
     await lab.machine.call("write", {
-      path: `${FOLDER}/key`,
+      path: ApiServer.SIGNING_KEY,
       text: privateKey.export({ type: "pkcs1", format: "pem" }),
     });
     await lab.machine.call("write", { path: `${FOLDER}/tokens`, text: `${server.#token},admin,0,system:masters\n` });
-    await lab.daemon("ext", [`${KUBERNETES}/etcd`, `--data-dir=${FOLDER}/etcd`], `${FOLDER}/etcd.log`);
+    await lab.daemon(host, [`${KUBERNETES}/etcd`, `--data-dir=${FOLDER}/etcd`], `${FOLDER}/etcd.log`);
     await server.up();
     return server;
+  }
+
+  get url() {
+    return `https://${this.#address}:6443`;
+  }
+
+  /** What a kubelet gives each pod. */
+  get environment() {
+    return { KUBERNETES_SERVICE_HOST: this.#address, KUBERNETES_SERVICE_PORT: "6443" };
+  }
+
+  /** The text of an administrator's kubeconfig. `server` may be a relay to the real address. */
+  async kubeconfig(server = this.url) {
+    const authority = await this.#lab.machine.call("read", { path: ApiServer.CERTIFICATE });
+    const cluster = { server, "tls-server-name": "kubernetes", "certificate-authority-data": btoa(authority) };
+    return JSON.stringify({
+      apiVersion: "v1",
+      kind: "Config",
+      clusters: [{ name: "tapwright", cluster }],
+      users: [{ name: "admin", user: { token: this.#token } }],
+      contexts: [{ name: "tapwright", context: { cluster: "tapwright", user: "admin" } }],
+      "current-context": "tapwright",
+    });
   }
 
   async up() {
     const flags = {
       "etcd-servers": "http://127.0.0.1:2379",
-      "advertise-address": Lab.EXT[0],
+      "advertise-address": this.#address,
       "cert-dir": FOLDER,
       "token-auth-file": `${FOLDER}/tokens`,
       "authorization-mode": "RBAC",
       "allow-privileged": true,
       "service-account-issuer": "https://kubernetes.default.svc",
-      "service-account-key-file": `${FOLDER}/key`,
-      "service-account-signing-key-file": `${FOLDER}/key`,
+      "service-account-key-file": ApiServer.SIGNING_KEY,
+      "service-account-signing-key-file": ApiServer.SIGNING_KEY,
       "service-cluster-ip-range": "10.96.0.0/16,fd10:96::/108",
+      ...this.#flags,
     };
-    const argv = Object.entries(flags).map(([name, value]) => `--${name}=${value}`);
-    this.#pid = await this.#lab.daemon("ext", [`${KUBERNETES}/kube-apiserver`, ...argv], `${FOLDER}/api.log`);
-    await this.#lab.until(() => this.kubectl(["get", "--raw=/readyz"]), 90);
+    const argv = [`${KUBERNETES}/kube-apiserver`, ...flagsOf(flags)];
+    this.#pid = await this.#lab.daemon(this.#host, argv, `${FOLDER}/api.log`);
+    await this.#lab.machine.until(() => this.kubectl(["get", "--raw=/readyz"]), 90, 250);
   }
 
   async down() {
@@ -54,9 +91,9 @@ export class ApiServer {
   async kubectl(args, stdin = "") {
     const { code, stdout, stderr } = await this.#lab.machine.run(
       [
-        ["nsenter", "--net=/run/netns/ext", `${KUBERNETES}/kubectl`, "--kubeconfig=/dev/null"],
-        [`--server=https://${Lab.EXT[0]}:6443`, `--token=${this.#token}`, `--cache-dir=${FOLDER}/cache`],
-        [`--certificate-authority=${FOLDER}/apiserver.crt`, ...args],
+        ["nsenter", `--net=/run/netns/${this.#host}`, `${KUBERNETES}/kubectl`, "--kubeconfig=/dev/null"],
+        [`--server=${this.url}`, `--token=${this.#token}`, `--cache-dir=${FOLDER}/cache`],
+        [`--certificate-authority=${ApiServer.CERTIFICATE}`, ...args],
       ].flat(),
       { stdin },
     );
@@ -76,12 +113,12 @@ export class ApiServer {
     const argv = [
       "/usr/bin/python3",
       `${ROOT}test/rig/kube_requests.py`,
-      `${Lab.EXT[0]}:6443`,
-      `${FOLDER}/apiserver.crt`,
+      `${this.#address}:6443`,
+      ApiServer.CERTIFICATE,
       this.#token,
     ];
     const { code, stderr } = await this.#lab.machine.run(argv, {
-      name: "ext",
+      name: this.#host,
       stdin: JSON.stringify(requests),
       timeout: 900,
     });
@@ -92,7 +129,7 @@ export class ApiServer {
   async mountToken() {
     const token = await this.kubectl(["create", "token", "tapwright", "--namespace=kube-system"]);
     await this.#lab.machine.call("write", { path: `${SECRETS}/token`, text: token.trim() });
-    await this.#lab.machine.sh(`cp ${FOLDER}/apiserver.crt ${SECRETS}/ca.crt`);
+    await this.#lab.machine.sh(`cp ${ApiServer.CERTIFICATE} ${SECRETS}/ca.crt`);
   }
 }
 

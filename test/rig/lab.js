@@ -1,5 +1,32 @@
 import { LabNode } from "./node.js";
 
+const hostOf = (name) => name.charCodeAt(0) - 96;
+
+const addNamespace = (name) => `
+  ip netns add ${name}
+  nsenter --net=/run/netns/${name} sysctl -qw net.ipv4.ip_forward=0 net.ipv6.conf.default.dad_transmits=0`;
+
+const join = (name, host, wire) => `
+  ip link add name to-${name} netns wire type veth peer name eth0 address 52:54:00:00:00:${host.toString(16).padStart(2, "0")} netns ${name}
+  ip -n wire link set dev to-${name} mtu 9000 master lan up
+  ${wire === "physical" ? `ip netns exec wire ethtool -K to-${name} tx off >/dev/null` : ""}
+  ip -n ${name} -batch - <<END
+link set lo up
+address add 192.168.0.${host}/24 brd + dev eth0
+address add fd00::${host}/64 dev eth0 nodad
+link set eth0 up
+END`;
+
+const addNode = (name, wire) => `
+  ${addNamespace(name)}
+  ${join(name, hostOf(name), wire)}
+  ip -n ${name} route add default via 192.168.0.254 proto dhcp src 192.168.0.${hostOf(name)} metric 100
+  ip -n ${name} route add default via fd00::254 metric 100`;
+
+const routeToPods = (name) => `
+  ip -n rtr route add 10.244.${hostOf(name)}.0/24 via 192.168.0.${hostOf(name)}
+  ip -n rtr route add fd10:244:0:${hostOf(name)}::/64 via fd00::${hostOf(name)}`;
+
 /**
  *   a ─┐
  *   b ─┼─ wire (a bridge) ── rtr ── ext
@@ -12,28 +39,16 @@ export class Lab {
   static RTR = ["192.168.0.254", "fd00::254"];
 
   #daemons = [];
+  #wire;
 
-  static async build(machine, { nodes = ["a"], wire = "veth" } = {}) {
-    const lab = new Lab(machine);
-    const join = (name, host) => `
-      ip link add name to-${name} netns wire type veth peer name eth0 address 52:54:00:00:00:${host.toString(16).padStart(2, "0")} netns ${name}
-      ip -n wire link set dev to-${name} mtu 9000 master lan up
-      ${wire === "physical" ? `ip netns exec wire ethtool -K to-${name} tx off >/dev/null` : ""}
-      ip -n ${name} -batch - <<END
-link set lo up
-address add 192.168.0.${host}/24 brd + dev eth0
-address add fd00::${host}/64 dev eth0 nodad
-link set eth0 up
-END`;
-    const hostOf = (name) => name.charCodeAt(0) - 96;
+  /** `settings` go into every node's config. Without `periodicPass`, agents act on events alone. */
+  static async build(machine, { nodes = ["a"], wire = "veth", settings = {}, periodicPass = true } = {}) {
+    const lab = Object.assign(new Lab(machine, wire), { settings, periodicPass });
     await machine.sh(`
-      for name in wire rtr ext ${nodes.join(" ")}; do
-        ip netns add $name
-        nsenter --net=/run/netns/$name sysctl -qw net.ipv4.ip_forward=0 net.ipv6.conf.default.dad_transmits=0
-      done
+      ${["wire", "rtr", "ext"].map(addNamespace).join("")}
       nsenter --net=/run/netns/wire sysctl -qew net.ipv6.conf.default.disable_ipv6=1 net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0
       ip -n wire link add lan up type bridge mcast_snooping 0
-      ${join("rtr", 254)}
+      ${join("rtr", 254, wire)}
       ip netns exec rtr sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
       ip -n rtr link add eth1 up type veth peer name eth0 netns ext
       ip -n rtr address add 203.0.113.1/24 dev eth1
@@ -46,25 +61,35 @@ address add 2001:db8::2/64 dev eth0 nodad
 route add default via 203.0.113.1
 route add default via 2001:db8::1
 END
-      ${nodes
-        .map(
-          (name) => `${join(name, hostOf(name))}
-      ip -n ${name} route add default via 192.168.0.254 proto dhcp src 192.168.0.${hostOf(name)} metric 100
-      ip -n ${name} route add default via fd00::254 metric 100
-      ip -n rtr route add 10.244.${hostOf(name)}.0/24 via 192.168.0.${hostOf(name)}
-      ip -n rtr route add fd10:244:0:${hostOf(name)}::/64 via fd00::${hostOf(name)}`,
-        )
-        .join("\n")}`);
+      ${nodes.map((name) => addNode(name, wire) + routeToPods(name)).join("")}`);
     for (const name of nodes) lab[name] = new LabNode(lab, name, hostOf(name));
     lab.nodes = nodes.map((name) => lab[name]);
-    // Linux reports carrier up to a second late, and only then starts IPv6 on the link.
-    const ready = (name) => `ip -n ${name} -6 address show dev eth0 scope link -tentative | grep -q fe80`;
-    await machine.until(() => machine.sh(`${["rtr", "ext", ...nodes].map(ready).join("\n")}\necho ready`));
+    await lab.#linksReady(["rtr", "ext", ...nodes]);
     return lab;
   }
 
-  constructor(machine) {
+  constructor(machine, wire) {
     this.machine = machine;
+    this.#wire = wire;
+  }
+
+  /** Linux reports carrier up to a second late, and only then starts IPv6 on the link. */
+  #linksReady(names) {
+    const ready = (name) => `ip -n ${name} -6 address show dev eth0 scope link -tentative | grep -q fe80`;
+    return this.machine.until(() => this.machine.sh(`${names.map(ready).join("\n")}\necho ready`));
+  }
+
+  /** Gives a node a new namespace and NIC, as they are after a boot. */
+  async renew(name) {
+    // The old NIC may be going already, with a namespace that held it.
+    const unplug = `ip -n wire link delete to-${name} 2>/dev/null || true; ip netns delete ${name}`;
+    await this.machine.sh(unplug + addNode(name, this.#wire));
+    await this.#linksReady([name]);
+  }
+
+  /** Leaves the overlay as the only way to the pods. */
+  forgetPodRoutes() {
+    return this.sh("rtr", "ip route flush root 10.244.0.0/16; ip -6 route flush root fd10:244::/48");
   }
 
   sh(namespace, script) {
@@ -77,6 +102,10 @@ END
 
   until(attempt, seconds) {
     return this.machine.until(attempt, seconds);
+  }
+
+  eventually(check, seconds) {
+    return this.machine.eventually(check, seconds);
   }
 
   /** A connection from `source` to `address`, which `sink` holds. */
@@ -151,6 +180,12 @@ END
       frames: frames.map((frame) => frame.toString("hex")),
       ...options,
     });
+  }
+
+  /** `bursts` are lists of frames. `pauses` has the seconds `between` the lists, and `within` each. */
+  sendBursts(source, link, bursts, pauses) {
+    const hex = bursts.map((frames) => frames.map((frame) => frame.toString("hex")));
+    return this.machine.call("send_bursts", { source, link, bursts: hex, ...pauses });
   }
 
   /** The returned function gives `{ port, hash, ttl }` for each UDP datagram that the port has received since. */

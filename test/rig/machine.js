@@ -14,11 +14,14 @@ export class Machine {
   #next = 0;
   #noise = "";
   #closed;
+  #detached;
 
   /** `slow` scales every wait. */
-  constructor(argv, { slow = 1, env = {} } = {}) {
+  constructor(argv, { slow = 1, env = {}, detached = false } = {}) {
+    const environment = { ...process.env, PYTHONDONTWRITEBYTECODE: "1", ...env };
     this.slow = slow;
-    this.#child = spawn(argv[0], argv.slice(1), { env: { ...process.env, PYTHONDONTWRITEBYTECODE: "1", ...env } });
+    this.#detached = detached;
+    this.#child = spawn(argv[0], argv.slice(1), { env: environment, detached });
     this.#child.stdin.on("error", () => {});
     this.#child.stderr.on("data", (chunk) => (this.#noise += chunk));
     createInterface(this.#child.stdout).on("line", (line) => {
@@ -33,13 +36,17 @@ export class Machine {
     });
   }
 
-  /** New network, mount and pid namespaces. Whatever a test leaves in them ends with their first process. */
-  static namespaces({ cgroups = false } = {}) {
+  /**
+   * New network, mount and pid namespaces. Whatever a test leaves in them ends with their first process.
+   * A `keeper` is a command that runs the machine and cleans up after it. It is out of reach of Ctrl-C.
+   */
+  static namespaces({ cgroups = false, keeper = [] } = {}) {
     const sysfs = "mount -t sysfs sysfs /sys";
     const keepingCgroups = `mkdir /run/cgroup && mount --rbind /sys/fs/cgroup /run/cgroup && ${sysfs} && mount --move /run/cgroup /sys/fs/cgroup`;
     const prepare = `mount -t tmpfs lab /run && mount -t tmpfs lab /dev/shm && ${cgroups ? keepingCgroups : sysfs} && mkdir /run/netns`;
     const unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
-    return new Machine([...unshare, "sh", "-c", `${prepare} && exec /usr/bin/python3 "$0"`, PROBE]);
+    const argv = [...keeper, ...unshare, "sh", "-c", `${prepare} && exec /usr/bin/python3 "$0"`, PROBE];
+    return new Machine(argv, { detached: keeper.length > 0 });
   }
 
   async call(op, args) {
@@ -64,13 +71,14 @@ export class Machine {
     return stdout;
   }
 
-  /** Repeats `attempt` until it gives something true without throwing. */
+  /** Repeats `attempt` until it gives something true without throwing. Giving `undefined` is a fault of the test. */
   async until(attempt, seconds = 15, pauseMs = 25) {
     const deadline = performance.now() + seconds * 1000 * this.slow;
     for (;;) {
       const last = performance.now() > deadline;
       try {
         const result = await attempt();
+        if (result === undefined) throw Object.assign(new Error(`gives no verdict: ${attempt}`), { final: true });
         if (result !== false && result !== null && result !== "") return result;
       } catch (error) {
         if (last || error.final) throw error;
@@ -80,9 +88,19 @@ export class Machine {
     }
   }
 
+  /** Repeats `check`, which throws as `expect` does, until it passes. */
+  async eventually(check, seconds, pauseMs) {
+    const attempt = async () => {
+      await check();
+      return true;
+    };
+    await this.until(attempt, seconds, pauseMs);
+  }
+
   async stop() {
     this.#child.stdin.end();
-    const timer = setTimeout(() => this.#child.kill("SIGKILL"), this.slow > 1 ? 0 : 10_000);
+    // A keeper has to finish its cleaning up.
+    const timer = setTimeout(() => this.#detached || this.#child.kill("SIGKILL"), this.slow > 1 ? 0 : 10_000);
     await this.#closed;
     clearTimeout(timer);
   }

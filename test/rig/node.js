@@ -35,8 +35,7 @@ export class LabNode {
       dataplane: "vpp",
       runDir: this.runDir,
       maxPods: 8,
-      // The router has routes to the pods, so that tests can tell who sent a packet.
-      masquerade: { enabled: false },
+      ...this.lab.settings,
       uplinks: [{ name: "eth0" }],
       cluster: { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/12"] },
       nodes: this.lab.nodes.map((node) => node.entry),
@@ -69,7 +68,14 @@ export class LabNode {
 
   async spawn(env = {}) {
     const argv = [...this.enter, ...this.command, "run", "--config", this.file];
-    this.pid = await this.machine.call("spawn", { argv, log: this.logFile, env: { ...this.environment, ...env } });
+    const timer = this.lab.periodicPass ? {} : { NODE_OPTIONS: `--import ${ROOT}test/rig/no-periodic-pass.js` };
+    const environment = { ...timer, ...this.environment, ...env };
+    this.pid = await this.machine.call("spawn", { argv, log: this.logFile, env: environment });
+  }
+
+  /** In a lab without the periodic pass, asks for one now. */
+  fullPass() {
+    return this.signal("USR2");
   }
 
   async start(env) {

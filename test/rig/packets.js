@@ -28,8 +28,8 @@ function summed(ends, protocol, segment, at, pseudo = true) {
 
 export const udp = (ends, source, port, payload) =>
   summed(ends, 17, Buffer.concat([u16(source, port, payload.length + 8, 0), payload]), 6);
-export const tcp = (ends, source, port, flags) =>
-  summed(ends, 6, u16(source, port, 0, 1, 0, 0, 0x5000 | flags, 1000, 0, 0), 16);
+export const tcp = (ends, source, port, flags, payload = Buffer.alloc(0)) =>
+  summed(ends, 6, Buffer.concat([u16(source, port, 0, 1, 0, 0, 0x5000 | flags, 1000, 0, 0), payload]), 16);
 export const icmp = (ends, type, code, body, rest = 0) =>
   summed(
     ends,
@@ -94,8 +94,13 @@ export function frame(destination, packet, source = "52:54:00:00:00:fe") {
   ]);
 }
 
-export const vxlan = (ends, inner, vni = 4096) =>
-  ip(udp(ends, 50000, 4789, Buffer.concat([u16(0x800, 0, vni >> 8, (vni & 255) << 8), inner])));
+/** Puts VLAN tags, each `[type, control word]`, into a frame. */
+export const tagged = (bytes, ...tags) =>
+  Buffer.concat([bytes.subarray(0, 12), u16(...tags.flat()), bytes.subarray(12)]);
+
+export const vxlanDatagram = (ends, inner, vni = 4096) =>
+  udp(ends, 50000, 4789, Buffer.concat([u16(0x800, 0, vni >> 8, (vni & 255) << 8), inner]));
+export const vxlan = (ends, inner, vni) => ip(vxlanDatagram(ends, inner, vni));
 
 /** An ICMP error in a frame, if it is one. `valid` is whether its checksums hold. */
 export function errorIn(bytes) {

@@ -66,7 +66,33 @@ def ask(path, request):
         return client.makefile().read()
 
 
-OPERATIONS = {each.__name__: each for each in (run, spawn, wait, kill, write, read, ask, *traffic.OPERATIONS, *backends.OPERATIONS)}
+def relay(path, name, port):
+    """From now on, each connection to the Unix socket `path` leads to a TCP port on that namespace's loopback."""
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    listener.listen(128)
+
+    def copy(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def accept():
+        while True:
+            client, _ = listener.accept()
+            with contextlib.suppress(OSError), traffic.inside(name):
+                upstream = socket.create_connection(("127.0.0.1", port))
+                for ends in (client, upstream), (upstream, client):
+                    threading.Thread(target=copy, args=ends, daemon=True).start()
+            # The sockets close when both copies have ended.
+            client = upstream = None
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+OPERATIONS = {each.__name__: each for each in (run, spawn, wait, kill, write, read, ask, relay, *traffic.OPERATIONS, *backends.OPERATIONS)}
 output = threading.Lock()
 
 

@@ -1,4 +1,5 @@
 """Real sockets in named network namespaces. Every operation is bounded in time."""
+import base64
 import contextlib
 import ctypes
 import errno
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 libc = ctypes.CDLL(None, use_errno=True)
 IP_RECVTTL, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER, SO_RCVBUFFORCE = 12, 10, 23, 33
 IP_RECVERR, IPV6_RECVERR = 11, 25
+SOL_PACKET, PACKET_VNET_HDR = 263, 15
 handles = {}
 numbers = itertools.count(1)
 BLOCK = os.urandom(1 << 20)
@@ -220,6 +222,41 @@ def send_frames(source, link, frames, pause=0, cpus=False):
         list(pool.map(send, range(len(allowed))))
 
 
+def send_bursts(source, link, bursts, between, within):
+    """Sends lists of frames, with one pause between the lists and another between the frames of each."""
+    with inside(source):
+        sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    with sender:
+        sender.bind((link, 0))
+        for frames in bursts:
+            for frame in frames:
+                sender.send(bytes.fromhex(frame))
+                time.sleep(within)
+            time.sleep(between)
+
+
+def send_hostile(source, link, frames, offloaded=False):
+    """Sends frames as they are, and counts those that the sender's own kernel let through.
+
+    With `offloaded`, each starts with a virtio header, which asks for a checksum or for segmentation.
+    """
+    with inside(source):
+        sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+    sent = 0
+    with sender:
+        sender.setsockopt(SOL_PACKET, PACKET_VNET_HDR, int(offloaded))
+        sender.bind((link, 0))
+        sender.settimeout(1)
+        for number, frame in enumerate(frames):
+            with contextlib.suppress(OSError):
+                sender.send(base64.b64decode(frame))
+                sent += 1
+            # Bursts fill VPP's vectors, and the pauses keep its rings from overflowing.
+            if number % 100 == 99:
+                time.sleep(0.003)
+    return sent
+
+
 def listen(name, port):
     """A UDP socket of both families."""
     receiver = open_socket(name, "::", socket.SOCK_DGRAM)
@@ -314,5 +351,5 @@ def capture_stop(handle, quiet=0.1, limit=2000):
     return frames
 
 
-OPERATIONS = [connect, exchange, close, datagrams, stream_start, stream_stop, send_frames, listen, drain, converse, volley,
+OPERATIONS = [connect, exchange, close, datagrams, stream_start, stream_stop, send_frames, send_bursts, send_hostile, listen, drain, converse, volley,
               round_trip, provoke, capture_start, capture_stop]

@@ -3,7 +3,7 @@ import { namespaces, sharedLab } from "../rig/fixtures.js";
 
 /** The CNI plugin against one dataplane. `footprint` describes all that pods make the node hold. */
 export function cniSuite(dataplane, footprint) {
-  const shared = sharedLab(namespaces, {}, async ({ a }) => {
+  const shared = sharedLab(namespaces, { periodicPass: false }, async ({ a }) => {
     await a.configure({ dataplane, maxPods: 4 });
     await a.start();
     const bystander = await a.addPod("bystander");
@@ -151,7 +151,7 @@ export function cniSuite(dataplane, footprint) {
       for (const command of ["ADD", "DEL"]) expect(await a.cni(command, "churn")).toMatchObject({ code: 0 });
     }
     await expectBaseline();
-    await lab.until(async () => expect(await descriptors()).toBeLessThanOrEqual(before));
+    await lab.eventually(async () => expect(await descriptors()).toBeLessThanOrEqual(before));
   });
 
   it("loses only the pod whose record was truncated, and says so in STATUS while it is down", async () => {

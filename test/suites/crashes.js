@@ -52,7 +52,7 @@ export function crashSuite(boot) {
     await a.cli("release");
     // Linux drops static neighbours when a link loses its carrier.
     await a.sh("ip neigh replace 192.168.0.9 lladdr 02:00:00:00:00:09 dev eth0");
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 
   return build;

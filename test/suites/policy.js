@@ -6,9 +6,12 @@ import { frame, icmp, ip, payloadOf, tcp, udp } from "../rig/packets.js";
 
 const DENY_ALL = [{ action: "deny" }];
 
-/** Node `a` has the policy. It starts by denying everything, under connections that are already open. */
+/**
+ * Node `a` has the policy. It starts by denying everything, under connections that are already open.
+ * The periodic pass is off.
+ */
 export function policySuite(dataplane) {
-  const shared = sharedLab(namespaces, { nodes: ["a", "b"] }, async (lab) => {
+  const shared = sharedLab(namespaces, { nodes: ["a", "b"], periodicPass: false }, async (lab) => {
     const { a, b } = lab;
     const old = { tcp: await lab.connect("ext", "a", a.addresses[1]), udp: await lab.converse("a", "ext", Lab.EXT[0]) };
     b.pod = await kernelNode(b, [a]);
@@ -27,6 +30,7 @@ export function policySuite(dataplane) {
 
   it("lets connections that are older than the agent go on", async () => {
     const { lab, old } = shared;
+    await enforce(DENY_ALL);
     await old.tcp.exchange();
     await lab.until(old.udp.there);
     expect(await old.udp.back()).toBe(true);

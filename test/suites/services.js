@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { sharedLab } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
@@ -31,9 +31,12 @@ function service(name, servers, more = {}) {
   return { name, clusterIPs: vips(name), ports, ...more };
 }
 
-/** Clients reach node a. `kinds` gives its dataplane and its peer's. With `core`, only the main paths are tried. */
+/**
+ * Clients reach node a. `kinds` gives its dataplane and its peer's. With `core`, all but the main paths are skipped.
+ * The periodic pass is off, so each change has to be right when it is made.
+ */
 export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {}) {
-  const shared = sharedLab(boot, { nodes: ["a", "b"] }, async (lab) => {
+  const shared = sharedLab(boot, { nodes: ["a", "b"], periodicPass: false }, async (lab) => {
     const before = await lab.a.state();
     const [a, b] = await cluster(lab, kinds, {
       cluster: CLUSTER,
@@ -64,12 +67,15 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
     };
     await move(a.pod);
     // VPP drops the packet that makes it ask for a neighbour.
-    for (const address of [...b.addresses, ...Lab.EXT]) await lab.until(() => lab.pings("a", address));
-    await sleep(700);
-    return { a, b, client, before, move };
+    const warmUp = async () => {
+      for (const address of [...b.addresses, ...Lab.EXT]) await lab.until(() => lab.pings("a", address));
+      await sleep(700);
+    };
+    await warmUp();
+    return { a, b, client, before, move, warmUp };
   });
   const keepsSource = kinds.every((kind) => kind === "ebpf");
-  const more = core ? () => {} : it;
+  const more = core ? (name, body) => it.skip(`${name} (too slow under emulation; the lab runs it)`, body) : it;
 
   /** By TCP and by UDP. */
   async function reaches(source, address, port, expected) {
@@ -251,6 +257,7 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
 
   more("keeps connections while backends change, and moves UDP flows off a removed one", async () => {
     const { lab, a, b, move } = shared;
+    await move(a.pod);
     const [tcp, udp] = await Promise.all(
       [false, true].map((each) => lab.dial("client", vips("moving")[0], 80, { udp: each })),
     );
@@ -325,6 +332,12 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
     expect(first).toMatchObject([{ intact: true }, { intact: true }]);
     expect((await a.status()).services.map(({ name }) => name)).toEqual(NAMES);
     expect(await a.json("verify")).toMatchObject({ ok: true });
+    const { config } = a;
+    onTestFinished(async () => {
+      await a.configure(config);
+      await a.start();
+      await shared.warmUp();
+    });
     await a.stop("KILL");
     await a.configure({
       ...a.config,
@@ -334,6 +347,6 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
     await a.start();
     expect(await talk()).toEqual(first);
     await a.cli("release");
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 }

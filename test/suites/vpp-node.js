@@ -207,7 +207,7 @@ export function vppNodeSuite(boot, { ports, bulk }) {
     const { lab, a, before, pods } = shared;
     expect(await a.stop()).toBe(0);
     expect(await a.vppPids()).toEqual([]);
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
     await lab.tcp("a", "ext", Lab.EXT[0], 10_000);
     expect((await a.cli("status")).code).toBe(1);
     await a.start();

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { installVpp } from "../demo/install-vpp.js";
+import { findVpp, installVpp } from "../demo/install-vpp.js";
 import { scratch } from "../rig/mock-vpp.js";
 
 /** A package repository in fd.io's layout. Its packages hold scripts that only say how they were called. */
@@ -45,5 +45,32 @@ describe("--install-vpp", () => {
     const folder = `${scratch()}/vpp`;
     await expect(installVpp(folder, await repository(edit))).rejects.toThrow(message);
     expect(existsSync(folder)).toBe(false);
+  });
+});
+
+describe("the demo without vpp on PATH", () => {
+  async function find(url, cache = `${scratch()}/vpp`, more = {}) {
+    const said = [];
+    const found = await findVpp({ path: "/nowhere", cache, repository: url, say: (line) => said.push(line), ...more });
+    return { found, said };
+  }
+
+  async function silentServer() {
+    const server = createServer(() => {});
+    await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
+    onTestFinished(() => server.close().closeAllConnections());
+    return `http://127.0.0.1:${server.address().port}`;
+  }
+
+  it("unpacks it by default, once, and not when told not to", async () => {
+    const [url, cache] = [await repository(), `${scratch()}/vpp`];
+    expect(await find(url, cache, { install: false })).toEqual({ found: undefined, said: [] });
+    expect(await find(url, cache)).toEqual({ found: `${cache}/bin`, said: [expect.stringContaining("Unpacking")] });
+    expect(await find(url, cache)).toEqual({ found: `${cache}/bin`, said: [] });
+  });
+
+  it("says so and goes on when the repository never answers", async () => {
+    const { found, said } = await find(await silentServer());
+    expect([found, said[1]]).toEqual([undefined, expect.stringMatching(/cannot reach .*no answer in 5 s/)]);
   });
 });

@@ -30,7 +30,7 @@ function faultSuite(dataplane, fewest) {
         if (way === "fail") {
           // The first error is the one reported, and the agent has rolled back by itself, unless it could do without that step.
           if ((await a.exit(0.2)) !== null)
-            await lab.until(async () => expect([await a.exit(), await a.state()], spec).toEqual([1, before]), 3);
+            await lab.eventually(async () => expect([await a.exit(), await a.state()], spec).toEqual([1, before]), 3);
           expect(await a.log()).toContain(`injected fault ${step}`);
         }
         if (way === "kill and run") {
@@ -41,7 +41,7 @@ function faultSuite(dataplane, fewest) {
           await a.stop("KILL");
         }
         expect(await a.cli("release"), spec).toMatchObject({ code: 0 });
-        await lab.until(async () => expect(await a.state(), spec).toBe(before), 3);
+        await lab.eventually(async () => expect(await a.state(), spec).toBe(before), 3);
         expect(await a.vppPids()).toEqual([]);
       }
     }
@@ -80,7 +80,7 @@ function faultSuite(dataplane, fewest) {
     }
     expect(await a.json("plan")).toMatchObject({ steps: [] });
     await a.cli("release");
-    await lab.until(async () => expect(await a.state()).toBe(before), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
 }
 

@@ -2,19 +2,19 @@ import { describe, expect, it } from "vitest";
 import { DRIFT } from "../rig/drift.js";
 import { labPerTest } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
+import { CHAOS_SEEDS, Random } from "../rig/random.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
 const EVENTS = Number(process.env.TAPWRIGHT_CHAOS_EVENTS ?? 40);
-const SEED = Number(process.env.TAPWRIGHT_CHAOS_SEED ?? 2606);
 
 function chaosSuite(dataplane) {
   const build = labPerTest();
 
-  it(`is back at its baseline after ${EVENTS} events of seed ${SEED}`, {
-    timeout: 120_000 + EVENTS * 5000,
-  }, async () => {
-    let state = SEED;
-    const random = (count) => (state = (state * 48271) % 2147483647) % count;
+  const timeout = 120_000 + EVENTS * 5000;
+
+  it.each(CHAOS_SEEDS)(`is back at its baseline after ${EVENTS} events of seed %i`, { timeout }, async (seed) => {
+    const source = new Random(seed);
+    const random = (count) => source.below(count);
     const lab = await build({ nodes: ["a", "b"] });
     const { machine } = lab;
     const original = await lab.a.state();
@@ -49,6 +49,7 @@ function chaosSuite(dataplane) {
       vppKills = 0;
       await a.start();
     };
+    const reload = async (changes) => expect(await a.reload(changes)).toMatch(/^reloaded the config/);
     const events = [
       () => restart("KILL"),
       () => restart("TERM"),
@@ -67,7 +68,7 @@ function chaosSuite(dataplane) {
           podCidrs: [`10.244.${10 + random(5)}.0/24`],
         };
         const policy = random(2) ? [] : [{ action: "deny", ports: [9000 + random(9)] }];
-        return a.reload({ nodes: [...config.nodes, ...(random(2) ? [extra] : [])], policy });
+        return reload({ nodes: [...config.nodes, ...(random(2) ? [extra] : [])], policy });
       },
       () => lab.sh("wire", "ip link set to-a down; sleep 0.05; ip link set to-a up"),
       async (n) =>
@@ -83,11 +84,11 @@ function chaosSuite(dataplane) {
 
     for (const pod of pods) await lab.until(() => lab.delivers(b.pod.name, pod.name, pod.addresses[1]));
     for (const pod of pods) await a.removePod(pod);
-    await a.reload({ ...config, policy: [] });
-    await lab.until(async () => expect(await a.cli("verify")).toMatchObject({ code: 0 }));
+    await reload({ ...config, policy: [] });
+    await lab.eventually(async () => expect(await a.cli("verify")).toMatchObject({ code: 0 }));
     expect(await a.cli("plan")).toMatchObject({ code: 0, stdout: "" });
     await connection.exchange();
-    await lab.until(async () => {
+    await lab.eventually(async () => {
       const { megabytes, buffers = 0, ...counts } = await footprint();
       const { megabytes: megabytesBefore, buffers: buffersBefore = 0, ...countsBefore } = baseline;
       expect(counts).toEqual(countsBefore);
@@ -96,7 +97,7 @@ function chaosSuite(dataplane) {
       expect(buffers).toBeLessThanOrEqual(buffersBefore + 512);
     });
     await a.cli("release");
-    await lab.until(async () => expect(await a.state()).toBe(original), 3);
+    await lab.eventually(async () => expect(await a.state()).toBe(original), 3);
   });
 }
 

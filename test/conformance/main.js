@@ -1,0 +1,90 @@
+/** `npm run test:conformance`: Kubernetes' own network tests, on a cluster of each dataplane and on a mixed one. */
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { Command, Option } from "commander";
+import { folderWith, KUBERNETES, NO_VPP, VPP_BINARY } from "../rig/announce.js";
+import { Cluster } from "../rig/cluster/cluster.js";
+import { onInterrupt } from "../rig/cluster/options.js";
+import { clusterProblems } from "../rig/cluster/requirements.js";
+import { ROOT } from "../rig/machine.js";
+import { conformanceImage } from "./images.js";
+import { CLUSTERS, countsOf, knownFailures, outcomesIn, surprises } from "./verdict.js";
+
+/** The release that the list of known failures is about. */
+const VERSION = "v1.34.3";
+const SELECTION = String.raw`\[sig-network\] (Services |.*Granular Checks|.*\[Conformance\])`;
+const REPORTS = `${ROOT}conformance-report`;
+/** Most of a test's time is spent waiting. */
+const AT_ONCE = 10;
+const TIMEOUT_MINUTES = 90;
+
+const { clusters, focus } = new Command("npm run test:conformance --")
+  .addOption(new Option("--clusters <names...>", "run on these only").choices(Object.keys(CLUSTERS)))
+  .option("--focus <pattern>", "run the tests that match this regular expression, in place of the usual ones")
+  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2))
+  .parse()
+  .opts();
+
+let running;
+const interrupted = onInterrupt(() => void Promise.resolve(running?.stop()).then(() => process.exit(130)));
+
+function chooseClusters() {
+  if (clusters || VPP_BINARY || process.env.TAPWRIGHT_REQUIRE_VPP === "1") return clusters ?? Object.keys(CLUSTERS);
+  console.warn(`*** THE VPP AND MIXED CLUSTERS ARE SKIPPED: ${NO_VPP}. ***`);
+  return ["ebpf"];
+}
+
+/** Runs the tests from the router, which is on the nodes' subnet and has no route to a pod. */
+async function runTests(cluster, programs, folder) {
+  const argv = [
+    [`${programs}/ginkgo`, `--procs=${AT_ONCE}`, `--timeout=${TIMEOUT_MINUTES}m`, `--focus=${focus ?? SELECTION}`],
+    ["--no-color", "--silence-skips", "--seed=1", `--output-dir=${folder}`, "--json-report=report.json"],
+    [`${programs}/e2e.test`, "--", "--provider=skeleton", `--kubeconfig=${cluster.innerKubeconfig}`],
+    [`--kubectl-path=${KUBERNETES}/kubectl`, `--num-nodes=${cluster.nodes.length}`, "--dump-logs-on-failure=false"],
+  ].flat();
+  // kubectl keeps a cache under HOME.
+  const pid = await cluster.lab.daemon("rtr", ["env", "-i", `HOME=${cluster.folder}`, ...argv], `${folder}/e2e.log`);
+  await cluster.lab.machine.call("wait", { pid, timeout: (TIMEOUT_MINUTES + 5) * 60 });
+  for (const { name } of cluster.nodes) {
+    const log = await cluster.lab.machine.sh(`cat ${cluster.folder}/${name}/var/log/tapwright/*.log`);
+    writeFileSync(`${folder}/agent-${name}.log`, log);
+  }
+  return outcomesIn(JSON.parse(readFileSync(`${folder}/report.json`, "utf8")));
+}
+
+async function runOn(name, programs, image) {
+  const known = knownFailures(readFileSync(`${ROOT}test/conformance/known-failures.yaml`, "utf8"), name);
+  const folder = `${REPORTS}/${name}`;
+  const report = (step) => console.log(`${name}: ${step}`);
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(folder, { recursive: true });
+  running = new Cluster({ dataplanes: CLUSTERS[name], dualStack: true, images: [image], report });
+  try {
+    await running.start();
+    report(`running the tests. Their output goes to ${folder}/e2e.log`);
+    const outcomes = await runTests(running, programs, folder);
+    const found = surprises(outcomes, known, focus === undefined);
+    const describe = ({ passed, failed, cannotRun }) => `${passed} pass, ${failed} fail, ${cannotRun} cannot run here`;
+    const required = outcomes.filter(({ conformance }) => conformance);
+    report(`${describe(countsOf(outcomes, known))}. Of those for conformance, ${describe(countsOf(required, known))}`);
+    for (const line of found) report(line);
+    return found.length === 0;
+  } finally {
+    await running.stop();
+  }
+}
+
+try {
+  const names = chooseClusters();
+  const problems = clusterProblems(names.flatMap((name) => CLUSTERS[name]));
+  if (!folderWith(process.env.PATH.split(":"), "go")) problems.push("go is not on PATH. Install Go 1.24 or later.");
+  if (problems.length > 0) throw new Error(problems.join("\n"));
+  const build = [`${ROOT}test/conformance/build.sh`, VERSION];
+  const programs = execFileSync("sh", build, { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] }).trim();
+  const image = await conformanceImage(programs, VERSION);
+  for (const name of names) if (!(await runOn(name, programs, image))) process.exitCode = 1;
+  console.log(process.exitCode ? "The outcome differs from the list." : "The outcome is as the list says.");
+} catch (error) {
+  if (!interrupted()) console.error(`conformance: ${error.message}`);
+  process.exitCode = 1;
+}

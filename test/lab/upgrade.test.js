@@ -1,0 +1,166 @@
+/** The working tree takes over a live node from the last release, whose agent was killed and left everything. */
+import { beforeAll, describe, expect, it } from "vitest";
+import { labPerTest } from "../rig/fixtures.js";
+import { cluster, kernelNode } from "../rig/kernel-node.js";
+import { ApiServer, nodeObject, serviceObjects } from "../rig/kubernetes.js";
+import { Lab } from "../rig/lab.js";
+import { LAST_RELEASE, lastRelease, usePackage } from "../rig/last-release.js";
+import { ROOT } from "../rig/machine.js";
+import { describeWithKubernetes, describeWithVpp } from "../rig/requirements.js";
+
+const CLUSTER = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/16", "fd10:96::/108"] };
+const VIPS = ["10.96.1.1", "fd10:96::1:1"];
+const PORT_MAPPINGS = [{ hostPort: 8443, containerPort: 8080, protocol: "tcp" }];
+
+let released;
+beforeAll(async () => {
+  released = await lastRelease();
+});
+
+/** The data of each record, by its path. */
+async function records({ machine, runDir }) {
+  const paths = (await machine.sh(`cd ${runDir}; find . -name '*.json' | sort`)).trim().split("\n");
+  const read = async (path) => [path, JSON.parse(await machine.call("read", { path: `${runDir}/${path}` })).data];
+  return Object.fromEntries(await Promise.all(paths.map(read)));
+}
+
+/** The kernel's id of each pinned map. The same id means the same map, with all that it holds. */
+async function pinnedMaps({ machine, runDir }) {
+  const script = `for pin in ${runDir}/bpf/map_*; do [ ! -e $pin ] || echo $pin $(bpftool map show pinned $pin | head -n 1); done`;
+  return (await machine.sh(script)).split("\n").filter(Boolean);
+}
+
+/** Kills the released agent, and starts the working tree's. Gives what each of them reported. */
+async function upgrade(node) {
+  const before = await node.status();
+  await node.stop("KILL");
+  const { length } = await node.log();
+  usePackage(node, ROOT);
+  const after = await node.start();
+  expect((await node.log()).slice(length)).not.toMatch(/"error"|damaged|is gone/);
+  return [before, after].map(({ dataplane, pods, peers, services, problems }) => ({
+    dataplane,
+    pods,
+    peers,
+    services,
+    problems,
+  }));
+}
+
+function upgradeSuite(dataplane) {
+  const build = labPerTest();
+
+  async function releasedNode(changes) {
+    const lab = await build({ nodes: ["a", "b"] });
+    await lab.a.sh("ip route add 172.16.0.0/24 via 192.168.0.254 mtu 1300; sysctl -qw net.ipv4.conf.eth0.rp_filter=1");
+    const original = await lab.a.state();
+    usePackage(lab.a, released);
+    const ports = [{ port: 80, nodePort: 30001, backends: ["10.244.2.2:8080", "[fd10:244:0:2::2]:8080"] }];
+    const settings = { cluster: CLUSTER, services: [{ name: "web", clusterIPs: VIPS, ports }], ...changes };
+    const [a, b] = await cluster(lab, [dataplane, "kernel"], settings);
+    const second = await a.addPod("second", { runtimeConfig: { portMappings: PORT_MAPPINGS } });
+    for (const name of [b.pod.name, second.name]) await lab.backend(name, 8080);
+    const expectRestored = async () => {
+      expect(await a.cli("release")).toMatchObject({ code: 0 });
+      await lab.eventually(async () => expect(await a.state()).toBe(original), 3);
+      await lab.tcp("a", "ext", Lab.EXT[0]);
+    };
+    return { lab, a, b, second, expectRestored };
+  }
+
+  // With a pool of the operator's own size, VPP's startup file is unchanged and the running VPP is adopted.
+  const variants = [
+    ["the defaults", {}],
+    ...(dataplane === "vpp" ? [["a VPP that is adopted", { vpp: { buffers: 30_000 } }]] : []),
+  ];
+
+  it.each(variants)("keeps records, pins, pods and connections, with %s", async (_, changes) => {
+    const policy = [{ action: "deny", protocol: "udp", ports: [9999] }];
+    const { lab, a, b, second, expectRestored } = await releasedNode({ policy, ...changes });
+    const untranslated = [];
+    for (const family of [0, 1]) {
+      for (const [source, sink] of [
+        [b.pod, a.pod],
+        [a.pod, second],
+        [{ name: "ext" }, a],
+        [a, a.pod],
+      ])
+        untranslated.push(await lab.connect(source.name, sink.name, sink.addresses[family]));
+    }
+    const translated = await lab.dial(a.pod.name, VIPS[0], 80);
+    const first = await translated.chat();
+    const [stored, maps, { vpp }] = [await records(a), await pinnedMaps(a), await a.status()];
+    expect(Object.keys(stored)).toEqual(
+      expect.arrayContaining([
+        dataplane === "vpp" ? "./takeover.json" : "./ebpf.json",
+        "./pods/1.json",
+        "./pods/2.json",
+      ]),
+    );
+    expect(maps.length > 10).toBe(dataplane === "ebpf");
+
+    const [before, after] = await upgrade(a);
+    expect(after).toMatchObject(before);
+    expect(await records(a)).toMatchObject(stored);
+    expect(await pinnedMaps(a)).toEqual(expect.arrayContaining(maps));
+    for (const connection of untranslated) await connection.exchange(300_000);
+    if (changes.vpp) expect((await a.status()).vpp.pid).toBe(vpp.pid);
+    if (changes.vpp || dataplane === "ebpf") expect(await translated.chat()).toEqual({ ...first, intact: true });
+    for (const family of [0, 1]) {
+      expect(await lab.visit(a.pod.name, VIPS[family], 80)).toMatchObject({ backend: b.pod.name, intact: true });
+      expect(await lab.visit("ext", a.addresses[family], 8443)).toMatchObject({ backend: second.name, intact: true });
+      expect(await lab.delivers(b.pod.name, a.pod.name, a.pod.addresses[family], [100, 4000])).toBe(true);
+      expect(await lab.delivers("ext", "a", a.addresses[family], [100], { port: 9999, tries: 1 })).toBe(false);
+    }
+    expect(await a.json("plan")).toMatchObject({ steps: [] });
+
+    // The plugin on the node's disk may still be the released one.
+    a.plugin = `${released}dist/native/tapwright-cni`;
+    const third = await a.addPod("third");
+    expect(new Set([a.pod, second, third].flatMap(({ addresses }) => addresses)).size).toBe(6);
+    await a.removePod(second);
+    await expectRestored();
+  });
+
+  it("releases a node that only the last release has run on", async () => {
+    const { a, expectRestored } = await releasedNode();
+    await a.stop("KILL");
+    usePackage(a, ROOT);
+    await expectRestored();
+  });
+}
+
+describe(`an eBPF node of ${LAST_RELEASE}`, () => upgradeSuite("ebpf"));
+describeWithVpp(`a VPP node of ${LAST_RELEASE}`, () => upgradeSuite("vpp"));
+
+describeWithKubernetes(`a Kubernetes node of ${LAST_RELEASE}`, () => {
+  const build = labPerTest();
+
+  it("goes on from the stored cluster while the API server is away", async () => {
+    const lab = await build({ nodes: ["a", "b"] });
+    const { a, b } = lab;
+    const api = await ApiServer.start(lab);
+    b.pod = await kernelNode(b, [a]);
+    await lab.backend(b.pod.name, 8080);
+    await api.apply(nodeObject(a), nodeObject(b), ...serviceObjects("web", 1, [b.pod]));
+    await lab.machine.call("write", { path: "/run/lab/kubeconfig", text: await api.kubeconfig() });
+    usePackage(a, released);
+    await a.configure({
+      dataplane: "ebpf",
+      nodes: undefined,
+      cluster: CLUSTER,
+      kubernetes: { kubeconfig: "/run/lab/kubeconfig" },
+    });
+    await a.start();
+    const pod = await a.addPod("pod");
+    await api.down();
+    const stored = await records(a);
+    expect(stored["./cluster.json"].nodes).toHaveLength(2);
+
+    const [before, after] = await upgrade(a);
+    expect(after).toMatchObject(before);
+    expect(await records(a)).toMatchObject(stored);
+    for (const address of VIPS)
+      expect(await lab.visit(pod.name, address, 80)).toMatchObject({ backend: b.pod.name, intact: true });
+  });
+});
