@@ -50,13 +50,14 @@ export function withDrivers(config: Config, selected: readonly Selected[]): Conf
     copies ? 0 : 2 * rxQueues * (rxQueueSize ?? QUEUE_SIZE) + txQueues * (txQueueSize ?? QUEUE_SIZE),
   );
   const { vpp } = config;
+  const hugepages = vpp.hugepages || drivers.some(({ binds }) => binds);
   return {
     ...config,
     vpp: {
       ...vpp,
       plugins: [...vpp.plugins, ...plugins],
-      hugepages: vpp.hugepages || drivers.some(({ binds }) => binds),
-      buffers: vpp.buffers ?? buffersFor(config.maxPods, rings),
+      hugepages,
+      buffers: vpp.buffers ?? buffersFor(config.maxPods, rings, hugepages),
       extraConfig: stanzas.join("") + vpp.extraConfig,
     },
   };

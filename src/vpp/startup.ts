@@ -9,15 +9,21 @@ import { REASSEMBLY_BUFFERS } from "./reassembly/limits.ts";
 /** Entries in each ring of a pod's tun. Its receive ring holds that many buffers even while idle. */
 export const POD_RING = 256;
 export const HOST_RING = 1024;
-/** For packets in flight, segmentation and reassembly. */
-const WORKING_BUFFERS = 8192 + REASSEMBLY_BUFFERS;
+/** For packets in flight and segmentation. */
+const WORKING_BUFFERS = 8192;
 
 /** On 4 kB pages VPP discards the buffers that would straddle two, and makes about this share of those asked for. */
 const YIELD = 0.7;
 
-/** A ring's worth per pod, and a quarter more for what waits in transmit rings. `rings` is what each uplink's driver holds. */
-export const buffersFor = (pods: number, rings: readonly number[]): number =>
-  Math.ceil(rings.reduce((sum, ring) => sum + ring + HOST_RING * 2, WORKING_BUFFERS + pods * POD_RING * 1.25) / YIELD);
+/**
+ * A ring's worth per pod, and a quarter more for what waits in transmit rings. `rings` is what each uplink's driver
+ * holds. On hugepages VPP makes every buffer that is asked for, and that surplus serves reassembly.
+ */
+export function buffersFor(pods: number, rings: readonly number[], hugepages: boolean): number {
+  const uplinks = rings.reduce((sum, ring) => sum + ring + HOST_RING * 2, 0);
+  const reassembly = hugepages ? 0 : REASSEMBLY_BUFFERS;
+  return Math.ceil((WORKING_BUFFERS + reassembly + uplinks + pods * POD_RING * 1.25) / YIELD);
+}
 
 /** How many tuns a pool of the operator's own size can hold and still forward. */
 export const podsFor = (buffers: number, uplinks: number): number =>
@@ -39,7 +45,7 @@ export function startupConfig({ vpp, maxPods, uplinks }: Config, paths: RunPaths
   const values: Record<string, string | number> = {
     folder: paths.vpp,
     instance: paths.instance,
-    buffers: vpp.buffers ?? buffersFor(maxPods, Array<number>(uplinks.length).fill(0)),
+    buffers: vpp.buffers ?? buffersFor(maxPods, Array<number>(uplinks.length).fill(0), vpp.hugepages),
     bufferPages: vpp.hugepages ? "2M" : "4k",
     workers: vpp.workers,
     pluginPath: vpp.pluginPath ? `path ${vpp.pluginPath}` : "",
