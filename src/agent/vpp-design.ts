@@ -5,7 +5,7 @@ import { addressOf } from "../model/address.ts";
 import { type Config, translates } from "../model/config.ts";
 import type { Pod } from "../model/pod.ts";
 import { peerResources, tunnelName } from "../overlay/tunnel.ts";
-import { podResources, portName, shortcutToHost } from "../pod/port.ts";
+import { dropPunted, podFilters, podResources, portName } from "../pod/port.ts";
 import { policed, policyResources, screened } from "../policy/acl.ts";
 import { puntResources } from "../punt/intent.ts";
 import type { Resource } from "../reconcile/kind.ts";
@@ -84,7 +84,6 @@ export function designVpp(
   const unassigned = [...config.self.podCidrs, ...config.serviceCidrs];
   const policing = config.policy.length > 0;
   const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
-  const screen = (link: string): Resource[] => (policing ? [screened({ link })] : []);
   const offloaded = config.tunnels.length === 0 && uplinks.every(({ driver }) => driver === "af_packet");
   const segment = (link: string, pod?: Pod): Resource[] =>
     (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
@@ -103,7 +102,7 @@ export function designVpp(
       ...mirror.uplinks(),
       ...uplinks.flatMap((uplink) => driverResources(config, uplink)),
       ...(policing ? policyResources(config, own, local) : []),
-      ...uplinks.flatMap(({ tap, wire, name }) => [...police(tap), ...screen(wire), ...segment(name)]),
+      ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
       ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host)),
       ...proxyRanges(uplinks),
       ...puntResources(config, uplinks, {
@@ -116,13 +115,13 @@ export function designVpp(
     extras: () => [...uplinks.map(({ name }) => probeFilter({ link: name })), GUARD_PROGRAM],
     peer: (tunnel) => [
       ...peerResources(config, tunnel, main.wire, podMtu),
-      ...screen(tunnelName(tunnel.peer.name)),
+      ...(policing && !services ? [screened({ link: tunnelName(tunnel.peer.name) })] : []),
       ...(services ? steering(tunnelName(tunnel.peer.name), "peer") : []),
     ],
     pod: (pod) => [
       ...podResources(pod, podMtu, main.wire, ports.pods),
       ...police(portName(pod)),
-      ...(services ? steering(portName(pod), "pod") : shortcutToHost(pod, addresses)),
+      ...(services ? [...steering(portName(pod), "pod"), dropPunted(pod)] : podFilters(pod, addresses)),
       ...segment(pod.ifName, pod),
     ],
     mirror: (prefix) => mirror.routes(prefix),

@@ -13,7 +13,7 @@ import type { Config } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { Sample } from "../model/sample.ts";
 import { vppTunnels } from "../overlay/tunnel.ts";
-import { podPorts } from "../pod/port.ts";
+import { podPortNames, podPorts } from "../pod/port.ts";
 import { aclHandlers } from "../policy/acl.ts";
 import { localStacks } from "../punt/local-stack.ts";
 import { multicastRoutes, SORTER } from "../punt/multicast.ts";
@@ -84,7 +84,6 @@ export class VppNode implements Dataplane {
     const { vpp, parking, takeover, mode } = parts;
     const wires = (): string[] =>
       [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(UPLINK_TAG) ? name : []));
-    const acl = aclHandlers(vpp);
     this.#parts = parts;
     this.#carriers = new Carriers(vpp, takeover, parking);
     this.handlers = [
@@ -104,18 +103,16 @@ export class VppNode implements Dataplane {
       podPorts(vpp, new Ports(vpp, parking, mode.pods)),
       ...guardHandlers(vpp, new Ports(vpp, parking, mode.pods), parking),
       vppTunnels(vpp),
-      acl.lists,
-      acl.bindings,
+      ...aclHandlers(vpp),
       nics(takeover, parking, mode, (position) => this.#intended[position] as Intended),
       finishers(parking),
       vppUplinks(vpp, takeover, parking),
       injectors(vpp, parking),
-      acl.screens,
       ...linkHandlers(vpp, wires),
       acceptedMacs(vpp, parts.inspecting),
       ...routeHandlers(vpp),
       puntRedirects(vpp),
-      vppFilters(vpp),
+      vppFilters(vpp, () => podPortNames(vpp)),
       multicastRoutes(vpp),
       features(vpp),
       mssClamps(vpp),

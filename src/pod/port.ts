@@ -1,14 +1,17 @@
 /** A pod on a VPP node. */
 import { findLink } from "../linux/link.ts";
 import { inPod, openPod, podLink } from "../linux/pod-link.ts";
-import { FAMILIES, hostPrefix, ofFamily } from "../model/address.ts";
+import { FAMILIES, type Family, hostPrefix, ofFamily } from "../model/address.ts";
 import { POD_MAC, type Pod, podTag } from "../model/pod.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
 import * as match from "../vpp/classifier/match.ts";
+import { type Stage, when } from "../vpp/classifier/match.ts";
 import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { path } from "../vpp/paths.ts";
 import type { PortMode, Ports } from "../vpp/ports.ts";
+import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { POD_RING } from "../vpp/startup.ts";
@@ -64,14 +67,20 @@ export function podResources(pod: Pod, mtu: number, uplink: string, ports: PortM
   ];
 }
 
-/**
- * On a node that translates nothing, a pod's packets to the uplinks' addresses would reach VPP's own stack, which drops
- * IPv4 fragments. This punts them beforehand. It names the pod's address, since VPP may run it before the source check.
- */
-export function shortcutToHost(pod: Pod, addresses: readonly string[]): Resource[] {
-  const flows = ofFamily(pod.addresses, 4).flatMap((source) =>
+/** VPP punts IPv4 with options before it checks the source. Where pods enter the loop, nothing else is punted here. */
+export const dropPunted = (pod: Pod): Resource =>
+  puntRedirect({ from: portName(pod), family: 4, path: path({ type: "drop" }) });
+
+/** What the loop's gates would do for a pod, on a node that translates nothing. `addresses` are the uplinks'. */
+export function podFilters(pod: Pod, addresses: readonly string[]): Resource[] {
+  const filter = (family: Family, stages: Stage[]): Resource[] =>
+    stages.length > 0 ? [vppFilter({ place: "input", family, link: portName(pod), stages, otherwise: "pass" })] : [];
+  // VPP's own stack would drop IPv4 fragments. The pod's address is named, since the source check may run later.
+  const toHost = ofFamily(pod.addresses, 4).flatMap((source) =>
     ofFamily(addresses, 4).map((address) => [match.source(hostPrefix(source)), match.destination(hostPrefix(address))]),
   );
-  const filter = { place: "input", family: 4, link: portName(pod), otherwise: "pass" } as const;
-  return flows.length > 0 ? [vppFilter({ ...filter, stages: match.when("punt", flows) })] : [];
+  return [...filter(4, when("punt", toHost)), ...filter(6, screenHeaderChains())];
 }
+
+export const podPortNames = (vpp: Vpp): string[] =>
+  [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(POD_TAG) ? name : []));

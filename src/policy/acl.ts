@@ -24,7 +24,7 @@ interface Entry {
 const vppAcl = defineKind<{ name: string; entries: readonly Entry[] }>("vpp-acl", ({ name }) => name);
 /** Puts both lists on a port. */
 export const policed = defineKind<{ link: string }>("vpp-acl-binding", ({ link }) => link);
-/** Puts the list `LEGIBLE` on a link by which packets enter the node. */
+/** Puts the list `LEGIBLE` on a tunnel whose packets pass no filter, since the node translates nothing. */
 export const screened = defineKind<{ link: string }>("vpp-acl-screen", ({ link }) => link);
 
 const { ACL_ACTION_API_DENY: DENY, ACL_ACTION_API_PERMIT: PERMIT, ACL_ACTION_API_PERMIT_REFLECT: TRACK } = AclAction;
@@ -126,8 +126,7 @@ function fromWire(rule: AclRule): Entry {
   };
 }
 
-/** `screens` go on the uplinks too, so they come later in a pass than the rest. */
-export function aclHandlers(vpp: Vpp): { lists: Handler; bindings: Handler; screens: Handler } {
+export function aclHandlers(vpp: Vpp): Handler[] {
   const { api } = vpp;
   const indexes = new Map<string, number>();
   // Replacing a list is one step for the packets.
@@ -171,5 +170,5 @@ export function aclHandlers(vpp: Vpp): { lists: Handler; bindings: Handler; scre
       witness: () => "vppctl show acl-plugin interface",
     });
   };
-  return { lists, bindings: binding(policed, [LEAVING, ARRIVING]), screens: binding(screened, [LEGIBLE]) };
+  return [lists, binding(policed, [LEAVING, ARRIVING]), binding(screened, [LEGIBLE])];
 }

@@ -13,9 +13,10 @@ import {
   ofFamily,
   rangeOf,
 } from "../model/address.ts";
-import type { Config } from "../model/config.ts";
+import { type Config, translates } from "../model/config.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { noReinjection, vppFeature, vppLink } from "../vpp/link-kinds.ts";
@@ -67,10 +68,9 @@ const NEIGHBOUR_DISCOVERY = [icmp6(SOLICITATION), icmp6(ADVERTISEMENT)];
 function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
   const own = globalPrefixes(uplink, family).map((prefix) => match.destination(hostPrefix(addressOf(prefix))));
   const ends = config.tunnels.length > 0 ? own : [];
-  const pods = when(
-    "pass",
-    ofFamily(config.self.podCidrs, family).map((range) => [match.destination(range)]),
-  );
+  const toPods = ofFamily(config.self.podCidrs, family).map((range) => [match.destination(range)]);
+  const screen = family === 6 && !translates(config) ? screenHeaderChains(toPods) : [];
+  const pods = [...screen, ...when("pass", toPods)];
   const tunnels = when(
     "pass",
     ends.map((to) => [
@@ -178,6 +178,20 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
   ];
 }
 
+const onPunt = (family: Family, stages: Stage[]): Resource[] =>
+  stages.length > 0 ? [vppFilter({ place: "punt", family, link: undefined, stages, otherwise: "pass" })] : [];
+
+/** Policy trusts the node's own pods. Multicast and IPv4 with options never meet the filter that drops forgeries. */
+function forgedPastTheWire({ policy, self }: Config, family: Family): Stage[] {
+  const ways =
+    family === 4 ? [match.destination("224.0.0.0/4"), ...match.WITH_OPTIONS4] : [match.destination("ff00::/8")];
+  const ranges = policy.length > 0 ? ofFamily(self.podCidrs, family) : [];
+  return when(
+    "drop",
+    ranges.flatMap((range) => ways.map((way) => [match.source(range), way])),
+  );
+}
+
 export function puntResources(config: Config, uplinks: readonly UplinkView[], others: Others): Resource[] {
   // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
   const globalRanges = [
@@ -203,7 +217,13 @@ export function puntResources(config: Config, uplinks: readonly UplinkView[], ot
       ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family, others)),
     ]),
     ...multicastResources(uplinks),
-    // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.
-    vppFilter({ place: "punt", family: 6, link: undefined, stages: when("drop", realMacs), otherwise: "pass" }),
+    ...onPunt(4, forgedPastTheWire(config, 4)),
+    // All that is for the host is punted, and so is all that enters the loop in which VPP translates.
+    ...onPunt(6, [
+      ...forgedPastTheWire(config, 6),
+      // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.
+      ...when("drop", realMacs),
+      ...screenHeaderChains(),
+    ]),
   ];
 }

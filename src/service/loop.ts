@@ -75,11 +75,7 @@ function ofFamily(family: Family): Resource[] {
   return [
     ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
     ...Object.values(TABLE).map((table) => vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] })),
-    ...[...GATES.values()].flatMap((link) => [
-      // Pieces must pass the fragment guard first. A VPP that is adopted may still have this on.
-      vppFeature({ link, arc: `ip${family}-unicast`, node: `ip${family}-full-reassembly-feature`, on: false }),
-      vppFilter({ place: "input", family, link, stages, otherwise: "punt" }),
-    ]),
+    ...[...GATES.values()].map((link) => vppFilter({ place: "input", family, link, stages, otherwise: "punt" })),
     vppFilter({ place: "input", family, link: WHOLE, stages: when("punt", [[]]), otherwise: "punt" }),
     ...[...GATES.values(), WHOLE].map((from) => puntRedirect({ from, family, path: into(DESTINATION, family) })),
     ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),

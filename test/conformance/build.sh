@@ -11,10 +11,12 @@ exec 9>lock
 flock 9
 
 if [ ! -x ../agnhost ] || [ ! -x ../ginkgo ] || [ ! -x ../e2e.test ]; then
-  echo "Building e2e.test, ginkgo and agnhost $version. This is done once." >&2
   # The programs are static, so that agnhost runs in any image. Leaving out debug data shortens the build.
   export CGO_ENABLED=0 GOFLAGS="-mod=mod -trimpath -gcflags=all=-dwarf=false" GOWORK=off
-  rm -f go.mod go.sum
+  # Go would leave its scratch files in /tmp if it were killed.
+  export GOTMPDIR="$folder/scratch"
+  rm -rf go.mod go.sum "$GOTMPDIR"
+  mkdir "$GOTMPDIR"
   go mod init conformance >&2
   go mod download "k8s.io/kubernetes@$version"
   upstream=$(go list -m -f '{{.GoMod}}' "k8s.io/kubernetes@$version")

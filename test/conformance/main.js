@@ -1,13 +1,14 @@
 /** `npm run test:conformance`: Kubernetes' own network tests, on a cluster of each dataplane and on a mixed one. */
-import { execFileSync } from "node:child_process";
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { Command, Option } from "commander";
 import { folderWith, KUBERNETES, NO_VPP, VPP_BINARY } from "../rig/announce.js";
+import { runBuildStep } from "../rig/build-step.js";
 import { Cluster } from "../rig/cluster/cluster.js";
 import { onInterrupt } from "../rig/cluster/options.js";
 import { clusterProblems } from "../rig/cluster/requirements.js";
 import { ROOT } from "../rig/machine.js";
 import { conformanceImage } from "./images.js";
+import { PLACEMENT_FLAGS, placeClients } from "./placement.js";
 import { CLUSTERS, countsOf, knownFailures, outcomesIn, surprises } from "./verdict.js";
 
 /** The release that the list of known failures is about. */
@@ -58,9 +59,16 @@ async function runOn(name, programs, image) {
   const report = (step) => console.log(`${name}: ${step}`);
   rmSync(folder, { recursive: true, force: true });
   mkdirSync(folder, { recursive: true });
-  running = new Cluster({ dataplanes: CLUSTERS[name], dualStack: true, images: [image], report });
+  running = new Cluster({
+    dataplanes: CLUSTERS[name],
+    dualStack: true,
+    images: [image],
+    apiFlags: PLACEMENT_FLAGS,
+    report,
+  });
   try {
     await running.start();
+    await placeClients(running);
     report(`running the tests. Their output goes to ${folder}/e2e.log`);
     const outcomes = await runTests(running, programs, folder);
     const found = surprises(outcomes, known, focus === undefined);
@@ -79,8 +87,8 @@ try {
   const problems = clusterProblems(names.flatMap((name) => CLUSTERS[name]));
   if (!folderWith(process.env.PATH.split(":"), "go")) problems.push("go is not on PATH. Install Go 1.24 or later.");
   if (problems.length > 0) throw new Error(problems.join("\n"));
-  const build = [`${ROOT}test/conformance/build.sh`, VERSION];
-  const programs = execFileSync("sh", build, { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] }).trim();
+  console.log(`Making sure of e2e.test and agnhost ${VERSION}. Their first build takes about a quarter of an hour.`);
+  const programs = (await runBuildStep(["sh", `${ROOT}test/conformance/build.sh`, VERSION])).trim();
   const image = await conformanceImage(programs, VERSION);
   for (const name of names) if (!(await runOn(name, programs, image))) process.exitCode = 1;
   console.log(process.exitCode ? "The outcome differs from the list." : "The outcome is as the list says.");

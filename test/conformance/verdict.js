@@ -2,7 +2,7 @@
 import { parse } from "yaml";
 import { z } from "zod";
 
-export const CLUSTERS = { ebpf: ["ebpf", "ebpf"], vpp: ["vpp", "vpp"], mixed: ["vpp", "ebpf"] };
+export const CLUSTERS = { ebpf: ["ebpf", "ebpf"], vpp: ["vpp", "vpp"], mixed: ["ebpf", "vpp"] };
 
 const clusters = z.array(z.enum(Object.keys(CLUSTERS))).default([]);
 const KNOWN = z.array(
@@ -10,11 +10,10 @@ const KNOWN = z.array(
     cause: z.string().min(1),
     fails: clusters,
     cannotRun: clusters,
-    varies: clusters,
     tests: z.array(z.string()).min(1),
   }),
 );
-const STATES = ["fails", "cannotRun", "varies"];
+const STATES = ["fails", "cannotRun"];
 
 /** For one cluster, what the list says of each test that is on it. */
 export function knownFailures(text, cluster) {
@@ -58,7 +57,7 @@ export function outcomesIn([{ SpecReports }]) {
 export function surprises(outcomes, known, whole) {
   const differing = outcomes.flatMap(({ name, state, message }) => {
     const listed = known.get(name);
-    if (state === "passed") return listed && listed !== "varies" ? `passed, but is on the list: ${name}` : [];
+    if (state === "passed") return listed ? `passed, but is on the list: ${name}` : [];
     return listed ? [] : `${state}, and is not on the list: ${name}\n    ${message}`;
   });
   const ran = new Set(outcomes.map(({ name }) => name));

@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
-import { afterAll, beforeAll, expect, it } from "vitest";
+import { afterEach, beforeEach, expect, it } from "vitest";
 import { parseConfig } from "../../src/config/load.ts";
 import { startupConfig } from "../../src/vpp/startup.ts";
 import { service as interfaces } from "../../vpp-api/generated/interface.ts";
@@ -20,7 +20,7 @@ describeWithVpp("the API client on real VPP", () => {
     pid = await machine.call("spawn", { argv: ["vpp", "-c", `${folder}/startup.conf`], log: `${folder}/log` });
   };
 
-  beforeAll(async () => {
+  beforeEach(async () => {
     machine = Machine.namespaces();
     folder = mkdtempSync(`${tmpdir()}/tapwright-vpp-`);
     const config = parseConfig("{ node: a, uplinks: [{ name: eth0 }], maxPods: 1 }");
@@ -29,18 +29,19 @@ describeWithVpp("the API client on real VPP", () => {
     client = await VppClient.connect({ path: `${folder}/api.sock`, waitMs: 30_000, reconnect: true });
     api = client.service({ ...interfaces, ...ip });
   });
-  afterAll(async () => {
+  afterEach(async () => {
     client?.close();
     await machine.stop();
     rmSync(folder, { recursive: true, force: true });
   });
 
   const address = (n) => ({ un: { ip4: Uint8Array.of(10, n >> 16, (n >> 8) & 255, n & 255) } });
+  const addRoute = (n) =>
+    api.ip_route_add_del({ route: { prefix: { address: address(n), len: 32 }, paths: [{ type: 2 }] } });
+  const addRoutes = (length) => Promise.all(Array.from({ length }, (_, n) => addRoute(n)));
 
   it("loses none of 100,000 routes to a reader that pauses and makes calls of its own", async () => {
-    const add = (n) =>
-      api.ip_route_add_del({ route: { prefix: { address: address(n), len: 32 }, paths: [{ type: 2 }] } });
-    await Promise.all(Array.from({ length: 100_000 }, (_, n) => add(n)));
+    await addRoutes(100_000);
     const seen = [];
     for await (const { route } of api.ip_route_dump()) {
       if (route.prefix.address.un.ip4[0] !== 10) continue;
@@ -51,6 +52,7 @@ describeWithVpp("the API client on real VPP", () => {
   });
 
   it("goes on after a dump is abandoned", async () => {
+    await addRoutes(100_000);
     for await (const row of api.ip_route_dump()) if (row) break;
     expect((await api.sw_interface_dump().toArray()).map((row) => row.interface_name)).toEqual(["local0"]);
   });

@@ -3,14 +3,14 @@ import { describe, expect, it } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
-import { fragments, frame, ip, payloadOf, tagged, tcp, udp } from "../rig/packets.js";
+import { fragments, frame, ip, payloadOf, tagged, tcp, udp, withExtensionHeaders } from "../rig/packets.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
 const [ALLOWED, DENIED] = [7000, 9999];
 /** For TCP, whose server takes its port for UDP too. */
 const TCP_OFFSET = 1;
 const [DOT1Q, DOT1AD] = [0x8100, 0x88a8];
-const SYN = 0x02;
+const [SYN, ACK] = [0x02, 0x10];
 
 const plain = (mac, datagram, id) => [frame(mac, ip(datagram, { id }))];
 const withTags =
@@ -23,27 +23,31 @@ const cutAt = (at, settings) => (mac, datagram, id) =>
     [0, at],
     [at, datagram.segment.length],
   ].map((piece) => frame(mac, ip(datagram, { id, piece, ...settings })));
+const withSettings6 = (settings) => (mac, datagram, id) =>
+  isV6(datagram) ? withSettings(settings)(mac, datagram, id) : [];
 const reversed =
   (form) =>
   (...args) =>
     form(...args).toReversed();
 const isV6 = ({ to }) => to.includes(":");
 
-/** IPv6 only: moves extension headers of these types and lengths into the datagram, behind any fragment header. */
 const behind =
   (headers, form = plain) =>
-  (mac, datagram, id) => {
-    if (!isV6(datagram)) return [];
-    const types = [...headers.map(([type]) => type), datagram.protocol];
-    const bytes = headers.map(([type, length], n) => {
-      const header = Buffer.alloc(length);
-      header.set([types[n + 1], length / 8 - 1]);
-      // Linux takes at most 7 bytes of padding, so an options header is filled with options that it must skip.
-      for (let at = 2; type === 60 && at < length; at += 257) header.set([0x1e, Math.min(255, length - at - 2)], at);
-      return header;
-    });
-    return form(mac, { ...datagram, protocol: types[0], segment: Buffer.concat([...bytes, datagram.segment]) }, id);
-  };
+  (mac, datagram, id) =>
+    isV6(datagram) ? form(mac, withExtensionHeaders(datagram, headers), id) : [];
+
+/** The first piece ends within the options. Its padding goes on as the headers of an established TCP connection. */
+function paddedChain(mac, datagram, id) {
+  const chain = [
+    [60, 8],
+    [60, 8],
+  ];
+  const [first, second] = behind(chain, cutAt(8))(mac, datagram, id);
+  if (!first) return [];
+  const pretence = withExtensionHeaders(tcp(datagram, 1, 1, ACK), [[60, 8]]).segment;
+  second[54] = 6;
+  return [Buffer.concat([first, pretence]), second];
+}
 
 /** These reach an allowed port as they do under Linux. */
 const ORDINARY = {
@@ -55,6 +59,7 @@ const ORDINARY = {
     fragments(datagram, isV6(datagram) ? 88 : 60, { id }).map((piece) => tagged(frame(mac, piece), [DOT1Q, 0xa000])),
   "a padded frame": (...args) => plain(...args).map((bytes) => Buffer.concat([bytes, Buffer.alloc(40)])),
   "a destination options header": behind([[60, 8]]),
+  "two short options headers": withSettings6({ options: 1, hopByHop: true }),
   "a spent routing header": behind([[43, 8]]),
   "an atomic fragment": (mac, datagram, id) =>
     isV6(datagram) ? [frame(mac, ip(datagram, { id, piece: [0, datagram.segment.length] }))] : [],
@@ -93,6 +98,7 @@ const CONTRIVED = {
     ],
     cutAt(8),
   ),
+  "padding that reads as headers": paddedChain,
   "an atomic fragment around pieces": (mac, datagram, id) =>
     isV6(datagram)
       ? cutAt(24)(mac, datagram, id).map((bytes) => {
@@ -153,6 +159,39 @@ function disguiseSuite(dataplane) {
   const cases = ["host", "pod"].flatMap((target) =>
     Object.keys(PACKETS).flatMap((kind) => [4, 6].map((version) => ({ target, kind, version }))),
   );
+
+  it("lets no source from inside the node in from the wire, by options or to a group", async () => {
+    const { lab, a } = shared;
+    const ways = [
+      [0, a.nicMac, a.addresses[0], { options: 1 }],
+      [0, "01:00:5e:00:00:01", "224.0.0.1", {}],
+      [1, "33:33:00:00:00:01", "ff02::1", {}],
+    ];
+    const arrivals = async (sources, port) => {
+      const arrived = await lab.listen("a", port);
+      const packet = ([family, mac, to, settings], n) =>
+        frame(mac, ip(udp({ from: sources[family], to }, n + 1, port, payloadOf(9)), settings));
+      await lab.send("rtr", "eth0", ways.map(packet));
+      return [...new Set((await arrived()).map((each) => each.port))].sort((x, y) => x - y);
+    };
+    expect(await arrivals(Lab.RTR, ALLOWED + 100)).toEqual([1, 2, 3]);
+    expect(await arrivals(a.pod.addresses, DENIED)).toEqual([]);
+  });
+
+  it("lets no pod send to the host as another by IPv4 options", async () => {
+    const { lab, a } = shared;
+    const arrived = await lab.listen("a", ALLOWED + 101);
+    const packet = (from, port, options) =>
+      ip(udp({ from, to: a.addresses[0] }, port, ALLOWED + 101, payloadOf(9)), { options });
+    const [{ link_type: type, address }] = await lab.ip(a.pod.name, "link show eth0");
+    const packets = [packet(a.pod.addresses[0], 1, 0), packet("192.168.0.77", 2, 1)];
+    await lab.send(
+      a.pod.name,
+      "eth0",
+      type === "ether" ? packets.map((each) => frame(address, each, address)) : packets,
+    );
+    expect((await arrived()).map(({ port }) => port)).toEqual([1]);
+  });
 
   it.each(cases)("judges $kind over IPv$version to the $target in every form", async ({ target, kind, version }) => {
     const { a, b } = shared;

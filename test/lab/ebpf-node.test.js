@@ -62,9 +62,9 @@ describe("the eBPF node's host", () => {
     ).toBe(true);
   });
 
-  it("bypasses its own stack for established flows, but not for translated ones", async () => {
+  it("bypasses its own stack for established flows, but not for translated ones (masquerade off)", async () => {
     const lab = await build({ nodes: ["a", "b"] });
-    const [a, b] = await cluster(lab, ["ebpf", "ebpf"]);
+    const [a, b] = await cluster(lab, ["ebpf", "ebpf"], { masquerade: { enabled: false } });
     await a.sh(`nft 'add table inet t; add chain inet t f { type filter hook forward priority 0; }; add rule inet t f counter
       add chain inet t n { type nat hook postrouting priority 100; }; add rule inet t n tcp dport 7777 masquerade'`);
     const forwarded = async () => Number(/packets (\d+)/.exec(await a.sh("nft list chain inet t f"))[1]);

@@ -3,20 +3,34 @@ import { describe, expect, it } from "vitest";
 import { labPerTest } from "../rig/fixtures.js";
 import { derivedMac } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
-import { fragments, frame, hashOf, ip, payloadOf, tagged, udp, vxlan } from "../rig/packets.js";
+import {
+  fragments,
+  frame,
+  hashOf,
+  ip,
+  OFFLOAD,
+  offloaded,
+  payloadOf,
+  tagged,
+  tcp,
+  udp,
+  vxlan,
+  withExtensionHeaders,
+} from "../rig/packets.js";
 import { describeWithVpp } from "../rig/requirements.js";
 import { exposedNode } from "../suites/hostile.js";
 
 const POD_MAC = "02:ca:11:c0:fe:01";
 /** Longer than VPP holds an incomplete datagram. */
 const EXPIRY_MS = 2000;
+const NOTHING_TO_TRANSLATE = { masquerade: { enabled: false }, cluster: undefined, services: [] };
 
 describeWithVpp("reassembly on a VPP node with jumbo frames", () => {
   const build = labPerTest();
 
   describe.each([
     ["the defaults", {}],
-    ["nothing to translate", { masquerade: { enabled: false }, cluster: undefined, services: [] }],
+    ["nothing to translate", NOTHING_TO_TRANSLATE],
   ])("with %s", (_, changes) => {
     it("delivers datagrams in large pieces, and outlives those that stay incomplete", async () => {
       const { lab, a, b, sender, ports, expectForwarding } = await exposedNode(build, changes);
@@ -106,6 +120,44 @@ describeWithVpp("reassembly on a VPP node with jumbo frames", () => {
     const packet = ip(udp({ from: Lab.EXT[0], to: a.pod.addresses[0] }, 4000, 7000, payloadOf(10)));
     await lab.send("rtr", "eth0", [frame(a.nicMac, Buffer.concat([packet, Buffer.alloc(9000 - packet.length)]))]);
     await expectForwarding("after the frame");
+  });
+
+  it.each([
+    ["the defaults", {}],
+    ["nothing to translate", NOTHING_TO_TRANSLATE],
+  ])("outlives offloaded IPv6 with extension headers of unequal length, with %s", async (_, changes) => {
+    const { lab, b, sender, expectForwarding } = await exposedNode(build, changes);
+    const ends = { from: sender.addresses[1], to: b.pod.addresses[1] };
+    const frames = [[600, 8], [1400, 8], [8, 1400], [2048], [2048, 2048, 8]].flatMap((lengths) =>
+      [100, 1000, 8000].map((segmentSize) => {
+        const segment = tcp(ends, 4000, 7000, 0x18, payloadOf(segmentSize + 50));
+        const bytes = frame(
+          POD_MAC,
+          ip(
+            withExtensionHeaders(
+              segment,
+              lengths.map((length) => [60, length]),
+            ),
+          ),
+          POD_MAC,
+        );
+        const transportAt = bytes.length - segment.segment.length;
+        return offloaded(bytes, { kind: OFFLOAD.TCP6, segmentSize, transportAt, checksumAt: 16 });
+      }),
+    );
+    expect(await lab.sendHostile(sender.name, frames, true)).toBe(frames.length);
+    await expectForwarding("after the segments");
+  });
+
+  it("takes its pods' own filters off when it starts to translate, also across a restart", async () => {
+    const { a, expectForwarding } = await exposedNode(build, NOTHING_TO_TRANSLATE);
+    const filtered = async () => (await a.vppctl("show interface features tun1")).match(/ip[46]-inacl/g) ?? [];
+    expect(await filtered()).toHaveLength(2);
+    await a.stop("KILL");
+    await a.configure({ ...a.config, masquerade: {} });
+    await a.start();
+    expect(await filtered()).toEqual([]);
+    await expectForwarding("with masquerade on");
   });
 
   it("loses only datagrams in pieces, and says so, while its guard cannot be attached", async () => {

@@ -68,15 +68,9 @@ function upgradeSuite(dataplane) {
     return { lab, a, b, second, expectRestored };
   }
 
-  // With a pool of the operator's own size, VPP's startup file is unchanged and the running VPP is adopted.
-  const variants = [
-    ["the defaults", {}],
-    ...(dataplane === "vpp" ? [["a VPP that is adopted", { vpp: { buffers: 30_000 } }]] : []),
-  ];
-
-  it.each(variants)("keeps records, pins, pods and connections, with %s", async (_, changes) => {
+  it("keeps records, pins, pods and connections", async () => {
     const policy = [{ action: "deny", protocol: "udp", ports: [9999] }];
-    const { lab, a, b, second, expectRestored } = await releasedNode({ policy, ...changes });
+    const { lab, a, b, second, expectRestored } = await releasedNode({ policy });
     const untranslated = [];
     for (const family of [0, 1]) {
       for (const [source, sink] of [
@@ -89,7 +83,7 @@ function upgradeSuite(dataplane) {
     }
     const translated = await lab.dial(a.pod.name, VIPS[0], 80);
     const first = await translated.chat();
-    const [stored, maps, { vpp }] = [await records(a), await pinnedMaps(a), await a.status()];
+    const [stored, maps] = [await records(a), await pinnedMaps(a)];
     expect(Object.keys(stored)).toEqual(
       expect.arrayContaining([
         dataplane === "vpp" ? "./takeover.json" : "./ebpf.json",
@@ -104,8 +98,8 @@ function upgradeSuite(dataplane) {
     expect(await records(a)).toMatchObject(stored);
     expect(await pinnedMaps(a)).toEqual(expect.arrayContaining(maps));
     for (const connection of untranslated) await connection.exchange(300_000);
-    if (changes.vpp) expect((await a.status()).vpp.pid).toBe(vpp.pid);
-    if (changes.vpp || dataplane === "ebpf") expect(await translated.chat()).toEqual({ ...first, intact: true });
+    // VPP is restarted once, and its translations go with it.
+    if (dataplane === "ebpf") expect(await translated.chat()).toEqual({ ...first, intact: true });
     for (const family of [0, 1]) {
       expect(await lab.visit(a.pod.name, VIPS[family], 80)).toMatchObject({ backend: b.pod.name, intact: true });
       expect(await lab.visit("ext", a.addresses[family], 8443)).toMatchObject({ backend: second.name, intact: true });

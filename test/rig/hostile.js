@@ -1,11 +1,25 @@
 /** Seeded streams of malformed, truncated and incomplete packets. Each starts as a good one, so that it gets far. */
-import { checksum, fragments, frame, icmp, ip, payloadOf, tcp, udp, vxlanDatagram } from "./packets.js";
+import {
+  checksum,
+  fragments,
+  frame,
+  icmp,
+  ip,
+  OFFLOAD,
+  offloaded,
+  payloadOf,
+  tcp,
+  udp,
+  vxlanDatagram,
+  withExtensionHeaders,
+} from "./packets.js";
 
 const SIZES = [0, 1, 7, 8, 40, 500, 1400, 1990, 2100, 4000, 8000, 8900];
 const LARGE_SIZES = [3000, 9100, 16_000, 65_000];
 const PIECE_SIZES = [96, 576, 1280, 1500, 2100, 4200, 8800];
 /** Extension headers, tunnels, and others that some node in VPP's graph may know. */
 const PROTOCOLS = [0, 1, 2, 4, 6, 17, 41, 43, 44, 47, 50, 51, 58, 59, 60, 132, 135, 255];
+const HEADER_SIZES = [8, 8, 16, 600, 1400, 2048];
 const EDGE_BYTES = [0, 1, 7, 8, 0x0f, 0x40, 0x45, 0x4f, 0x60, 0x7f, 0x80, 0xf0, 0xff];
 const NOISE = payloadOf(66_000);
 
@@ -34,17 +48,23 @@ export class HostileStream {
       const data = NOISE.subarray(0, random.pick([...SIZES, ...LARGE_SIZES]));
       const isTcp = !random.oneIn(4);
       const datagram = isTcp ? tcp(ends, 4000, port, 0x18, data) : udp(ends, 4000, port, data);
-      const good = ip(datagram, { options: random.pick([0, 0, 0, 1, 3]) });
+      const v6 = ends.to.includes(":");
+      const headers = Array.from({ length: v6 ? random.pick([0, 0, 1, 2, 3]) : 0 }, () => [
+        60,
+        random.pick(HEADER_SIZES),
+      ]);
+      const whole = withExtensionHeaders(datagram, headers);
+      const good = ip(whole.segment.length > 65_400 ? datagram : whole, { options: random.pick([0, 0, 0, 1]) });
       const bytes = wrap(random.oneIn(2) ? this.#damaged(good) : good);
       const transportAt = bytes.length - datagram.segment.length;
-      const kind = isTcp ? (ends.to.includes(":") ? 4 : 1) : 5;
-      const header = Buffer.alloc(10);
-      header.writeUInt8(random.pick([1, 1, 1, 0]), 0);
-      header.writeUInt8(random.pick([kind, kind, kind, 0, 3]), 1);
-      header.writeUInt16LE(random.pick([1, 8, 48, 536, 1400, 3000, 8900, 65_000]), 4);
-      header.writeUInt16LE(random.oneIn(4) || transportAt < 0 ? random.below(3000) : transportAt, 6);
-      header.writeUInt16LE(random.oneIn(4) ? random.below(3000) : isTcp ? 16 : 6, 8);
-      return Buffer.concat([header, bytes]);
+      const kind = isTcp ? (v6 ? OFFLOAD.TCP6 : OFFLOAD.TCP4) : OFFLOAD.UDP;
+      return offloaded(bytes, {
+        needsChecksum: !random.oneIn(4),
+        kind: random.pick([kind, kind, kind, OFFLOAD.NONE, OFFLOAD.UFO]),
+        segmentSize: random.pick([1, 8, 48, 536, 1400, 3000, 8900, 65_000]),
+        transportAt: random.oneIn(4) || transportAt < 0 ? random.below(3000) : transportAt,
+        checksumAt: random.oneIn(4) ? random.below(3000) : isTcp ? 16 : 6,
+      });
     });
   }
 

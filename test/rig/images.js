@@ -1,9 +1,8 @@
 /** Container images, built without a registry on a base made from this computer's distribution, and cached. */
-import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, readFileSync, statSync } from "node:fs";
-import { promisify } from "node:util";
 import { CACHE, KUBERNETES, VPP_BINARY, VPP_PREFIX } from "./announce.js";
+import { runBuildStep } from "./build-step.js";
 import { ROOT } from "./machine.js";
 
 const FOLDER = `${CACHE}/images`;
@@ -35,7 +34,7 @@ export const stampOf = (path) => `${path} ${statSync(path).mtimeMs}`;
 
 /**
  * Gives an archive of the images named in `tags`. `script` builds them, and runs only when it or `inputs` have
- * changed. It has a mount and pid namespace, so nothing of buildah's outlives it. It may keep an image as $image.
+ * changed. It may keep an image as $image.
  */
 export async function cachedImage({ name, tags, inputs = [], script }) {
   const hash = createHash("sha256").update(script);
@@ -57,16 +56,8 @@ export async function cachedImage({ name, tags, inputs = [], script }) {
     buildah rmi --prune
     mv new.tar ${archive}`;
   mkdirSync(`${FOLDER}/scratch`, { recursive: true });
-  const isolated = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
-  // setpriv ends the build with this process, however that ends.
-  const argv = ["--pdeathsig", "KILL", "flock", "--no-fork", "lock", ...isolated, "sh", "-ec", whole];
-  await promisify(execFile)("setpriv", argv, {
-    cwd: FOLDER,
-    env: { ...process.env, CONTAINERS_STORAGE_CONF: `${FOLDER}/storage.conf`, TMPDIR: `${FOLDER}/scratch` },
-    maxBuffer: 2 ** 26,
-  }).catch((cause) => {
-    throw new Error(`cannot build the image ${name}:\n${cause.stderr?.slice(-2000)}`, { cause });
-  });
+  const env = { ...process.env, CONTAINERS_STORAGE_CONF: `${FOLDER}/storage.conf`, TMPDIR: `${FOLDER}/scratch` };
+  await runBuildStep(["sh", "-ec", whole], { lock: "lock", cwd: FOLDER, env });
   return archive;
 }
 

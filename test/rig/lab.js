@@ -182,6 +182,12 @@ END
     });
   }
 
+  /** Sends frames on eth0, and counts those that Linux let through. Those that are `offloaded` have a virtio header. */
+  sendHostile(source, frames, offloaded = false) {
+    const encoded = frames.map((frame) => frame.toString("base64"));
+    return this.machine.call("send_hostile", { source, link: "eth0", frames: encoded, offloaded });
+  }
+
   /** `bursts` are lists of frames. `pauses` has the seconds `between` the lists, and `within` each. */
   sendBursts(source, link, bursts, pauses) {
     const hex = bursts.map((frames) => frames.map((frame) => frame.toString("hex")));

@@ -75,6 +75,29 @@ export function ip(datagram, { ttl = 64, df = false, id = 1, options = 0, hopByH
   return Buffer.concat([header, data]);
 }
 
+/** Moves IPv6 extension headers, each `[type, length]`, into a datagram, and so behind any fragment header. */
+export function withExtensionHeaders(datagram, headers) {
+  const types = [...headers.map(([type]) => type), datagram.protocol];
+  const bytes = headers.map(([type, length], n) => {
+    const header = Buffer.alloc(length);
+    header.set([types[n + 1], length / 8 - 1]);
+    // Linux takes at most 7 bytes of padding, so an options header is filled with options that it must skip.
+    for (let at = 2; type === 60 && at < length; at += 257) header.set([0x1e, Math.min(255, length - at - 2)], at);
+    return header;
+  });
+  return { ...datagram, protocol: types[0], segment: Buffer.concat([...bytes, datagram.segment]) };
+}
+
+export const OFFLOAD = { NONE: 0, TCP4: 1, UFO: 3, TCP6: 4, UDP: 5 };
+
+/** Puts a virtio header before a frame, which asks for its checksum and, by `kind`, for its segmentation. */
+export function offloaded(bytes, { needsChecksum = true, kind, segmentSize, transportAt, checksumAt }) {
+  const header = Buffer.alloc(10);
+  header.set([Number(needsChecksum), kind]);
+  for (const [n, value] of [segmentSize, transportAt, checksumAt].entries()) header.writeUInt16LE(value, 4 + 2 * n);
+  return Buffer.concat([header, bytes]);
+}
+
 /** The datagram in packets of at most `mtu`, in order. */
 export function fragments(datagram, mtu, settings = {}) {
   const overhead = ip({ ...datagram, segment: Buffer.alloc(0) }, { ...settings, piece: [0, 0] }).length;

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 libc = ctypes.CDLL(None, use_errno=True)
 IP_RECVTTL, IP_MTU_DISCOVER, IPV6_MTU_DISCOVER, SO_RCVBUFFORCE = 12, 10, 23, 33
-IP_RECVERR, IPV6_RECVERR = 11, 25
+IP_RECVERR, IPV6_RECVERR, IP_MULTICAST_ALL = 11, 25, 49
 SOL_PACKET, PACKET_VNET_HDR = 263, 15
 handles = {}
 numbers = itertools.count(1)
@@ -262,6 +262,7 @@ def listen(name, port):
     receiver = open_socket(name, "::", socket.SOCK_DGRAM)
     receiver.setsockopt(socket.IPPROTO_IP, IP_RECVTTL, 1)
     receiver.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVHOPLIMIT, 1)
+    receiver.setsockopt(socket.IPPROTO_IP, IP_MULTICAST_ALL, 1)
     receiver.bind(("::", port))
     return keep((receiver,))
 

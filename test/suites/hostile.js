@@ -89,21 +89,14 @@ export function hostileSuite(boot, { seeds, count }) {
       const { lab, usedBuffers, expectForwarding } = node;
       const random = new Random(seed);
       const before = await usedBuffers();
-      const send = (source, frames, offloaded) =>
-        lab.machine.call("send_hostile", {
-          source,
-          link: "eth0",
-          frames: frames.map((bytes) => bytes.toString("base64")),
-          offloaded,
-        });
       for (const [way, { source, mtu, flows, wrap }] of Object.entries(entrances(node, random, underlay))) {
         const stream = new HostileStream(random, flows);
         for (let done = 0; done < count; done += BATCH) {
           const frames = stream.packets(Math.min(count, BATCH), mtu).flatMap(wrap);
-          expect(await send(source, frames)).toBeGreaterThan(frames.length * 0.9);
+          expect(await lab.sendHostile(source, frames)).toBeGreaterThan(frames.length * 0.9);
           await expectForwarding(`after packet ${done} and on from the ${way}`);
           if (way !== "pod") continue;
-          expect(await send(source, stream.offloaded(100, wrap), true)).toBeGreaterThan(10);
+          expect(await lab.sendHostile(source, stream.offloaded(100, wrap), true)).toBeGreaterThan(10);
           await expectForwarding(`after the offloaded packets that follow packet ${done} from the pod`);
         }
       }

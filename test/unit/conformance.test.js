@@ -4,7 +4,7 @@ import { CLUSTERS, countsOf, knownFailures, outcomesIn, surprises } from "../con
 import { ROOT } from "../rig/machine.js";
 
 const LIST = `
-- { cause: a fault, fails: [vpp], varies: [mixed], tests: [Services one] }
+- { cause: a fault, fails: [vpp], tests: [Services one] }
 - { cause: no SCTP, cannotRun: [ebpf, vpp, mixed], tests: [Services two] }`;
 
 const spec = (name, State, message) => ({
@@ -30,7 +30,7 @@ describe("the verdict on Kubernetes' tests", () => {
       found: [],
       counts: { passed: 1, failed: 1, cannotRun: 1 },
     });
-    for (const either of [fails, passes]) expect(judge("mixed", [either, skips]).found).toEqual([]);
+    expect(judge("mixed", [passes, skips]).found).toEqual([]);
   });
 
   it.each([

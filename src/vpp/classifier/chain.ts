@@ -17,14 +17,14 @@ export type Exits = Readonly<Record<Exit, number>>;
 export const PASS = 0xffff;
 const TABLE_MEMORY = 256 * 1024;
 const MATCH_MEMORY = 2048;
+/** A table compares at most this many vectors. A longer mask must start with zeros, which the table then skips. */
+const MAX_VECTORS = 5;
 /** A dump does not show the table that a match leads to, so its id stands in place of the mark. Marks are larger. */
 const MAX_TABLE_ID = 0xffff;
 const SET_TABLE = {
   4: ClassifyAction.CLASSIFY_API_ACTION_SET_IP4_FIB_INDEX,
   6: ClassifyAction.CLASSIFY_API_ACTION_SET_IP6_FIB_INDEX,
 };
-
-const hex = (bytes: Uint8Array): string => Buffer.from(bytes).toString("hex");
 
 /** Returns the first table. Every match carries `mark`, by which `findMarked` knows the chain. */
 export async function createChain(
@@ -35,12 +35,16 @@ export async function createChain(
 ): Promise<number> {
   let next = NONE;
   for (const { mask, matches, verdict } of stages.toReversed()) {
+    const bytes = Buffer.from(mask, "hex");
+    const skipped = Math.max(0, bytes.length / VECTOR - MAX_VECTORS);
+    if (bytes.subarray(0, skipped * VECTOR).some(Boolean)) throw new RangeError(`the mask ${mask} is too long for VPP`);
     const { new_table_index } = await api.classify_add_del_table({
       is_add: true,
       nbuckets: Math.max(16, matches.length),
       memory_size: TABLE_MEMORY + matches.length * MATCH_MEMORY,
-      match_n_vectors: mask.length / 2 / VECTOR,
-      mask: Buffer.from(mask, "hex"),
+      skip_n_vectors: skipped,
+      match_n_vectors: bytes.length / VECTOR - skipped,
+      mask: bytes.subarray(skipped * VECTOR),
       next_table_index: next,
       miss_next_index: exits[otherwise],
       // From the IP header back, since drivers differ in where a frame starts in its buffer.
@@ -68,6 +72,8 @@ export async function readChain({ api }: Vpp, first: number, exits: Exits): Prom
     const table = await unlessRefused(api.classify_table_info({ table_id }));
     if (!table) break;
     const sessions = await api.classify_session_dump({ table_id }).toArray();
+    const hex = (bytes: Uint8Array): string =>
+      Buffer.concat([Buffer.alloc(table.skip_n_vectors * VECTOR), bytes]).toString("hex");
     const matches = sessions.map(({ match }) => hex(match)).sort();
     const { opaque_index: id = NONE, hit_next_index } = sessions[0] ?? {};
     stages.push({ mask: hex(table.mask), matches, verdict: id <= MAX_TABLE_ID ? id : verdictOf(hit_next_index) });

@@ -1,5 +1,5 @@
 /** Classifier chains and the three places where they hang. */
-import type { Family } from "../../model/address.ts";
+import { FAMILIES, type Family } from "../../model/address.ts";
 import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
 import type { Vpp } from "../session.ts";
 import { NONE, unlessRefused } from "../wire.ts";
@@ -101,10 +101,21 @@ class Filters {
   }
 }
 
-export function vppFilters(vpp: Vpp): Handler {
+/** `optional` names the links whose input filter may be wanted at one time and not at another. */
+export function vppFilters(vpp: Vpp, optional: () => string[]): Handler {
   const filters = new Filters(vpp);
+  // VPP cannot list filters, so each place where one may be left over is looked at too.
+  const places = (): Filter[] =>
+    FAMILIES.flatMap((family) => {
+      const empty = { family, stages: [], otherwise: "pass" } as const;
+      const inputs = optional().map((link): Filter => ({ ...empty, place: "input", link }));
+      return [{ ...empty, place: "punt", link: undefined }, ...inputs];
+    });
   return handle(vppFilter, {
-    list: async (wanted) => (await Promise.all([...wanted].map((spec) => filters.read(spec)))).flat(),
+    async list(wanted) {
+      const all = new Map([...places(), ...wanted].map((spec) => [vppFilter.key(spec), spec]));
+      return (await Promise.all([...all.values()].map((spec) => filters.read(spec)))).flat();
+    },
     create: (spec) => filters.put(spec),
     update: (spec) => filters.put(spec),
     remove: (spec) => filters.remove(spec),

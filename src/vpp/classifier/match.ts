@@ -55,6 +55,17 @@ export const opensTcp = (family: Family): Bits => ({
 /** An ICMP type, or the protocol that a fragment header names. */
 export const firstPayloadByte = (value: number, family: Family = 6): Bits =>
   exact(PAYLOAD[family], Uint8Array.of(value));
+/** Bytes, and one bit of a byte, at an offset from the end of the IPv6 header. */
+export const payloadBytes6 = (at: number, ...values: number[]): Bits => exact(PAYLOAD[6] + at, Uint8Array.from(values));
+export const payloadFlag6 = (at: number, bit: number): Bits => ({
+  at: PAYLOAD[6] + at,
+  value: Uint8Array.of(bit),
+  mask: Uint8Array.of(bit),
+});
+/** One for each length of an IPv4 header that has options. */
+export const WITH_OPTIONS4: readonly Bits[] = Array.from({ length: 10 }, (_, extra) =>
+  exact(IP, Uint8Array.of(0x46 + extra)),
+);
 export const payloadLength6 = (length: number): Bits => exact(IP + 4, u16(length));
 export const advertisedTarget = (prefix: string): Bits => prefixAt(PAYLOAD[6] + 8, prefix);
 export const unfragmented4: Bits = { at: IP + 6, value: u16(0), mask: u16(0x3fff) };
@@ -83,7 +94,7 @@ export function when(verdict: Verdict, alternatives: readonly (readonly Bits[])[
 }
 
 /** IPv6's fragment header, as a protocol. */
-const FRAGMENT = 44;
+export const FRAGMENT = 44;
 
 /** An IPv6 fragment of a datagram of this protocol. */
 export const pieceOf6 = (value: number): Bits[] => [protocol(6, FRAGMENT), firstPayloadByte(value)];

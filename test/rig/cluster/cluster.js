@@ -40,10 +40,10 @@ export class Cluster {
 
   /**
    * `dataplanes` has one entry for each node. `kubeProxy` is a mode of kube-proxy, if it is to run. `images` are
-   * further archives for every node. `report` is told of each step.
+   * further archives for every node, and `apiFlags` further flags of the API server. `report` is told of each step.
    */
-  constructor({ dataplanes, dualStack = false, kubeProxy, images = [], report = () => {} }) {
-    this.#options = { dataplanes, families: dualStack ? 2 : 1, kubeProxy, images, report };
+  constructor({ dataplanes, dualStack = false, kubeProxy, images = [], apiFlags = {}, report = () => {} }) {
+    this.#options = { dataplanes, families: dualStack ? 2 : 1, kubeProxy, images, apiFlags, report };
   }
 
   /**
@@ -144,7 +144,7 @@ export class Cluster {
   async #startControlPlane(podCidrs, serviceCidrs) {
     const [{ name: host, addresses }] = this.nodes;
     const services = { "service-cluster-ip-range": serviceCidrs.join() };
-    const flags = { ...services, "kubelet-preferred-address-types": "InternalIP" };
+    const flags = { ...services, "kubelet-preferred-address-types": "InternalIP", ...this.#options.apiFlags };
     this.api = await ApiServer.start(this.lab, { host, address: addresses[0], flags });
     const kubeconfig = await this.api.kubeconfig();
     this.innerKubeconfig = `${this.folder}/inner-kubeconfig`;

@@ -7,7 +7,7 @@ name=$1 folder=$2
 shift 2
 memory=$((12 << 30)) processes=8192
 top=/sys/fs/cgroup
-groups=
+groups= limits=0
 
 clean_up() {
   for group in $groups; do
@@ -31,7 +31,9 @@ add_group() {
     for file in cpuset.cpus cpuset.mems; do cat "$1/$file" >"$1/$name/$file"; done
   fi
   for limit in memory.limit_in_bytes=$memory memory.max=$memory pids.max=$processes; do
-    [ ! -e "$1/$name/${limit%=*}" ] || echo "${limit#*=}" >"$1/$name/${limit%=*}" || exit 1
+    [ -e "$1/$name/${limit%=*}" ] || continue
+    echo "${limit#*=}" >"$1/$name/${limit%=*}" || exit 1
+    limits=$((limits + 1))
   done
 }
 
@@ -46,4 +48,5 @@ else
   done </proc/self/cgroup
 fi
 
+[ $limits = 2 ] || { echo "cannot limit both the memory and the processes of the cluster" >&2; exit 1; }
 CLUSTER_CGROUPS=$groups sh "$(dirname "$0")/join-cgroups.sh" machine "$@"

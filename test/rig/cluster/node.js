@@ -89,10 +89,11 @@ export class ClusterNode {
   async boot() {
     // Images are unpacked in memory, which is quicker and leaves nothing to delete. It outlasts the node's reboots.
     if (this.#boots === 0) await this.#lab.machine.sh(`mount -t tmpfs -o mode=755 lib ${this.#disk}/var/lib`);
-    const namespaces = ["--mount", "--pid", "--uts", "--ipc", "--cgroup", "--fork", "--kill-child", "--mount-proc"];
+    // The parent that waits must stay outside the node's cgroup, which could otherwise not hand its controllers down.
     const argv = [
+      ["unshare", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc"],
       ["sh", `${HERE}/join-cgroups.sh`, `${this.name}-${this.#boots++}`],
-      ["unshare", ...namespaces, "bash", `${HERE}/node-init.sh`, this.name, this.#disk],
+      ["unshare", "--cgroup", "bash", `${HERE}/node-init.sh`, this.name, this.#disk],
     ].flat();
     this.#pid = await this.#lab.daemon(this.name, argv, `${this.#disk}/var/log/init.log`);
   }

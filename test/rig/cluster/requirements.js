@@ -59,10 +59,12 @@ function missingKernelFeatures() {
     const { status, stderr } = spawnSync("unshare", [...namespaces, "sh", "-ec", script], { encoding: "utf8" });
     return status === 0 ? [] : `this kernel does not offer ${feature}: ${stderr.trim()}`;
   });
-  const unified = "/sys/fs/cgroup/cgroup.controllers";
+  // In version 2, a cgroup gets only the controllers that its parent hands down.
+  const unified = "/sys/fs/cgroup/cgroup.subtree_control";
   const offered = readFileSync(existsSync(unified) ? unified : "/proc/self/cgroup", "utf8").split(/[\s:,]/);
   const controllers = ["cpu", "cpuset", "memory", "pids"].filter((name) => !offered.includes(name));
-  return [...features, ...controllers.map((name) => `the cgroup controller ${name} is not available.`)];
+  const remedy = (name) => (existsSync(unified) ? ` Try: echo +${name} >${unified}` : "");
+  return [...features, ...controllers.map((name) => `the cgroup controller ${name} is not available.${remedy(name)}`)];
 }
 
 /** Every reason why this computer cannot run a cluster of these dataplanes. */
