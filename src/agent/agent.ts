@@ -1,22 +1,22 @@
 import { isDeepStrictEqual } from "node:util";
-import { isPodVeth } from "../ebpf/pod-veth.ts";
+import { type PodHost, Pods } from "../cni/pods.ts";
+import { DesiredStateBuilder, NODE } from "../dataplane/desired-state-builder.ts";
+import { hostProblems, hostWarnings } from "../dataplane/preflight.ts";
+import { Supervisor } from "../dataplane/supervisor.ts";
 import { Host } from "../linux/host.ts";
 import { contains } from "../model/address.ts";
-import { type ClusterChange, type Config, ConfigProblems, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
 import { podKey } from "../model/pod.ts";
 import type { Sample } from "../model/sample.ts";
+import { type ClusterChange, type Config, ConfigProblems, Problems } from "../model/settings.ts";
+import { Greeter } from "../peer/hello.ts";
+import { isPodVeth } from "../pod/ebpf-veth.ts";
+import { PodStore } from "../pod/store.ts";
 import { describeFailure, type Failure, type Outcome, type PassOptions } from "../reconcile/reconciler.ts";
 import { Writer } from "../reconcile/writer.ts";
-import { Convergence, NODE } from "./convergence.ts";
-import { Greeter } from "./greeter.ts";
 import type { Log } from "./log.ts";
 import { Metrics } from "./metrics.ts";
-import { PodStore } from "./pod-store.ts";
-import { type PodHost, Pods } from "./pods.ts";
-import { hostProblems, hostWarnings } from "./preflight.ts";
-import { Supervisor } from "./supervisor.ts";
-import { Sweeps } from "./sweeps.ts";
+import { Sweeps } from "./resync-timer.ts";
 
 const NEED_RESTART = [
   "runDir",
@@ -36,7 +36,7 @@ const concernsNode = ({ owner, key }: Failure): boolean => owner === NODE || key
 /** The running node: turns every event into work for the one writer. */
 export class Agent implements PodHost {
   config: Config;
-  convergence: Convergence | undefined;
+  convergence: DesiredStateBuilder | undefined;
   readonly log: Log;
   readonly store: PodStore;
   readonly writer: Writer;
@@ -179,7 +179,7 @@ export class Agent implements PodHost {
       this.pods.forgetVanished();
       this.convergence = await this.#supervisor.open(this.config, lostBecause, async (dataplane) => {
         this.#host.refresh(true);
-        const convergence = new Convergence(dataplane, this.config, this.#host, this.store.pods);
+        const convergence = new DesiredStateBuilder(dataplane, this.config, this.#host, this.store.pods);
         await dataplane.start(this.config, this.#host, async () => {
           const { failures } = await this.#pass({ full: true, fatal: concernsNode }, convergence);
           const first = failures.find(concernsNode);
@@ -226,7 +226,7 @@ export class Agent implements PodHost {
   }
 
   /** The convergence to work on, unless there is none or it has just turned out broken. */
-  #working(thorough: boolean): Convergence | undefined {
+  #working(thorough: boolean): DesiredStateBuilder | undefined {
     const reason = this.convergence?.dataplane.broken(thorough);
     if (reason) this.#lost(reason);
     return this.#stopping.signal.aborted ? undefined : this.convergence;

@@ -1,6 +1,6 @@
 /** The endpoints for probes and for Prometheus. */
 import { createServer } from "node:http";
-import type { Config } from "../model/config.ts";
+import type { Config } from "../model/settings.ts";
 import type { Agent } from "./agent.ts";
 import type { Log } from "./log.ts";
 

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import winston from "winston";
-import type { Config } from "../model/config.ts";
+import type { Config } from "../model/settings.ts";
 
 export type Log = Pick<winston.Logger, "error" | "warn" | "info" | "debug" | "level">;
 

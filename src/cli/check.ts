@@ -1,7 +1,7 @@
-import { assess } from "../agent/choice.ts";
+import { assess } from "../dataplane/choice.ts";
 import { Host } from "../linux/host.ts";
-import type { Config } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import type { Config } from "../model/settings.ts";
 
 export async function check(config: Config, json: boolean): Promise<number> {
   const { reason, problems, warnings, drivers, ...choice } = await assess(

@@ -4,8 +4,8 @@ import { resolve } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { loadConfig, realFolder } from "../config/load.ts";
 import { parseAddress } from "../model/address.ts";
-import { type Config, ConfigProblems, Problems } from "../model/config.ts";
 import { packaged, RunPaths } from "../model/paths.ts";
+import { type Config, ConfigProblems, Problems } from "../model/settings.ts";
 
 interface Flags {
   config: string;
@@ -48,8 +48,8 @@ function command(parent: Command, name: string, summary: string, act: (flags: Fl
 
 async function loadWhole(file: string): Promise<Config> {
   const config = loadConfig(file);
-  const cluster = config.kubernetes && (await import("../agent/cluster.ts")).lastKnownCluster(config);
-  return (await import("../agent/settings.ts")).completeConfig(config, cluster);
+  const cluster = config.kubernetes && (await import("../kube/follow.ts")).lastKnownCluster(config);
+  return (await import("./config.ts")).completeConfig(config, cluster);
 }
 
 function report(

@@ -1,12 +1,12 @@
 import { once } from "node:events";
-import { lockFile } from "../agent/lock.ts";
 import { type DropEvent, watchDrops } from "../ebpf/events.ts";
 import { Pins } from "../ebpf/pins.ts";
 import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
-import type { Config } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
 import { PROTOCOLS } from "../model/policy.ts";
+import type { Config } from "../model/settings.ts";
+import { lockFile } from "../store/lock.ts";
 
 const NAMES = new Map<number, string>(Object.entries(PROTOCOLS).map(([name, number]) => [number, name]));
 

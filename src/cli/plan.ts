@@ -1,18 +1,18 @@
-import { assess } from "../agent/choice.ts";
-import { Convergence } from "../agent/convergence.ts";
-import type { Dataplane } from "../agent/dataplane.ts";
-import { inspectEbpf } from "../agent/ebpf-node.ts";
-import { PodStore } from "../agent/pod-store.ts";
-import { inspectVpp } from "../agent/vpp-lifecycle.ts";
+import { assess } from "../dataplane/choice.ts";
+import type { Dataplane } from "../dataplane/contract.ts";
+import { DesiredStateBuilder } from "../dataplane/desired-state-builder.ts";
+import { inspectEbpf } from "../dataplane/ebpf/dataplane.ts";
+import { inspectVpp } from "../dataplane/vpp/provider.ts";
 import { Host } from "../linux/host.ts";
 import { inPod } from "../linux/pod-link.ts";
-import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import { type Config, Problems } from "../model/settings.ts";
+import { PodStore } from "../pod/store.ts";
 
 /** The intent of `config` beside the dataplane that `run` would choose, opened for reading only. */
 export async function inspecting<T>(
   config: Config,
-  action: (convergence: Convergence, host: Host) => Promise<T>,
+  action: (convergence: DesiredStateBuilder, host: Host) => Promise<T>,
 ): Promise<T> {
   const paths = new RunPaths(config.runDir);
   const host = Host.read();
@@ -22,7 +22,7 @@ export async function inspecting<T>(
   try {
     const pods = new Map([...new PodStore(paths).pods].filter(([, pod]) => inPod(pod, () => true)));
     host.refresh(true);
-    return await action(new Convergence(dataplane, config, host, pods), host);
+    return await action(new DesiredStateBuilder(dataplane, config, host, pods), host);
   } finally {
     dataplane.close();
   }

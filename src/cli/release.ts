@@ -1,15 +1,15 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { releaseEbpf } from "../agent/ebpf-node.ts";
-import { Locked, lock } from "../agent/lock.ts";
 import { createLog } from "../agent/log.ts";
-import { PodStore } from "../agent/pod-store.ts";
-import { machineProblems } from "../agent/preflight.ts";
 import { ask } from "../agent/socket.ts";
-import { releaseVpp } from "../agent/vpp-lifecycle.ts";
+import { releaseEbpf } from "../dataplane/ebpf/dataplane.ts";
+import { machineProblems } from "../dataplane/preflight.ts";
+import { releaseVpp } from "../dataplane/vpp/provider.ts";
 import { removePodDevice } from "../linux/pod-link.ts";
-import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import { type Config, Problems } from "../model/settings.ts";
+import { PodStore } from "../pod/store.ts";
+import { Locked, lock } from "../store/lock.ts";
 
 const STOP_MS = 90_000;
 

@@ -1,17 +1,17 @@
 import { Agent } from "../agent/agent.ts";
-import { assess } from "../agent/choice.ts";
-import { openCluster } from "../agent/cluster.ts";
 import { serveHttp } from "../agent/http.ts";
-import { lock } from "../agent/lock.ts";
 import { createLog } from "../agent/log.ts";
-import { machineProblems } from "../agent/preflight.ts";
-import { completeConfig } from "../agent/settings.ts";
 import { serve } from "../agent/socket.ts";
 import { answerPlugin } from "../cni/request.ts";
 import { loadConfig } from "../config/load.ts";
+import { assess } from "../dataplane/choice.ts";
+import { machineProblems } from "../dataplane/preflight.ts";
+import { openCluster } from "../kube/follow.ts";
 import { Host } from "../linux/host.ts";
-import { type Config, Problems } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import { type Config, Problems } from "../model/settings.ts";
+import { lock } from "../store/lock.ts";
+import { completeConfig } from "./config.ts";
 import { reloadOnChange } from "./reload.ts";
 
 const WAITING = { ready: false, dataplane: null, reason: "waiting for the API server" };

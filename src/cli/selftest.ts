@@ -3,8 +3,8 @@ import { promisify } from "node:util";
 import { ask } from "../agent/socket.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { familyOf, ofFamily } from "../model/address.ts";
-import type { Config } from "../model/config.ts";
 import { packaged, RunPaths } from "../model/paths.ts";
+import type { Config } from "../model/settings.ts";
 import { attempt, checkTraffic, type Result, type Target } from "../selftest/traffic.ts";
 import { compare } from "./verify.ts";
 

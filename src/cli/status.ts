@@ -1,7 +1,7 @@
 import { stringify } from "yaml";
 import { ask } from "../agent/socket.ts";
-import type { Config } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import type { Config } from "../model/settings.ts";
 
 export async function status(config: Config, json: boolean): Promise<number> {
   const { control } = new RunPaths(config.runDir);

@@ -1,5 +1,5 @@
-import type { Config } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import type { Config } from "../model/settings.ts";
 import type { Step } from "../reconcile/reconciler.ts";
 import { checkWithVppctl } from "../vpp/cli-check.ts";
 import { inspecting } from "./plan.ts";
@@ -45,7 +45,7 @@ export function compare(config: Config): Promise<{ dataplane: string; rows: Row[
         objects: [...reconciler.intent.keys(kind)].length,
         differences: steps
           .filter((step) => step.kind === kind)
-          .map((step) => ({ what: describe(step), command: runnable(reconciler.witness(step)) })),
+          .map((step) => ({ what: describe(step), command: runnable(reconciler.showCommand(step)) })),
       }),
     );
     const printed = dataplane.name === "vpp" ? await checkWithVppctl(config, paths, reconciler.intent) : [];

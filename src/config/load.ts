@@ -2,7 +2,7 @@ import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { parseDocument } from "yaml";
 import type { z } from "zod";
-import { type Config, ConfigProblems } from "../model/config.ts";
+import { type Config, ConfigProblems } from "../model/settings.ts";
 import { type Environment, fromEnvironment, isCalico } from "./calico.ts";
 import { resolveConfig } from "./resolve.ts";
 import { configSchema } from "./schema.ts";

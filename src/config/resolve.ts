@@ -1,8 +1,8 @@
 /** From a well-formed file to the model: the checks that span several keys. */
 import { bitsOf, contains, familyOf, lengthOf, overlaps, rangeOf } from "../model/address.ts";
 import { type ClusterNode, derivedMac, largestOverhead, tunnelBetween } from "../model/cluster.ts";
-import { type Config, ConfigProblems } from "../model/config.ts";
 import { flatSize, MAX_CONFIGURED_RULES } from "../model/policy.ts";
+import { type Config, ConfigProblems } from "../model/settings.ts";
 import type { ConfigFile } from "./schema.ts";
 import { serviceProblems } from "./service.ts";
 

@@ -1,6 +1,6 @@
 import type { z } from "zod";
-import { HOOKS } from "../model/config.ts";
 import { FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
+import { HOOKS } from "../model/settings.ts";
 import {
   address,
   addressOrNetwork,

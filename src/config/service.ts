@@ -1,8 +1,8 @@
 import type { z } from "zod";
 import { familyOf, parseAddress, within } from "../model/address.ts";
-import type { Config } from "../model/config.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { type Endpoint, endpointText, frontendKey, MAX_BACKENDS, type Service } from "../model/service.ts";
+import type { Config } from "../model/settings.ts";
 import { address, choice, integer, list, section, text } from "./fields.ts";
 
 const endpoint = text.transform((written, context): Endpoint => {

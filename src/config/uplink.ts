@@ -1,5 +1,5 @@
 import type { z } from "zod";
-import { DRIVERS, type UplinkConfig } from "../model/config.ts";
+import { DRIVERS, type UplinkConfig } from "../model/settings.ts";
 import { addressOrNetwork, choice, flag, integer, mac, section, text } from "./fields.ts";
 
 const pci = text

@@ -50,7 +50,7 @@ export class Hooks {
       create: put,
       update: put,
       remove: (spec) => this.#remove(spec),
-      witness: ({ link, direction }) =>
+      showCommand: ({ link, direction }) =>
         this.mechanism === "clsact" ? `tc filter show dev ${link} ${direction}` : "bpftool link show",
     });
   }

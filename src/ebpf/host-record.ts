@@ -2,11 +2,11 @@
 import { rmSync } from "node:fs";
 import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
-import { readRecord, writeRecord } from "../linux/record.ts";
 import { forwardingSysctls, readSysctl, writeSysctl } from "../linux/sysctl.ts";
 import { deleteClsactIfEmpty } from "../linux/tc.ts";
 import type { RunPaths } from "../model/paths.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { readRecord, writeRecord } from "../store/records.ts";
 
 interface Stored {
   readonly hostCookie: string;
@@ -64,7 +64,7 @@ export class HostRecord {
       create: put,
       update: put,
       remove: () => {},
-      witness: ({ name }) => `cat /proc/sys/net/${name}`,
+      showCommand: ({ name }) => `cat /proc/sys/net/${name}`,
     });
   }
 

@@ -8,7 +8,7 @@ import { ACTIONS, type FlatRule, MAX_RULES } from "../model/policy.ts";
 import type { Sample } from "../model/sample.ts";
 import { frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle, type Kind } from "../reconcile/kind.ts";
-import { backendLists } from "./backend-kind.ts";
+import { backendLists } from "../service/ebpf.ts";
 import { addressBytes, addressText, type Fields, pack, sizeOf, unpack } from "./layouts.ts";
 import { libbpf } from "./libbpf.ts";
 import { BpfMap } from "./map.ts";
@@ -198,7 +198,7 @@ export class Maps {
       create: put,
       update: put,
       remove: ({ key }) => map.delete(keys.write(key)),
-      witness: () => map.witness,
+      showCommand: () => map.showCommand,
     });
   }
 }

@@ -8,7 +8,7 @@ const FULL = [-7, -28];
 /** A pinned map. Without its pin it reads as empty. */
 export class BpfMap {
   readonly capacity: number;
-  readonly witness: string;
+  readonly showCommand: string;
   readonly #name: string;
   readonly #fd: number | undefined;
   readonly #keySize: number;
@@ -18,7 +18,7 @@ export class BpfMap {
     this.#name = name;
     this.#fd = pins?.open(mapPin(name));
     [, , this.#keySize = 0, this.#valueSize = 0, this.capacity = 0] = this.#fd === undefined ? [] : infoOf(this.#fd, 5);
-    this.witness = `bpftool map dump pinned RUNDIR/bpf/${mapPin(name)}`;
+    this.showCommand = `bpftool map dump pinned RUNDIR/bpf/${mapPin(name)}`;
   }
 
   close(): void {

@@ -2,10 +2,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { within } from "../model/address.ts";
 import { largestOverhead } from "../model/cluster.ts";
-import type { ClusterChange, Config } from "../model/config.ts";
+import { Peers } from "../model/peers.ts";
 import type { Service } from "../model/service.ts";
+import type { ClusterChange, Config } from "../model/settings.ts";
 import { joinService, type KubeNode, type KubeService, type KubeSlice } from "./objects.ts";
-import { Peers } from "./peers.ts";
 
 interface Objects {
   nodes: KubeNode;

@@ -10,7 +10,7 @@ import {
   Observable,
   Watch,
 } from "@kubernetes/client-node";
-import { type Config, Problems } from "../model/config.ts";
+import { type Config, Problems } from "../model/settings.ts";
 import { slimNode, slimService, slimSlice } from "./objects.ts";
 import type { ClusterState, Collection, Slim } from "./state.ts";
 

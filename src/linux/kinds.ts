@@ -82,7 +82,7 @@ export function linuxRoutes(): Handler {
       addRoute(netlink, toRoute(spec), "replace");
     },
     remove,
-    witness: ({ prefix }) => `ip -${familyOf(prefix)} route show ${prefix}`,
+    showCommand: ({ prefix }) => `ip -${familyOf(prefix)} route show ${prefix}`,
   });
 }
 
@@ -106,6 +106,6 @@ export function linuxNeighbours(): Handler {
     create: put,
     update: put,
     remove: (spec) => deleteNeighbour(netlink, toNeighbour(spec)),
-    witness: ({ link, address }) => `ip neigh show ${address} dev ${link}`,
+    showCommand: ({ link, address }) => `ip neigh show ${address} dev ${link}`,
   });
 }

@@ -89,6 +89,6 @@ export function podLinks(): Handler {
     update: configure,
     // It goes with its port.
     remove: () => {},
-    witness: ({ pod }) => `nsenter --net=${pod.netns} ip address show ${pod.ifName}`,
+    showCommand: ({ pod }) => `nsenter --net=${pod.netns} ip address show ${pod.ifName}`,
   });
 }

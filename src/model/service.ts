@@ -49,7 +49,7 @@ export interface Frontend extends Endpoint {
 }
 
 /** The node, as far as services depend on it. */
-export interface Whereabouts {
+export interface LocalAddresses {
   /** Those of its uplinks. */
   readonly addresses: readonly string[];
   locate(address: string): Backend["here"];
@@ -63,7 +63,7 @@ export const endpointText = ({ address, port }: Endpoint): string =>
 export const frontendKey = (frontend: Endpoint & { protocol: number }): string =>
   `${frontend.protocol === 6 ? "tcp" : "udp"} ${endpointText(frontend)}`;
 
-export function frontendsOf(service: Service, node: Whereabouts): Frontend[] {
+export function frontendsOf(service: Service, node: LocalAddresses): Frontend[] {
   const { clusterIPs, externalIPs, affinitySeconds, externalTrafficPolicy, internalTrafficPolicy } = service;
   const families = new Set(clusterIPs.map(familyOf));
   return service.ports.flatMap(({ protocol, port, nodePort, backends }) => {
@@ -86,7 +86,7 @@ export function frontendsOf(service: Service, node: Whereabouts): Frontend[] {
 
 export function hostPortFrontends(
   { addresses, hostPorts = [] }: { addresses: readonly string[]; hostPorts?: readonly HostPort[] | undefined },
-  node: Whereabouts,
+  node: LocalAddresses,
 ): Frontend[] {
   return hostPorts.flatMap(({ protocol, hostPort, containerPort, hostIP }) =>
     (hostIP ? [hostIP] : node.addresses).flatMap((address) =>

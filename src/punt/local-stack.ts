@@ -69,6 +69,6 @@ export function localStacks({ api }: Vpp): Handler {
     create: put,
     update: put,
     remove: () => {},
-    witness: ({ family }) => `vppctl show ip${family}-full-reassembly`,
+    showCommand: ({ family }) => `vppctl show ip${family}-full-reassembly`,
   });
 }

@@ -60,6 +60,6 @@ export function multicastRoutes(vpp: Vpp): Handler {
     },
     create: change(true),
     remove: change(false),
-    witness: ({ group }) => `vppctl show ${ipWord(familyOf(group))} mfib`,
+    showCommand: ({ group }) => `vppctl show ${ipWord(familyOf(group))} mfib`,
   });
 }

@@ -26,7 +26,7 @@ export interface Operations<Spec> {
   /** Without it, a changed object is removed and created. */
   update?(spec: Spec, current: Spec): Maybe<unknown>;
   /** The command with which a person sees the object. */
-  witness(spec: Spec): string;
+  showCommand(spec: Spec): string;
   /** Objects are changed one by one, in the order of intent, rather than pipelined. */
   readonly serial?: boolean;
   /** Old objects could stand in the way of new ones, so they go first, and with them whatever hangs on them. */

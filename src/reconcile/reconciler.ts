@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { Intent } from "./intent.ts";
+import { DesiredState } from "./desired-state.ts";
 import type { Handler } from "./kind.ts";
 
 export interface Step {
@@ -42,7 +42,7 @@ export const describeFailure = ({ kind, key, error }: Failure): string =>
 
 /** Makes the system match an intent. Kinds are created in the order of `handlers` and removed against it. */
 export class Reconciler {
-  readonly intent = new Intent();
+  readonly intent = new DesiredState();
   readonly #handlers: readonly Handler[];
   readonly #observed = new Map<Handler, Map<string, unknown>>();
 
@@ -50,8 +50,8 @@ export class Reconciler {
     this.#handlers = handlers;
   }
 
-  witness({ kind, wanted, found }: Step): string {
-    return this.#handlers.find((handler) => handler.kind === kind)?.witness(wanted ?? found) ?? "";
+  showCommand({ kind, wanted, found }: Step): string {
+    return this.#handlers.find((handler) => handler.kind === kind)?.showCommand(wanted ?? found) ?? "";
   }
 
   /** The steps that a full pass would take. Changes nothing. */

@@ -63,7 +63,7 @@ export function hostPorts(vpp: Vpp, ports: Ports, site: (position: number) => Ta
     },
     // Removing the port would take the host's interface with it. Only a hand-back does that.
     remove: () => {},
-    witness: ({ name }) => `vppctl show interface ${name}`,
+    showCommand: ({ name }) => `vppctl show interface ${name}`,
     serial: true,
   });
 }
@@ -81,7 +81,7 @@ export function proxyArps({ api }: Vpp): Handler {
     },
     create: change(true),
     remove: change(false),
-    witness: () => "vppctl show arp proxy",
+    showCommand: () => "vppctl show arp proxy",
   });
 }
 
@@ -101,6 +101,6 @@ export function acceptedMacs(vpp: Vpp, assumePresent: boolean): Handler {
       await unlessRefused(change(0, spec));
       added.delete(acceptedMac.key(spec));
     },
-    witness: ({ link }) => `vppctl show interface secondary-mac-address ${link}`,
+    showCommand: ({ link }) => `vppctl show interface secondary-mac-address ${link}`,
   });
 }

@@ -33,6 +33,6 @@ export function probeFilters(): Handler {
     create: ({ link }) => putFilter(netlink, requireLink(netlink, link).index, "egress", FILTER),
     // It goes with the tap.
     remove: () => {},
-    witness: ({ link }) => `tc filter show dev ${link} egress`,
+    showCommand: ({ link }) => `tc filter show dev ${link} egress`,
   });
 }

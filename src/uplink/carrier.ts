@@ -54,7 +54,7 @@ export class Carriers {
       create: put,
       update: put,
       remove: () => {},
-      witness: ({ name }) => `ip link show ${name}`,
+      showCommand: ({ name }) => `ip link show ${name}`,
     });
   }
 

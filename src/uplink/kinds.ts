@@ -7,7 +7,7 @@ import { TAG, type Vpp } from "../vpp/session.ts";
 import { NONE } from "../vpp/wire.ts";
 import { driverNamed } from "./drivers/index.ts";
 import { parkedNic } from "./parking.ts";
-import type { Intended, Takeover } from "./takeover.ts";
+import type { Takeover, UplinkPlan } from "./takeover.ts";
 
 export interface Nic {
   readonly position: number;
@@ -41,7 +41,7 @@ export function nics(
   takeover: Takeover,
   parking: Namespace,
   ports: PortModes,
-  intended: (position: number) => Intended,
+  intended: (position: number) => UplinkPlan,
 ): Handler {
   const follow = ({ position, mtu }: Nic): void =>
     changeLink(parking.netlink, requireLink(parking.netlink, parkedNic(position)), { mtu, set: IFF.UP });
@@ -58,7 +58,7 @@ export function nics(
     },
     update: follow,
     remove: keep,
-    witness: ({ position }) => `nsenter --net=RUNDIR/netns ip link show ${parkedNic(position)}`,
+    showCommand: ({ position }) => `nsenter --net=RUNDIR/netns ip link show ${parkedNic(position)}`,
     serial: true,
   });
 }
@@ -80,7 +80,7 @@ export function vppUplinks(vpp: Vpp, takeover: Takeover, parking: Namespace): Ha
       await vpp.adopt(sw_if_index, name, `${UPLINK_TAG} ${position}`);
     },
     remove: keep,
-    witness: ({ name }) => `vppctl show hardware-interfaces ${name}`,
+    showCommand: ({ name }) => `vppctl show hardware-interfaces ${name}`,
     serial: true,
   });
 }
@@ -110,7 +110,7 @@ export function hostLinks(
       await takeover.standTap(position, parking);
     },
     remove: keep,
-    witness: ({ name }) => `ip address show ${name}`,
+    showCommand: ({ name }) => `ip address show ${name}`,
     serial: true,
   });
 }

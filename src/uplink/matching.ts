@@ -4,8 +4,8 @@ import { driverInfo } from "../linux/ethtool.ts";
 import { Host } from "../linux/host.ts";
 import { ETHERNET, type Link } from "../linux/link.ts";
 import { addressOf, contains, defaultPrefix, FAMILIES } from "../model/address.ts";
-import { type Config, Problems, type UplinkConfig, type UplinkMatch } from "../model/config.ts";
 import { RunPaths } from "../model/paths.ts";
+import { type Config, Problems, type UplinkConfig, type UplinkMatch } from "../model/settings.ts";
 import { Takeover } from "./takeover.ts";
 
 function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, busOf: (name: string) => string): Link[] {

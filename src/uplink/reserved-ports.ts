@@ -23,6 +23,6 @@ export function portReservations(takeover: Takeover, parking: Namespace): Handle
     },
     // They stay reserved until release.
     remove: () => {},
-    witness: () => `cat /proc/sys/net/${SETTING}`,
+    showCommand: () => `cat /proc/sys/net/${SETTING}`,
   });
 }

@@ -5,7 +5,7 @@ import { driverInfo } from "../linux/ethtool.ts";
 import type { Host } from "../linux/host.ts";
 import { ignoring } from "../linux/libc.ts";
 import { freeHugepages, PCI_ADDRESS, PciDevice, Sysfs } from "../linux/pci.ts";
-import { type Config, DRIVERS, type DriverName } from "../model/config.ts";
+import { type Config, DRIVERS, type DriverName } from "../model/settings.ts";
 import { buffersFor, findProgram } from "../vpp/startup.ts";
 import { type Candidate, QUEUE_SIZE } from "./drivers/driver.ts";
 import { driverNamed } from "./drivers/index.ts";

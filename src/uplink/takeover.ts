@@ -5,11 +5,11 @@ import { readTuning, restoreTuning, type Tuning } from "../linux/ethtool.ts";
 import { changeLink, deleteLink, detachXdp, findLink, type Link, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { PciDevice, Sysfs } from "../linux/pci.ts";
-import { DamagedRecord, readRecord, writeRecord } from "../linux/record.ts";
 import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot, withMtu } from "../linux/snapshot.ts";
 import { awaitUdevForgetting } from "../linux/udev.ts";
-import type { UplinkConfig } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
+import type { UplinkConfig } from "../model/settings.ts";
+import { DamagedRecord, readRecord, writeRecord } from "../store/records.ts";
 import type { PortModes } from "../vpp/ports.ts";
 import { type Change, undo } from "./changes.ts";
 import type { Site } from "./drivers/driver.ts";
@@ -19,13 +19,13 @@ import type { Selected } from "./selection.ts";
 import { collectStray } from "./stray.ts";
 
 /** What is decided about an uplink before it is taken. */
-export interface Intended extends Selected {
+export interface UplinkPlan extends Selected {
   readonly settings: UplinkConfig;
   /** The gateways that answered Linux, and have yet to answer VPP through the driver that is to stay. */
   readonly unproven: readonly string[];
 }
 
-export interface TakenUplink extends Intended {
+export interface TakenUplink extends UplinkPlan {
   /** Only while "standing" is the tap the authority on the host's configuration. Otherwise `snapshot` is. */
   readonly phase: "taking" | "standing" | "returning";
   /** The NIC as it was found. */
@@ -94,7 +94,7 @@ export class Takeover {
   }
 
   /** From here until `standTap`, the host has no such interface. */
-  park(position: number, index: number, parking: Namespace, ports: PortModes, intended: Intended): void {
+  park(position: number, index: number, parking: Namespace, ports: PortModes, intended: UplinkPlan): void {
     const { netlink } = Namespace.own;
     const nic = requireLink(netlink, index);
     const found = { nic, snapshot: takeSnapshot(nic), tuning: readTuning(nic.name) };

@@ -1,11 +1,11 @@
-/** Intent against what `vppctl` prints: a second witness, which shares no code with the API's dumps. */
+/** DesiredState against what `vppctl` prints: a second showCommand, which shares no code with the API's dumps. */
 import { execFile } from "node:child_process";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
 import { familyOf } from "../model/address.ts";
-import type { Config } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
-import type { Intent } from "../reconcile/intent.ts";
+import type { Config } from "../model/settings.ts";
+import type { DesiredState } from "../reconcile/desired-state.ts";
 import { vppAddress, vppLink, vppUnnumbered } from "./link-kinds.ts";
 import { ipWord, vppNeighbour, vppRoute } from "./route-kinds.ts";
 import { findProgram } from "./startup.ts";
@@ -22,7 +22,7 @@ export interface CliCheck {
 const blocksOf = (output: string): Map<string, string> =>
   new Map(output.split(/^(?=\S)/m).map((block) => [/^\S*/.exec(block)?.[0] ?? "", block]));
 
-export async function checkWithVppctl({ vpp }: Config, paths: RunPaths, intent: Intent): Promise<CliCheck[]> {
+export async function checkWithVppctl({ vpp }: Config, paths: RunPaths, intent: DesiredState): Promise<CliCheck[]> {
   const program = findProgram(`${dirname(findProgram(vpp.binary) ?? "")}/vppctl`) ?? "vppctl";
   const check = async (
     command: string,

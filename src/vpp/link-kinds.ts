@@ -60,7 +60,7 @@ function links(vpp: Vpp): Handler {
     update: put,
     // The settings go with the interface.
     remove: () => {},
-    witness: ({ name }) => `vppctl show interface ${name}`,
+    showCommand: ({ name }) => `vppctl show interface ${name}`,
   });
 }
 
@@ -77,7 +77,7 @@ function addresses(vpp: Vpp, uplinks: () => string[]): Handler {
       (await Promise.all(uplinks().flatMap((link) => FAMILIES.map((family) => read(link, family))))).flat(),
     create: change(true),
     remove: change(false),
-    witness: ({ link }) => `vppctl show interface address ${link}`,
+    showCommand: ({ link }) => `vppctl show interface address ${link}`,
     serial: true,
     // VPP refuses an address whose prefix overlaps one of another length.
     removeFirst: true,
@@ -101,7 +101,7 @@ function linkLocals(vpp: Vpp): Handler {
     create: put,
     update: put,
     remove: () => {},
-    witness: ({ link }) => `vppctl show ip6 interface ${link}`,
+    showCommand: ({ link }) => `vppctl show ip6 interface ${link}`,
   });
 }
 
@@ -122,7 +122,7 @@ function unnumbered(vpp: Vpp): Handler {
     },
     create: change(true),
     remove: vpp.unlessGone(change(false)),
-    witness: ({ link }) => `vppctl show interface address ${link}`,
+    showCommand: ({ link }) => `vppctl show interface address ${link}`,
   });
 }
 
@@ -139,7 +139,7 @@ export function features(vpp: Vpp): Handler {
     create: put,
     update: put,
     remove: (spec) => put({ ...spec, on: false }),
-    witness: ({ link }) => `vppctl show interface features ${link}`,
+    showCommand: ({ link }) => `vppctl show interface features ${link}`,
   });
 }
 
@@ -157,7 +157,7 @@ function sourceChecks(vpp: Vpp): Handler {
     },
     create: change(UrpfMode.URPF_API_MODE_STRICT),
     remove: change(UrpfMode.URPF_API_MODE_OFF),
-    witness: ({ link }) => `vppctl show interface features ${link}`,
+    showCommand: ({ link }) => `vppctl show interface features ${link}`,
   });
 }
 

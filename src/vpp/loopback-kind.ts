@@ -31,6 +31,6 @@ export function loopbacks(vpp: Vpp): Handler {
       await api.delete_loopback({ sw_if_index: vpp.index(name) });
       vpp.forget(name);
     },
-    witness: ({ name }) => `vppctl show interface ${name}`,
+    showCommand: ({ name }) => `vppctl show interface ${name}`,
   });
 }

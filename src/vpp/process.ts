@@ -4,9 +4,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { VppClient } from "../../vpp-api/index.ts";
 import { ignoring } from "../linux/libc.ts";
 import type { Namespace } from "../linux/namespace.ts";
-import { writeAtomically } from "../linux/record.ts";
-import { type Config, Problems } from "../model/config.ts";
 import type { RunPaths } from "../model/paths.ts";
+import { type Config, Problems } from "../model/settings.ts";
+import { writeAtomically } from "../store/records.ts";
 import { Vpp } from "./session.ts";
 import { findProgram, startupConfig } from "./startup.ts";
 

@@ -40,6 +40,6 @@ export function puntRedirects(vpp: Vpp): Handler {
     list: async () => (await Promise.all(FAMILIES.map(read))).flat(),
     create: change(true),
     remove: change(false),
-    witness: ({ family }) => `vppctl show ${ipWord(family)} punt redirect`,
+    showCommand: ({ family }) => `vppctl show ${ipWord(family)} punt redirect`,
   });
 }

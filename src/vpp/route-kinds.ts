@@ -59,7 +59,7 @@ export function tables(vpp: Vpp): Handler {
     list: () => ownTables(vpp),
     create: change(true),
     remove: change(false),
-    witness: ({ family }) => `vppctl show ${ipWord(family)} table`,
+    showCommand: ({ family }) => `vppctl show ${ipWord(family)} table`,
   });
 }
 
@@ -115,7 +115,7 @@ function routes(vpp: Vpp): Handler {
       if (sourceOf(spec) !== sourceOf(current)) await change(false, current);
     },
     remove: (spec) => change(false, spec),
-    witness: ({ table, prefix }) => `vppctl show ${ipWord(familyOf(prefix))} fib table ${table} ${prefix}`,
+    showCommand: ({ table, prefix }) => `vppctl show ${ipWord(familyOf(prefix))} fib table ${table} ${prefix}`,
   });
 }
 
@@ -153,7 +153,7 @@ function neighbours(vpp: Vpp): Handler {
       await change(true)(spec);
     },
     remove: vpp.unlessGone((spec) => unlessRefused(change(false)(spec))),
-    witness: ({ link }) => `vppctl show ip neighbors ${link}`,
+    showCommand: ({ link }) => `vppctl show ip neighbors ${link}`,
   });
 }
 

@@ -36,6 +36,6 @@ export function segmentations(): Handler {
     create: put,
     update: put,
     remove: () => {},
-    witness: ({ pod, link }) => `${pod ? `nsenter --net=${pod.netns} ` : ""}ethtool -k ${link}`,
+    showCommand: ({ pod, link }) => `${pod ? `nsenter --net=${pod.netns} ` : ""}ethtool -k ${link}`,
   });
 }

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
-import type { Config } from "../model/config.ts";
 import { packaged, type RunPaths } from "../model/paths.ts";
+import type { Config } from "../model/settings.ts";
 import { PLUGIN_OPERATIONS } from "./api.ts";
 import { REASSEMBLY_BUFFERS } from "./reassembly/limits.ts";
 

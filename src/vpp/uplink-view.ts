@@ -1,5 +1,5 @@
 import { addressOf, type Family, familyOf, isLinkLocal6, ofFamily } from "../model/address.ts";
-import type { DriverName } from "../model/config.ts";
+import type { DriverName } from "../model/settings.ts";
 import { type Path, path } from "./paths.ts";
 
 /** An uplink as the host has it configured: on the NIC before takeover, on the tap after. */

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
-import { fillPlaceholders } from "../../src/agent/placeholders.ts";
 import { parseConfig } from "../../src/config/load.ts";
+import { fillPlaceholders } from "../../src/config/placeholders.ts";
 import { STOCK_ENVIRONMENT } from "../rig/calico.js";
 
 const read = (changes, file = "") => parseConfig(file, { ...STOCK_ENVIRONMENT, ...changes });

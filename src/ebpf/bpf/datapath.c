@@ -90,7 +90,7 @@ int from_pod(struct __sk_buff *skb)
 		return drop(skb, &packet, DROP_SPOOFED_SOURCE);
 	const struct peer *peer = peer_for(&packet.flow.destination);
 
-	divert(skb, &packet, config, !peer);
+	maybe_nat(skb, &packet, config, !peer);
 	pod = peer ? NULL : pod_for(skb, &packet);
 	if (pod)
 		return to_pod(skb, &packet, pod, config->pod_mtu);
@@ -137,7 +137,7 @@ int to_tunnel(struct __sk_buff *skb)
 
 	if (reason || !config)
 		return drop(skb, &packet, reason);
-	divert(skb, &packet, config, true);
+	maybe_nat(skb, &packet, config, true);
 	const struct peer *peer = peer_for(&packet.flow.destination);
 
 	if (!peer)
@@ -154,9 +154,9 @@ INLINE int arrive(struct __sk_buff *skb, const struct packet *packet, const stru
 		skb->cb[CB_ORIGIN] = packet->origin;
 		bpf_tail_call(skb, &tail_calls, TAIL_FRAGMENT);
 	}
-	divert(skb, packet, config, !pod);
+	maybe_nat(skb, packet, config, !pod);
 	/* Without the fragment program, later pieces pass: they make no datagram unless their first was allowed. */
-	enum verdict verdict = packet->fragment_offset ? ALLOW : judge(skb, packet, pod && packet->origin == FROM_UPLINK);
+	enum verdict verdict = packet->fragment_offset ? ALLOW : apply_policy(skb, packet, pod && packet->origin == FROM_UPLINK);
 
 	return carry_out(skb, packet, verdict, pod, config->pod_mtu);
 }
@@ -229,7 +229,7 @@ int to_uplink(struct __sk_buff *skb)
 
 	if (!config || !is_ip(skb) || is_overlay(skb, config, false) || parse(skb, FROM_HOST, &packet))
 		return TO_KERNEL;
-	divert(skb, &packet, config, false);
+	maybe_nat(skb, &packet, config, false);
 	track_outgoing(&packet);
 	return TO_KERNEL;
 }
@@ -242,7 +242,7 @@ int host_to_pod(struct __sk_buff *skb)
 	struct packet packet;
 
 	if (config && is_ip(skb) && !parse(skb, FROM_HOST, &packet))
-		divert(skb, &packet, config, false);
+		maybe_nat(skb, &packet, config, false);
 	return TO_KERNEL;
 }
 

@@ -112,7 +112,7 @@ INLINE bool is_unfinished(struct __sk_buff *skb, __u32 at)
  * NIC may yet overwrite the field in our quote, with the complement of the sum from the transport header on. This
  * stores the one value that it would replace with itself: half the complement of the sum of the rest.
  */
-INLINE void settle_checksum(struct __sk_buff *skb, const struct packet *packet, struct quote *quote)
+INLINE void finish_checksum(struct __sk_buff *skb, const struct packet *packet, struct quote *quote)
 {
 	__u8 protocol = packet->flow.protocol;
 	__u64 transport = packet->transport_at - ETH_HLEN, field = transport + (protocol == IPPROTO_TCP ? 16 : 6);
@@ -143,7 +143,7 @@ INLINE int build_error(struct __sk_buff *skb, const struct packet *packet, const
 		((volatile __u64 *)quote->bytes)[i] = 0;
 	if (bpf_skb_load_bytes(skb, ETH_HLEN, quote->bytes, quoted))
 		return -1;
-	settle_checksum(skb, packet, quote);
+	finish_checksum(skb, packet, quote);
 	__u64 sum = (__u64)sum_quote(quote) + icmp.type + (icmp.code << 8) + icmp.mtu;
 
 	/* Room made after the IP header moves the old transport header, and the NIC's note of it, to its place in the quote. */

@@ -45,7 +45,7 @@ INLINE bool is_related(struct __sk_buff *skb, const struct packet *error)
 }
 
 /* For a packet that has its transport header. `direct` says that it goes from the uplink straight to a pod. */
-__noinline int judge(struct __sk_buff *skb, const struct packet *packet, int direct)
+__noinline int apply_policy(struct __sk_buff *skb, const struct packet *packet, int direct)
 {
 	if (!packet)
 		return DENY;

@@ -105,19 +105,19 @@ INLINE void keep_alive(struct translation *known, const struct packet *packet, s
 }
 
 /* Policy sees the client's address and the backend's. */
-INLINE enum verdict judge_translated(struct __sk_buff *skb, struct packet *packet, struct scratch *scratch)
+INLINE enum verdict apply_policy_to_translated(struct __sk_buff *skb, struct packet *packet, struct scratch *scratch)
 {
 	scratch->key = packet->flow;
 	packet->flow.destination = scratch->forward.to.destination;
 	packet->flow.destination_port = scratch->forward.to.destination_port;
-	enum verdict verdict = judge(skb, packet, false);
+	enum verdict verdict = apply_policy(skb, packet, false);
 
 	packet->flow = scratch->key;
 	return verdict;
 }
 
 /* Leaves the packet's translation in `scratch->forward`. For an ICMP error, `scratch->key` has the flow on entry. */
-__noinline int settle(struct __sk_buff *skb, struct packet *packet, int arrival)
+__noinline int resolve_nat(struct __sk_buff *skb, struct packet *packet, int arrival)
 {
 	struct scratch *scratch = get_scratch();
 
@@ -139,7 +139,7 @@ __noinline int settle(struct __sk_buff *skb, struct packet *packet, int arrival)
 	/* A later piece follows its first, and an error is about a live flow. */
 	if ((packet->origin == FROM_UPLINK || packet->origin == FROM_TUNNEL) && !scratch->forward.is_reply &&
 	    !packet->fragment_offset && (forwarded || !is_icmp(packet))) {
-		enum verdict verdict = judge_translated(skb, packet, scratch);
+		enum verdict verdict = apply_policy_to_translated(skb, packet, scratch);
 
 		if (verdict != ALLOW)
 			return verdict == REJECT ? DROP_POLICY_REJECT : DROP_POLICY_DENY;
@@ -166,7 +166,7 @@ INLINE int translate(struct __sk_buff *skb, struct packet *packet, enum arrival 
 		return drop(skb, packet, DROP_NO_TRANSLATION);
 	bool from_far_end = same_address(&packet->flow.source, &scratch->key.source);
 
-	reason = settle(skb, packet, arrival);
+	reason = resolve_nat(skb, packet, arrival);
 	if (reason)
 		return reason == DROP_NO_BACKEND || reason == DROP_POLICY_REJECT ? refuse(skb, packet, reason, 0) : drop(skb, packet, reason);
 

@@ -117,7 +117,7 @@ INLINE void call_service(struct __sk_buff *skb, const struct packet *packet, enu
 }
 
 /* Does not return for a packet that is to be translated. */
-INLINE void divert(struct __sk_buff *skb, const struct packet *packet, const struct settings *config, bool may_open)
+INLINE void maybe_nat(struct __sk_buff *skb, const struct packet *packet, const struct settings *config, bool may_open)
 {
 	if (config->translates && is_translated(skb, packet, may_open))
 		call_service(skb, packet, AS_SENT);

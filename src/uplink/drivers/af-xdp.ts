@@ -3,7 +3,7 @@ import { service } from "../../../vpp-api/generated/af_xdp.ts";
 import { AfXdpFlag } from "../../../vpp-api/generated/types.ts";
 import { queuesOf } from "../../linux/ethtool.ts";
 import { packaged } from "../../model/paths.ts";
-import { isVirtual, linkToRead } from "../finisher.ts";
+import { isVirtual, linkToRead } from "../checksum-bridge.ts";
 import { parkedNic } from "../parking.ts";
 import { ATTACH, type Driver, QUEUE_SIZE } from "./driver.ts";
 

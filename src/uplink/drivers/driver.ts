@@ -2,7 +2,7 @@ import type { Service } from "../../../vpp-api/index.ts";
 import type { Link } from "../../linux/link.ts";
 import type { Namespace } from "../../linux/namespace.ts";
 import type { PciDevice, Sysfs } from "../../linux/pci.ts";
-import type { UplinkConfig } from "../../model/config.ts";
+import type { UplinkConfig } from "../../model/settings.ts";
 import type { Vpp } from "../../vpp/session.ts";
 import type { Change } from "../changes.ts";
 

@@ -1,4 +1,4 @@
-import type { DriverName } from "../../model/config.ts";
+import type { DriverName } from "../../model/settings.ts";
 import { afPacket } from "./af-packet.ts";
 import { afXdp } from "./af-xdp.ts";
 import { avf } from "./avf.ts";

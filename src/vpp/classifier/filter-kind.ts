@@ -119,7 +119,7 @@ export function vppFilters(vpp: Vpp, optional: () => string[]): Handler {
     create: (spec) => filters.put(spec),
     update: (spec) => filters.put(spec),
     remove: (spec) => filters.remove(spec),
-    witness: () => "vppctl show classify tables verbose",
+    showCommand: () => "vppctl show classify tables verbose",
     serial: true,
   });
 }

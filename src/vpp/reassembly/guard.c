@@ -1,6 +1,6 @@
 /*
  * The fragment guard: a tc program on the Linux end of a VPP port. VPP sends it the fragments (RFC 791, RFC 8200)
- * that it is about to reassemble, and gets back only pieces that it can hold safely. intent.ts says why.
+ * that it is about to reassemble, and gets back only pieces that it can hold safely. resources.ts says why.
  *
  * It has no maps and calls no functions of its own, so its instructions load as they are, without libbpf.
  */

@@ -43,7 +43,7 @@ export function guardHandlers(vpp: Vpp, ports: Ports, parking: Namespace): Handl
         linux: { namespace: parking, ...LINUX_END },
       }),
     remove: ({ name }) => ports.remove(name),
-    witness: ({ name }) => `vppctl show interface ${name}`,
+    showCommand: ({ name }) => `vppctl show interface ${name}`,
   });
   const isAttached = ({ link }: { link: string }): boolean => {
     const found = findLink(netlink, link);
@@ -63,7 +63,7 @@ export function guardHandlers(vpp: Vpp, ports: Ports, parking: Namespace): Handl
     },
     // It goes with the port.
     remove: () => {},
-    witness: ({ link }) => `nsenter --net=RUNDIR/netns tc filter show dev ${link} ingress`,
+    showCommand: ({ link }) => `nsenter --net=RUNDIR/netns tc filter show dev ${link} ingress`,
   });
   return [port, program];
 }

@@ -1,0 +1,86 @@
+/** A pod on a VPP node. */
+import { findLink } from "../linux/link.ts";
+import { inPod, openPod, podLink } from "../linux/pod-link.ts";
+import { FAMILIES, type Family, hostPrefix, ofFamily } from "../model/address.ts";
+import { POD_MAC, type Pod, podTag } from "../model/pod.ts";
+import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
+import * as match from "../vpp/classifier/match.ts";
+import { type Stage, when } from "../vpp/classifier/match.ts";
+import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { path } from "../vpp/paths.ts";
+import type { PortMode, Ports } from "../vpp/ports.ts";
+import { puntRedirect } from "../vpp/redirect-kind.ts";
+import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
+import { TAG, type Vpp } from "../vpp/session.ts";
+import { POD_RING } from "../vpp/startup.ts";
+
+/** `pod` is absent from a port that serves no pod of ours, or has lost its device. */
+const podPort = defineKind<{ name: string; pod: Pod | undefined }>("pod-port", ({ name }) => name);
+
+const POD_TAG = `${TAG} pod`;
+
+export const portName = ({ slot }: Pod): string => `tun${slot}`;
+
+export function podPorts(vpp: Vpp, ports: Ports): Handler {
+  return handle(podPort, {
+    list(wanted) {
+      const pods = new Map([...wanted].map(({ name, pod }) => [name, pod]));
+      const serves = (pod: Pod | undefined, tag: string): boolean =>
+        pod !== undefined &&
+        podTag(pod) === tag &&
+        inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName)) !== undefined;
+      return [...vpp.interfaces]
+        .filter(([, { tag }]) => tag.startsWith(POD_TAG))
+        .map(([name, { tag }]) => ({ name, pod: serves(pods.get(name), tag) ? pods.get(name) : undefined }));
+    },
+    async create({ name, pod }) {
+      const namespace = pod && openPod(pod);
+      if (!pod || !namespace) throw new Error(`the namespace ${pod?.netns} is gone`);
+      try {
+        const linux = { namespace, name: pod.ifName, mac: POD_MAC };
+        await ports.create({ name, id: pod.slot, tag: podTag(pod), layer: 3, vppMac: POD_MAC, ring: POD_RING, linux });
+      } finally {
+        namespace.close();
+      }
+    },
+    remove: ({ name }) => ports.remove(name),
+    showCommand: ({ name }) => `vppctl show interface ${name}`,
+    serial: true,
+  });
+}
+
+export function podResources(pod: Pod, mtu: number, uplink: string, ports: PortMode): Resource[] {
+  const link = portName(pod);
+  const ethernet = ports === "veth";
+  return [
+    podPort({ name: link, pod }),
+    ...FAMILIES.map((family) => vppSourceCheck({ link, family })),
+    vppLink({ name: link, mtu, up: true, mac: ethernet ? POD_MAC : undefined }),
+    vppUnnumbered({ link, uses: uplink }),
+    ...pod.addresses.flatMap((address) => [
+      ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),
+      vppRoute({ table: 0, prefix: hostPrefix(address), paths: [path({ link })] }),
+    ]),
+    podLink({ pod, mtu, configured: true }),
+  ];
+}
+
+/** VPP punts IPv4 with options before it checks the source. Where pods enter the loop, nothing else is punted here. */
+export const dropPunted = (pod: Pod): Resource =>
+  puntRedirect({ from: portName(pod), family: 4, path: path({ type: "drop" }) });
+
+/** What the loop's gates would do for a pod, on a node that translates nothing. `addresses` are the uplinks'. */
+export function podFilters(pod: Pod, addresses: readonly string[]): Resource[] {
+  const filter = (family: Family, stages: Stage[]): Resource[] =>
+    stages.length > 0 ? [vppFilter({ place: "input", family, link: portName(pod), stages, otherwise: "pass" })] : [];
+  // VPP's own stack would drop IPv4 fragments. The pod's address is named, since the source check may run later.
+  const toHost = ofFamily(pod.addresses, 4).flatMap((source) =>
+    ofFamily(addresses, 4).map((address) => [match.source(hostPrefix(source)), match.destination(hostPrefix(address))]),
+  );
+  return [...filter(4, when("punt", toHost)), ...filter(6, screenHeaderChains())];
+}
+
+export const podPortNames = (vpp: Vpp): string[] =>
+  [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(POD_TAG) ? name : []));

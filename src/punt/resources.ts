@@ -1,0 +1,229 @@
+/**
+ * The path between the wire and the host. Both directions go through VPP's punt redirect, which unlike routing
+ * leaves the TTL alone.
+ */
+import {
+  addressOf,
+  defaultPrefix,
+  FAMILIES,
+  type Family,
+  fromNumber,
+  hostPrefix,
+  lengthOf,
+  ofFamily,
+  rangeOf,
+} from "../model/address.ts";
+import { type Config, translates } from "../model/settings.ts";
+import type { Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
+import * as match from "../vpp/classifier/match.ts";
+import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
+import { noReinjection, vppFeature, vppLink } from "../vpp/link-kinds.ts";
+import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
+import { type Path, path } from "../vpp/paths.ts";
+import { UNLIMITED_MTU } from "../vpp/ports.ts";
+import { MAX_DATAGRAMS, MAX_PIECES } from "../vpp/reassembly/limits.ts";
+import { GUARD_TABLE } from "../vpp/reassembly/resources.ts";
+import { puntRedirect } from "../vpp/redirect-kind.ts";
+import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
+import { globalPrefixes, hostTable, toHost, type UplinkView } from "../vpp/uplink-view.ts";
+import { localStack } from "./local-stack.ts";
+import { multicastRoute, SORTER } from "./multicast.ts";
+
+const UDP = 17;
+const ICMP6 = 58;
+const SOLICITATION = 135;
+const ADVERTISEMENT = 136;
+/** An advertisement with a link-layer address in it. */
+const ADVERTISEMENT_WITH_MAC = 32;
+const LINK_LOCAL = "fe80::/64";
+
+/**
+ * VPP keeps the link-scope IPv6 groups for itself, in entries that outrank the API's. Longer prefixes win over
+ * those, and the multicast table takes 129 as a length that is longer than 128 and still ignores the source.
+ */
+const GROUPS = [
+  "224.0.0.0/4",
+  "ff00::/8",
+  "ff02::1/129",
+  "ff02::2/129",
+  "ff02::16/129",
+  "ff02::1:ff00:0/105",
+  "ff02::1:ff80:0/105",
+];
+
+/** What other features ask of the filter on the wire. */
+interface Others {
+  /** The sources that must not come in. */
+  readonly forged: readonly string[];
+  /** Stages that come before its own. */
+  readonly claimed: (family: Family) => Stage[];
+}
+
+const icmp6 = (type: number): Bits[] => [match.protocol(6, ICMP6), match.firstPayloadByte(type)];
+const NEIGHBOUR_DISCOVERY = [icmp6(SOLICITATION), icmp6(ADVERTISEMENT)];
+
+/** VPP keeps what is for its pods and tunnels. Linux judges all else, as it did when it had the NIC. */
+function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
+  const own = globalPrefixes(uplink, family).map((prefix) => match.destination(hostPrefix(addressOf(prefix))));
+  const ends = config.tunnels.length > 0 ? own : [];
+  const toPods = ofFamily(config.self.podCidrs, family).map((range) => [match.destination(range)]);
+  const screen = family === 6 && !translates(config) ? screenHeaderChains(toPods) : [];
+  const pods = [...screen, ...when("pass", toPods)];
+  const tunnels = when(
+    "pass",
+    ends.map((to) => [
+      to,
+      ...match.whole(family),
+      match.protocol(family, UDP),
+      match.destinationPort(family, config.overlay.port),
+    ]),
+  );
+  // A fragment does not show whether it is a tunnel's. VPP reassembles those of UDP, and punts the ones that are not.
+  if (family === 4) {
+    return [
+      ...pods,
+      ...tunnels,
+      ...when("punt", [[match.unfragmented4]]),
+      ...when(
+        GUARD_TABLE,
+        ends.map((to) => [to, match.protocol(4, UDP)]),
+      ),
+    ];
+  }
+  return [
+    ...pods,
+    ...tunnels,
+    ...when("pass", NEIGHBOUR_DISCOVERY),
+    ...when(
+      GUARD_TABLE,
+      ends.map((to) => [to, ...match.pieceOf6(UDP)]),
+    ),
+  ];
+}
+
+/** Broadcast, multicast and link-local packets leave as the host framed them. The rest is routed. */
+function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
+  const bridge = path({ type: "bridge", link: uplink.wire });
+  const rest: [string, Path] = [defaultPrefix(family), path({ table: 0 })];
+  if (family === 6) return [rest, ["ff00::/8", bridge], [LINK_LOCAL, bridge]];
+  const subnets = globalPrefixes(uplink, 4).filter((prefix) => lengthOf(prefix) < 31);
+  const broadcasts = new Set(subnets.map((prefix) => hostPrefix(fromNumber(rangeOf(prefix)[1], 4))));
+  // In halves, to outrank the route with which VPP drops all of 224.0.0.0/4.
+  return [
+    rest,
+    ...["224.0.0.0/5", "232.0.0.0/5", "255.255.255.255/32", ...broadcasts].map((prefix): [string, Path] => [
+      prefix,
+      bridge,
+    ]),
+  ];
+}
+
+/** A datagram that comes back from reassembly still names the table that sent it, and would go round again. */
+const inMainTable = (stage: Stage): Stage => (stage.verdict === "pass" ? { ...stage, verdict: 0 } : stage);
+
+function uplinkResources(config: Config, uplink: UplinkView, family: Family, { forged, claimed }: Others): Resource[] {
+  const table = hostTable(uplink);
+  const inbound = [
+    ...when(
+      "drop",
+      ofFamily(forged, family).map((range) => [match.source(range)]),
+    ),
+    ...claimed(family),
+    ...fromWire(config, uplink, family),
+  ];
+  return [
+    vppTable({ id: table, family }),
+    ...fromHost(uplink, family).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
+    noReinjection(uplink.wire, family),
+    // VPP drops a family on an interface that has no address of it. A host without one is waiting for DHCP.
+    ...["unicast", "multicast"].map((arc) =>
+      vppFeature({ link: uplink.wire, arc: `ip${family}-${arc}`, node: `ip${family}-not-enabled`, on: false }),
+    ),
+    puntRedirect({ from: uplink.position === 0 ? undefined : uplink.wire, family, path: toHost(uplink, family) }),
+    puntRedirect({ from: uplink.tap, family, path: path({ table }) }),
+    vppFilter({ place: "input", family, link: uplink.tap, stages: when("punt", [[]]), otherwise: "punt" }),
+    vppFilter({
+      place: "input",
+      family,
+      link: uplink.wire,
+      stages: inbound.map(inMainTable),
+      otherwise: "punt",
+    }),
+  ];
+}
+
+function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
+  const links = uplinks.flatMap(({ wire, tap }) => [wire, tap]).sort();
+  const hostFrames = when(
+    "punt",
+    uplinks.map(({ mac }) => [match.sourceMac(mac)]),
+  );
+  const sort = (family: Family, stages: Stage[]): Resource =>
+    vppFilter({ place: "output", family, link: SORTER, stages: [...stages, ...when("punt", [[]])], otherwise: "drop" });
+  // VPP hands what arrives for these two groups to the host by itself, but would not let the host send to them.
+  const sources = uplinks.flatMap((uplink) => globalPrefixes(uplink, 4).map(addressOf));
+  const sent = ["224.0.0.1/32", "224.0.0.2/32"].flatMap((group) =>
+    sources.map((source) => multicastRoute({ group, source, links })),
+  );
+  return [
+    vppLoopback({ name: SORTER, number: 0 }),
+    vppLink({ name: SORTER, mtu: UNLIMITED_MTU, mac: LOOPBACK_MAC, up: true }),
+    ...GROUPS.map((group) => multicastRoute({ group, source: undefined, links })),
+    ...sent,
+    ...FAMILIES.map((family) => noReinjection(SORTER, family)),
+    sort(4, []),
+    sort(6, [...hostFrames, ...when("local", NEIGHBOUR_DISCOVERY)]),
+  ];
+}
+
+const onPunt = (family: Family, stages: Stage[]): Resource[] =>
+  stages.length > 0 ? [vppFilter({ place: "punt", family, link: undefined, stages, otherwise: "pass" })] : [];
+
+/** Policy trusts the node's own pods. Multicast and IPv4 with options never meet the filter that drops forgeries. */
+function forgedPastTheWire({ policy, self }: Config, family: Family): Stage[] {
+  const ways =
+    family === 4 ? [match.destination("224.0.0.0/4"), ...match.WITH_OPTIONS4] : [match.destination("ff00::/8")];
+  const ranges = policy.length > 0 ? ofFamily(self.podCidrs, family) : [];
+  return when(
+    "drop",
+    ranges.flatMap((range) => ways.map((way) => [match.source(range), way])),
+  );
+}
+
+export function puntResources(config: Config, uplinks: readonly UplinkView[], others: Others): Resource[] {
+  // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
+  const globalRanges = [
+    ...Array.from({ length: 16 }, (_, step) => `${(0x2000 + step * 0x200).toString(16)}::/7`),
+    "fc00::/7",
+  ];
+  const realMacs = globalRanges.map((range) => [
+    ...icmp6(ADVERTISEMENT),
+    match.payloadLength6(ADVERTISEMENT_WITH_MAC),
+    match.advertisedTarget(range),
+  ]);
+  return [
+    ...FAMILIES.flatMap((family) => [
+      localStack({
+        family,
+        maxFragments: MAX_PIECES[family],
+        maxDatagrams: MAX_DATAGRAMS,
+        // See vpp/reassembly/resources.ts.
+        reassembles: false,
+        // The ageing finds a neighbour whose MAC has changed.
+        neighbourSeconds: 20,
+      }),
+      ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family, others)),
+    ]),
+    ...multicastResources(uplinks),
+    ...onPunt(4, forgedPastTheWire(config, 4)),
+    // All that is for the host is punted, and so is all that enters the loop in which VPP translates.
+    ...onPunt(6, [
+      ...forgedPastTheWire(config, 6),
+      // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.
+      ...when("drop", realMacs),
+      ...screenHeaderChains(),
+    ]),
+  ];
+}

@@ -1,0 +1,157 @@
+/** cnat's translations and source addresses, and the ports whose packets go through the loop. */
+import {
+  CnatLbType,
+  CnatSnatPolicyFlags,
+  CnatTranslationFlags,
+  IpFlowHashConfigV2,
+} from "../../vpp-api/generated/types.ts";
+import { FAMILIES, type Family, familyOf, fromBytes, toBytes } from "../model/address.ts";
+import { type Endpoint, frontendKey } from "../model/service.ts";
+import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { toFibPath } from "../vpp/paths.ts";
+import type { Vpp } from "../vpp/session.ts";
+import { fromAddress, NONE, toAddress, unlessRefused } from "../vpp/wire.ts";
+import { into } from "./vpp-loop.ts";
+
+interface Translation extends Endpoint {
+  readonly protocol: number;
+  /** Never empty: VPP would abort. */
+  readonly backends: readonly Endpoint[];
+  /** Backends are chosen by the client's address alone. */
+  readonly sticky: boolean;
+}
+
+export const translation = defineKind<Translation>("vpp-translation", frontendKey);
+export const sourceAddress = defineKind<{ table: number; address: string }>(
+  "vpp-source-address",
+  ({ table, address }) => `IPv${familyOf(address)} in table ${table}`,
+);
+export const steered = defineKind<{ link: string; family: Family; gate: string | undefined }>(
+  "vpp-steering",
+  ({ link, family }) => `IPv${family} on ${link}`,
+);
+
+const { CNAT_LB_TYPE_DEFAULT: SPREAD, CNAT_LB_TYPE_MAGLEV: CONSISTENT } = CnatLbType;
+
+const toEndpoint = ({ address, port }: Endpoint): object => ({ addr: toAddress(address), sw_if_index: NONE, port });
+
+/** A translation can carry no mark, so all count as ours. */
+export function translations({ api }: Vpp): Handler {
+  const ids = new Map<string, number>();
+  const put = async (spec: Translation): Promise<void> => {
+    const { protocol, backends, sticky } = spec;
+    const { id } = await api.cnat_translation_update({
+      translation: {
+        vip: toEndpoint(spec),
+        ip_proto: protocol,
+        is_real_ip: 1,
+        // Without a route of cnat's own.
+        flags: CnatTranslationFlags.CNAT_TRANSLATION_NO_CLIENT,
+        lb_type: sticky ? CONSISTENT : SPREAD,
+        flow_hash_config: sticky ? IpFlowHashConfigV2.IP_API_V2_FLOW_HASH_SRC_IP : 0,
+        paths: backends.map((backend) => ({ dst_ep: toEndpoint(backend), src_ep: { sw_if_index: NONE } })),
+      },
+    });
+    ids.set(frontendKey(spec), id);
+  };
+  const remove = async (spec: Translation): Promise<void> => {
+    const id = ids.get(frontendKey(spec));
+    ids.delete(frontendKey(spec));
+    if (id !== undefined) await api.cnat_translation_del({ id });
+  };
+  return handle(translation, {
+    async list() {
+      const specs: Translation[] = [];
+      ids.clear();
+      for await (const row of api.cnat_translation_dump()) {
+        const { id, vip, ip_proto: protocol, lb_type, paths } = row.translation;
+        const backends = paths.map(({ dst_ep }) => ({ address: fromAddress(dst_ep.addr), port: dst_ep.port }));
+        const spec = {
+          address: fromAddress(vip.addr),
+          port: vip.port,
+          protocol,
+          backends,
+          sticky: lb_type === CONSISTENT,
+        };
+        ids.set(frontendKey(spec), id);
+        specs.push(spec);
+      }
+      return specs;
+    },
+    create: put,
+    // How backends are chosen is fixed when a translation is made.
+    update: (spec, current) => Promise.all([spec.sticky === current.sticky ? undefined : remove(current), put(spec)]),
+    remove,
+    showCommand: () => "vppctl show cnat translation",
+  });
+}
+
+/**
+ * cnat names a table by its place in VPP's pool, which no message gives. A dump lists the pool in order, but for the
+ * IPv6 link-local tables. Ours are made before any of those and never removed, and the reading checks the result.
+ */
+export function sourceAddresses({ api }: Vpp): Handler {
+  type Spec = Parameters<typeof sourceAddress>[0];
+  const set = async ({ table, address }: Spec): Promise<unknown> => {
+    const family = familyOf(address);
+    const rows = (await api.ip_table_dump().toArray()).filter((row) => row.table.is_ip6 === (family === 6));
+    return api.cnat_set_snat_addresses_v2({
+      fwd_fib_index: rows.findIndex((row) => row.table.table_id === table),
+      [`snat_ip${family}`]: toBytes(address),
+      sw_if_index: NONE,
+      flags: CnatSnatPolicyFlags.CNAT_SNAT_POLICY_F_NO_CLIENT,
+    });
+  };
+  return handle(sourceAddress, {
+    async list(wanted) {
+      const rows = await api.cnat_snat_addresses_dump().toArray();
+      return [...wanted].flatMap(({ table, address }) => {
+        const family = familyOf(address);
+        const row = rows.find((each) => each[`fwd_table_id${family}`] === table);
+        return row ? { table, address: fromBytes(row[`snat_ip${family}`]) } : [];
+      });
+    },
+    create: set,
+    update: set,
+    // It could go only with the other family's, and does nothing while no packet is sent to its table.
+    remove: () => {},
+    showCommand: () => "vppctl show cnat snat-policy",
+    serial: true,
+  });
+}
+
+export function steerings(vpp: Vpp): Handler {
+  type Spec = Parameters<typeof steered>[0];
+  const { api } = vpp;
+  const port = ({ link, family }: Spec) => ({ sw_if_index: vpp.index(link), is_ip6: family === 6 });
+  const remove = (spec: Spec): Promise<unknown> => unlessRefused(api.l3xc_del(port(spec)));
+  return handle(steered, {
+    async list() {
+      const rows = await api.l3xc_dump({ sw_if_index: NONE }).toArray();
+      const gates = new Map(
+        rows.map(({ l3xc }) => [vpp.name(l3xc.sw_if_index), vpp.name(l3xc.paths[0]?.sw_if_index ?? NONE)]),
+      );
+      // The dump calls every entry IPv4.
+      const read = async (link: string, family: Family): Promise<Spec[]> => {
+        const feature = {
+          sw_if_index: vpp.index(link),
+          arc_name: `ip${family}-unicast`,
+          feature_name: `l3xc-input-ip${family}`,
+        };
+        return (await api.feature_is_enabled(feature)).is_enabled ? [{ link, family, gate: gates.get(link) }] : [];
+      };
+      const checked = [...gates.keys()].flatMap((link) => (link ? FAMILIES.map((family) => read(link, family)) : []));
+      return (await Promise.all(checked)).flat();
+    },
+    // An entry outlives its interface, and would keep the next one with that index from getting the feature.
+    create: (spec) =>
+      Promise.all([
+        remove(spec),
+        api.l3xc_update({
+          l3xc: { ...port(spec), paths: [toFibPath(vpp, into(spec.gate ?? "", spec.family), spec.family)] },
+        }),
+      ]),
+    remove: vpp.unlessGone(remove),
+    showCommand: () => "vppctl show l3xc",
+  });
+}

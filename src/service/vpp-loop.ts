@@ -1,0 +1,96 @@
+/**
+ * The loop of loopbacks in which cnat translates. On a real interface cnat runs before reassembly and after
+ * fragmentation, and would ruin the pieces. Here it sees whole packets, and never the host's own traffic.
+ *
+ *   the gates                 send pieces to reassembly; the hop to them takes the TTL down, and their punt keeps it
+ *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
+ *           └─> nat-source    rewrites the source, and hands over to table 0
+ */
+import { defaultPrefix, FAMILIES, type Family } from "../model/address.ts";
+import { PROTOCOLS } from "../model/policy.ts";
+import type { Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import * as match from "../vpp/classifier/match.ts";
+import { when } from "../vpp/classifier/match.ts";
+import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
+import { type Path, path } from "../vpp/paths.ts";
+import { UNLIMITED_MTU } from "../vpp/ports.ts";
+import { GUARD_TABLE, type Return } from "../vpp/reassembly/resources.ts";
+import { puntRedirect } from "../vpp/redirect-kind.ts";
+import { vppNeighbour, vppRoute, vppTable } from "../vpp/route-kinds.ts";
+import { HOST_HOP } from "../vpp/uplink-view.ts";
+import { mssClamp } from "./vpp-clamp-kind.ts";
+
+export const GATE = "nat-gate";
+/** With the pods' MTU, so that "too big" is said of a packet as its sender knows it. */
+export const NARROW = "nat-narrow";
+/** cnat does not translate IPv6's "packet too big", so TCP with the outside is held to what every path carries. */
+const CLAMP = "nat-clamp";
+const SAFE_MSS = 1220;
+/** What a gate has sent to reassembly comes back here. */
+const WHOLE = "nat-whole";
+export const DESTINATION = "nat-destination";
+export const SOURCE = "nat-source";
+export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE] as const;
+
+/** Each has only a default route. cnat chooses a source address by the table that a packet was last looked up in. */
+export const TABLE = {
+  AS_NODE: 7410,
+  AS_TUNNEL: 7411,
+  AS_IS: 7412,
+  GATE: 7413,
+  NARROW: 7414,
+  CLAMP: 7415,
+  WHOLE: 7416,
+} as const;
+
+/** Pieces of other IPv6 protocols go on as they are, since cnat would not translate the whole either. */
+const TRANSLATED6 = [PROTOCOLS.tcp, PROTOCOLS.udp, PROTOCOLS.icmpv6];
+
+const GATES = new Map<number, string>([
+  [TABLE.GATE, GATE],
+  [TABLE.NARROW, NARROW],
+  [TABLE.CLAMP, CLAMP],
+]);
+
+/** Where a datagram goes on whose pieces came from a gate. */
+export const FROM_GATES: Return = { mac: LOOPBACK_MAC, table: TABLE.WHOLE };
+
+export const into = (link: string, family: Family): Path => path({ link, gateway: HOST_HOP[family] });
+
+/** They exist even while nothing is translated: see `sourceAddresses`. */
+export const loopTables = (): Resource[] =>
+  Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
+
+function ofFamily(family: Family): Resource[] {
+  const feature = (link: string, arc: string, node: string): Resource =>
+    vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
+  const onward = (table: number): Path =>
+    table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
+  const stages =
+    family === 4
+      ? [...when("punt", [[match.unfragmented4]]), ...when(GUARD_TABLE, [[]])]
+      : [...when(GUARD_TABLE, TRANSLATED6.map(match.pieceOf6)), ...when("punt", [[]])];
+  return [
+    ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
+    ...Object.values(TABLE).map((table) => vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] })),
+    ...[...GATES.values()].map((link) => vppFilter({ place: "input", family, link, stages, otherwise: "punt" })),
+    vppFilter({ place: "input", family, link: WHOLE, stages: when("punt", [[]]), otherwise: "punt" }),
+    ...[...GATES.values(), WHOLE].map((from) => puntRedirect({ from, family, path: into(DESTINATION, family) })),
+    ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),
+    ...["output", "writeback"].map((node) => feature(SOURCE, "output", `cnat-${node}-ip${family}`)),
+  ];
+}
+
+export function loopResources(wire: string, podMtu: number): Resource[] {
+  return [
+    ...LOOP.flatMap((name, position) => [
+      vppLoopback({ name, number: position + 1 }),
+      vppLink({ name, mtu: name === NARROW ? podMtu : UNLIMITED_MTU, mac: LOOPBACK_MAC, up: true }),
+      vppUnnumbered({ link: name, uses: wire }),
+    ]),
+    ...FAMILIES.flatMap(ofFamily),
+    mssClamp({ link: CLAMP, mss: SAFE_MSS }),
+  ];
+}

@@ -1,0 +1,202 @@
+/** Services and masquerade on a VPP node: which packets enter the loop, and which source they leave it with. */
+import { addressOf, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
+import { tunnelAddress } from "../model/cluster.ts";
+import { PROTOCOLS } from "../model/policy.ts";
+import type { Endpoint, Frontend } from "../model/service.ts";
+import type { Config } from "../model/settings.ts";
+import type { Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import * as match from "../vpp/classifier/match.ts";
+import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
+import { GUARD_TABLE } from "../vpp/reassembly/resources.ts";
+import { vppRoute } from "../vpp/route-kinds.ts";
+import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
+import { sourceAddress, steered, translation } from "./vpp-kinds.ts";
+import { DESTINATION, GATE, into, loopResources, NARROW, SOURCE, TABLE } from "./vpp-loop.ts";
+
+const { tcp: TCP, udp: UDP } = PROTOCOLS;
+const ECHO_REPLY = 0;
+/** A service without backends leads to this port of the host, which is reserved, so that Linux refuses. */
+const CLOSED_PORT = 65535;
+const ICMP = {
+  4: { protocol: PROTOCOLS.icmp, errors: [3, 11, 12] },
+  6: { protocol: PROTOCOLS.icmpv6, errors: [1, 3, 4] },
+} as const;
+
+const to = (address: string): Bits => match.destination(hostPrefix(address));
+const toPort = ({ address, port }: Endpoint, protocol: number): Bits[] => [
+  to(address),
+  match.protocol(familyOf(address), protocol),
+  match.destinationPort(familyOf(address), port),
+];
+const icmp = (family: Family, type: number): Bits[] => [
+  match.protocol(family, ICMP[family].protocol),
+  match.firstPayloadByte(type, family),
+];
+
+/** A pod is held to its MTU. A peer is not: it sends on whole what it has reassembled. */
+export const steering = (link: string, from: "pod" | "peer"): Resource[] =>
+  FAMILIES.map((family) => steered({ link, family, gate: from === "pod" ? NARROW : GATE }));
+
+export class VppServices {
+  readonly #config: Config;
+  /** The uplinks' addresses, and all of the host's. */
+  readonly #addresses: readonly string[];
+  readonly #own: readonly string[];
+
+  constructor(config: Config, addresses: readonly string[], ownPrefixes: readonly string[]) {
+    this.#config = config;
+    this.#addresses = addresses;
+    this.#own = ownPrefixes.map(addressOf);
+  }
+
+  frontend({ address, port, protocol, backends, affinitySeconds }: Frontend): Resource[] {
+    const host = this.#nodeAddress(familyOf(address));
+    const real = backends.map((each) => ({ address: each.address, port: each.port }));
+    const chosen = real.length > 0 || !host ? real : [{ address: host, port: CLOSED_PORT }];
+    return chosen.length > 0
+      ? [translation({ address, port, protocol, backends: chosen, sticky: affinitySeconds > 0 })]
+      : [];
+  }
+
+  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number, exposed: readonly Frontend[]): Resource[] {
+    const { self, serviceCidrs } = this.#config;
+    const tunnel = (family: Family): string | undefined =>
+      ofFamily(self.podCidrs, family).map(tunnelAddress)[0] ?? this.#nodeAddress(family);
+    const source = (table: number, pick: (family: Family) => string | undefined): Resource[] =>
+      FAMILIES.flatMap((family) => pick(family) ?? []).map((address) => sourceAddress({ table, address }));
+    return [
+      ...loopResources(uplinks[0].wire, podMtu),
+      ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),
+      ...source(TABLE.AS_TUNNEL, tunnel),
+      ...FAMILIES.map((family) =>
+        vppFilter({
+          place: "input",
+          family,
+          link: DESTINATION,
+          stages: this.#sources(family, exposed),
+          otherwise: "drop",
+        }),
+      ),
+      // VPP's own stack would drop what comes from a service's address, to which it has no route.
+      ...FAMILIES.map((family) => {
+        const stages = when(
+          "punt",
+          ofFamily(this.#own, family).map((address) => [to(address)]),
+        );
+        return vppFilter({
+          place: "input",
+          family,
+          link: SOURCE,
+          stages: [...stages, ...when("pass", [[]])],
+          otherwise: "pass",
+        });
+      }),
+      // The host's requests to services, and its answers as a backend.
+      ...uplinks.flatMap((uplink) =>
+        [...serviceCidrs, ...self.podCidrs].map((prefix) =>
+          vppRoute({ table: hostTable(uplink), prefix, paths: [into(GATE, familyOf(prefix))] }),
+        ),
+      ),
+    ];
+  }
+
+  /** What enters the loop from the wire: whatever may be for a pod, or an answer to a translated flow. */
+  fromWire(family: Family, exposed: readonly Frontend[]): Stage[] {
+    const frontends = exposed.filter(({ address, external }) => external && familyOf(address) === family);
+    const own = ofFamily(this.#addresses, family);
+    const floating = [...new Set(frontends.map(({ address }) => address))].filter((address) => !own.includes(address));
+    const node = ofFamily([this.#nodeAddress(family) ?? []].flat(), family).map(to);
+    const whole = match.whole(family);
+    const ports = (protocol: number): Bits[][] =>
+      [
+        ...frontends.filter((each) => each.protocol === protocol).map((each) => toPort(each, protocol)),
+        ...node.map((address) => [address, match.protocol(family, protocol), match.highPort(family, 2)]),
+      ].map((bits) => [...bits, ...whole]);
+    const errors = [...own, ...floating].flatMap((address) =>
+      ICMP[family].errors.map((type) => [to(address), ...icmp(family, type), ...whole]),
+    );
+    const echoes = (family === 4 ? node : []).map((address) => [
+      address,
+      ...icmp(4, ECHO_REPLY),
+      match.highPort(family, 4),
+      ...whole,
+    ]);
+    const pieces = (addresses: readonly string[], protocols: readonly number[]): Bits[][] =>
+      addresses.flatMap((address) =>
+        protocols.map((protocol) =>
+          family === 4 ? [to(address), match.protocol(4, protocol)] : [to(address), ...match.pieceOf6(protocol)],
+        ),
+      );
+    const pods = ofFamily(this.#config.self.podCidrs, family).map((range) => [match.destination(range)]);
+    // TCP keeps to the pod's MSS. Reassembled IPv6 could not be told from a packet that is too big.
+    const [narrow, wide, clamped] = family === 4 ? [ports(UDP), ports(TCP), []] : [[], ports(UDP), ports(TCP)];
+    const overlay = own.map((address) => [...toPort({ address, port: this.#config.overlay.port }, UDP), ...whole]);
+    return [
+      // First, since most packets end here, and since the overlay's port may be a high one.
+      ...when("pass", this.#config.tunnels.length > 0 ? overlay : []),
+      ...when(TABLE.NARROW, [...pods, ...narrow]),
+      ...when(TABLE.CLAMP, clamped),
+      ...when(TABLE.GATE, [...wide, ...errors, ...echoes]),
+      ...when("punt", family === 4 ? [...own, ...floating].map((address) => [to(address), ...whole]) : []),
+      // What is for the node's own addresses is reassembled, and the whole comes by here again.
+      ...when(GUARD_TABLE, pieces(own, family === 4 ? [UDP, PROTOCOLS.icmp] : [UDP])),
+      ...when(TABLE.GATE, pieces(floating, [UDP])),
+    ];
+  }
+
+  /** Sees packets with their destination translated. Only a flow's first packet is given a source. */
+  #sources(family: Family, exposed: readonly Frontend[]): Stage[] {
+    const { self, podCidrs, serviceCidrs, masquerade, overlay } = this.#config;
+    const ranges = (prefixes: readonly string[]): Bits[] => ofFamily(prefixes, family).map(match.destination);
+    const fromPods = (...alternatives: Bits[][]): Bits[][] =>
+      ofFamily(self.podCidrs, family).flatMap((range) => alternatives.map((bits) => [match.source(range), ...bits]));
+    const frontends = exposed.filter(({ address }) => familyOf(address) === family);
+    const backends = frontends.flatMap(({ backends: all, protocol }) => all.map((each) => ({ ...each, protocol })));
+    const closed = ofFamily([this.#nodeAddress(family) ?? []].flat(), family).flatMap((address) =>
+      [TCP, UDP].map((protocol) => toPort({ address, port: CLOSED_PORT }, protocol)),
+    );
+    const host = ofFamily(this.#own, family).map(to);
+    const inside = [...host, ...ranges([...podCidrs, ...masquerade.except])];
+    const hairpins = backends
+      .filter(({ here }) => here === "pod")
+      .map(({ address }) => [match.source(hostPrefix(address)), to(address)]);
+    const masqueraded: Stage[] = [
+      // As this node, it would pass for tunnel traffic with any source inside.
+      ...when(TABLE.AS_IS, fromPods([match.protocol(family, UDP), match.destinationPort(family, overlay.port)])),
+      // cnat would give an IPv6 echo a new id, and wait for the answer under the old one.
+      ...when(TABLE.AS_IS, family === 6 ? fromPods([match.protocol(6, PROTOCOLS.icmpv6)]) : []),
+      // cnat forgets an untranslated connection after 30 idle seconds, and must not then take it for a new one.
+      ...when(TABLE.AS_NODE, fromPods([match.protocol(family, TCP), match.opensTcp(family)])),
+      ...when(TABLE.AS_IS, fromPods([match.protocol(family, TCP)])),
+      ...when(TABLE.AS_NODE, fromPods([])),
+    ];
+    return [
+      ...when(TABLE.AS_TUNNEL, hairpins),
+      ...when(TABLE.AS_IS, [
+        ...ranges([...self.podCidrs, ...serviceCidrs]).map((bits) => [bits]),
+        ...fromPods(...(masquerade.enabled ? inside.map((bits) => [bits]) : [[]])),
+        ...ICMP[family].errors.map((type) => icmp(family, type)),
+      ]),
+      // The host answers the tunnel address by way of the loop, and a peer's pod by way of the tunnel.
+      ...when(TABLE.AS_TUNNEL, [
+        ...backends.filter(({ here }) => here === "host").map((each) => toPort(each, each.protocol)),
+        ...closed,
+        ...ranges(podCidrs).map((bits) => [bits]),
+      ]),
+      ...when(
+        TABLE.AS_IS,
+        [...host, ...frontends.filter(({ external }) => external).map(({ address }) => to(address))].map((bits) => [
+          bits,
+        ]),
+      ),
+      ...(masquerade.enabled ? masqueraded : []),
+      ...when(TABLE.AS_NODE, [[]]),
+    ];
+  }
+
+  #nodeAddress(family: Family): string | undefined {
+    const held = ofFamily(this.#addresses, family);
+    return held.find((address) => this.#config.self.addresses.includes(address)) ?? held[0];
+  }
+}

@@ -1,0 +1,86 @@
+/** The host's side of the swap: its tap in VPP, and its routes to pods and services. */
+import type { Host } from "../linux/host.ts";
+import { linuxNeighbour, linuxRoute } from "../linux/kinds.ts";
+import { isPermanent } from "../linux/neighbour.ts";
+import {
+  addressOf,
+  defaultPrefix,
+  FAMILIES,
+  type Family,
+  familyOf,
+  fromNumber,
+  hostPrefix,
+  isLinkLocal6,
+  ofFamily,
+  toNumber,
+} from "../model/address.ts";
+import { hostRouteMtu } from "../model/cluster.ts";
+import type { Config } from "../model/settings.ts";
+import type { Resource } from "../reconcile/kind.ts";
+import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { path } from "../vpp/paths.ts";
+import type { PortMode } from "../vpp/ports.ts";
+import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
+import { globalPrefixes, HOST_HOP, hostTable, tapMac, type UplinkView } from "../vpp/uplink-view.ts";
+import { acceptedMac, hostPort, proxyArp } from "./kinds.ts";
+
+export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): Resource[] {
+  const { position, index, tap: link, wire, mtu, mac } = uplink;
+  const neighbours = [...host.neighbours.values()].filter((each) => each.link === index);
+  // The proxies do not answer for these, so the host holds their real MACs.
+  const direct = neighbours.filter(
+    (each) => each.mac !== tapMac(position) && (isPermanent(each) || isLinkLocal6(each.address)),
+  );
+  // The proxy did answer for these, a gateway as a rule. Their frames cannot be bridged as other link-local ones are.
+  const proxied = neighbours.filter((each) => each.mac === tapMac(position) && isLinkLocal6(each.address));
+  return [
+    hostPort({ position, name: link }),
+    vppLink({ name: link, mtu, mac: tapMac(position), up: true }),
+    vppUnnumbered({ link, uses: wire }),
+    ...FAMILIES.map((family) => vppNeighbour({ link, address: HOST_HOP[family], mac, routed: false })),
+    vppFeature({ link, arc: "arp", node: "arp-proxy", on: true }),
+    vppFeature({ link, arc: "ip6-multicast", node: "ip6-multicast-nd-proxy", on: true }),
+    ...(ports === "veth" ? direct.map((each) => acceptedMac({ link, mac: each.mac ?? "" })) : []),
+    ...proxied.map(({ address }) =>
+      vppRoute({ table: hostTable(uplink), prefix: hostPrefix(address), paths: [path({ link: wire })] }),
+    ),
+  ];
+}
+
+/** All addresses but the host's own: an answer to its announcement of one would look like a conflict. */
+export function proxyRanges(uplinks: readonly UplinkView[]): Resource[] {
+  const own = uplinks.flatMap((uplink) => globalPrefixes(uplink, 4)).map((prefix) => toNumber(addressOf(prefix)));
+  const edges = [-1n, ...own.sort((a, b) => Number(a - b)), 2n ** 32n];
+  return edges.slice(1).flatMap((end, position) => {
+    const first = (edges[position] ?? 0n) + 1n;
+    return first < end ? proxyArp({ first: fromNumber(first, 4), last: fromNumber(end - 1n, 4) }) : [];
+  });
+}
+
+export function gatewayOf(
+  uplink: UplinkView,
+  host: Host,
+  family: Family,
+): { gateway: string; onlink: boolean } | undefined {
+  const routes = (host.routes.get(defaultPrefix(family)) ?? []).toSorted((a, b) => a.metric - b.metric);
+  const hop = routes
+    .flatMap(({ hops }) => hops)
+    .find(({ link, gateway }) => link === uplink.index && gateway && familyOf(gateway) === family);
+  return hop?.gateway ? { gateway: hop.gateway, onlink: hop.onlink } : undefined;
+}
+
+/** Whatever the next hop, the frame ends in VPP. The real gateway is used since other programs expect to find it. */
+export function clusterRoutes(config: Config, uplink: UplinkView, host: Host, mtu: number): Resource[] {
+  const { name: link } = uplink;
+  return FAMILIES.flatMap((family) => {
+    const ranges = ofFamily([...config.podCidrs, ...config.serviceCidrs], family);
+    if (ranges.length === 0 || (family === 6 && !uplink.ipv6)) return [];
+    const real = gatewayOf(uplink, host, family);
+    const hop = real ?? { gateway: HOST_HOP[family], onlink: family === 4 };
+    const route = { link, ...hop, source: undefined, mtu: hostRouteMtu(mtu, config.overhead) };
+    return [
+      ...(real ? [] : [linuxNeighbour({ link, address: hop.gateway, mac: tapMac(uplink.position) })]),
+      ...ranges.map((prefix) => linuxRoute({ prefix, ...route })),
+    ];
+  });
+}
