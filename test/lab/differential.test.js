@@ -92,7 +92,7 @@ function differentialSuite(dataplane, differences, errorPause = 0) {
     const [arrived, returned] = [await lab.listen(node.pod.name, 7000), await lab.capture("rtr", "eth0")];
     const datagrams = cases.map((given, n) => packetsOf(given, n, ends).map((packet) => frame(node.nicMac, packet)));
     // The pause between datagrams keeps under the eBPF datapath's limit of 100 errors a second.
-    await lab.sendBursts("rtr", "eth0", datagrams, { between: 0.01, within: family ? errorPause : 0 });
+    await lab.sendBursts("rtr", "eth0", datagrams, { between: 0.01, within: errorPause });
     const received = await arrived();
     const errors = (await returned()).flatMap((bytes) => errorIn(bytes) ?? []);
     const isAbout = (port) => (each) =>
@@ -115,7 +115,7 @@ function differentialSuite(dataplane, differences, errorPause = 0) {
     const ours = await outcomes(shared.nodes[0], family, cases);
     const linux = await outcomes(shared.nodes[1], family, cases);
     // A node that was held up sees the pieces at once, however they were spaced, and may keep the error back.
-    for (let round = 0; errorPause > 0 && family === 1 && round < 3; round++) {
+    for (let round = 0; errorPause > 0 && round < 3; round++) {
       const silent = ({ received, errors }) => received.length + errors.length === 0;
       const again = [...cases.keys()].filter((n) => silent(ours[n]) && linux[n].errors.length > 0);
       const repeated = await outcomes(
@@ -145,5 +145,5 @@ function differentialSuite(dataplane, differences, errorPause = 0) {
 }
 
 describe("the eBPF datapath beside plain Linux forwarding", () => differentialSuite("ebpf", []));
-// icmp6.c sends one error a millisecond about each pair of addresses.
+// About each pair of addresses, icmp6.c sends one error a millisecond, and icmp4.c one in each batch of packets.
 describeWithVpp("VPP beside plain Linux forwarding", () => differentialSuite("vpp", VPP_DIFFERENCES, 0.002));

@@ -7,7 +7,7 @@ import { LAST_RELEASE, lastRelease, usePackage } from "../rig/last-release.js";
 import { ROOT } from "../rig/machine.js";
 import { CLI } from "../rig/node.js";
 import { describeWithVpp } from "../rig/requirements.js";
-import { apiExports, commandsAndFlags, configKeys, fieldsOf, metricsIn } from "../rig/surface.js";
+import { apiExports, commandsAndFlags, configDefaults, configKeys, fieldsOf, metricsIn } from "../rig/surface.js";
 
 let released;
 beforeAll(async () => {
@@ -30,7 +30,8 @@ describe(`the surface of ${LAST_RELEASE}`, () => {
     ]));
 
   it("keeps its config keys with their values and defaults, and requires no further key", async () => {
-    await expectKept((root) => configKeys(root).offered, [".vpp.workers: integer", ".maxPods defaults to 110"]);
+    await expectKept((root) => configKeys(root).offered, [".vpp.workers: integer", ".dataplane = ebpf"]);
+    await expectKept(configDefaults, [".maxPods defaults to 110", ".uplinks.0.driver defaults to auto"]);
     const [before, now] = [configKeys(released), configKeys(ROOT)];
     const existed = (key) => before.offered.includes(`${key.replace(/\.[^.]*$/, "")}: object`);
     expect(now.required.filter((key) => existed(key) && !before.required.includes(key))).toEqual([]);

@@ -46,7 +46,7 @@ export const DRIFT = {
     ["vpp-filter", vppctl("set interface feature tap0 ip4-inacl arc ip4-unicast disable")],
     ["vpp-source-check", vppctl("set urpf ip4 rx off tun1")],
     ["vpp-local-stack", vppctl("set ip neighbor-config ip4 age 0")],
-    ["vpp-acl-binding", vppctl("set acl-plugin interface tun1 output acl 1 del")],
+    ["vpp-acl-binding", vppctl("set acl-plugin interface tun1 input acl 0 del")],
     ["vpp-tunnel", vppctl("create vxlan tunnel src 192.168.0.1 dst 192.168.0.2 vni 4096 del")],
     ["pod-port", inPod("ip link del eth0")],
     ["parked-nic", sh("PARKED ip link set uplink0 mtu 1300")],

@@ -201,8 +201,8 @@ END
   }
 
   /** Two connected UDP sockets. `there` and `back` say whether a datagram got through. */
-  async converse(source, sink, address, port = 0) {
-    const handle = await this.machine.call("converse", { source, sink, address, port });
+  async converse(source, sink, address, port = 0, options = {}) {
+    const handle = await this.machine.call("converse", { source, sink, address, port, ...options });
     const volley = (back) => (size) => this.machine.call("volley", { handle, size, back, timeout: this.machine.slow });
     return { handle, there: volley(false), back: volley(true) };
   }

@@ -28,8 +28,6 @@ export function configKeys(root) {
   function walk(schema, path) {
     for (const type of [schema.type ?? []].flat()) offered.push(`${path}: ${type}`);
     for (const value of schema.enum ?? ("const" in schema ? [schema.const] : [])) offered.push(`${path} = ${value}`);
-    if ("default" in schema && typeof schema.default !== "object")
-      offered.push(`${path} defaults to ${schema.default}`);
     for (const key of schema.required ?? []) required.push(`${path}.${key}`);
     for (const [key, inner] of Object.entries(schema.properties ?? {})) walk(inner, `${path}.${key}`);
     for (const inner of [schema.anyOf, schema.oneOf, schema.allOf].flatMap((each) => each ?? [])) walk(inner, path);
@@ -38,6 +36,17 @@ export function configKeys(root) {
   }
   walk(readJson(`${root}dist/config.schema.json`), "");
   return { offered, required };
+}
+
+/** What each key is set to by a config that gives only what is required. The JSON Schema does not say. */
+export async function configDefaults(root) {
+  const { configSchema } = await import(`${root}dist/src/config/schema.js`);
+  const service = { name: "web", clusterIPs: ["10.96.0.1"], ports: [{ port: 80 }] };
+  const walk = (value, path) =>
+    value !== null && typeof value === "object"
+      ? Object.entries(value).flatMap(([key, inner]) => walk(inner, `${path}.${key}`))
+      : `${path} defaults to ${value}`;
+  return walk(configSchema.parse({ node: "a", uplinks: [{ name: "eth0" }], services: [service] }), "");
 }
 
 /** Each field of a JSON value by its path, with its type. */

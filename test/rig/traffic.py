@@ -276,13 +276,14 @@ def drain(handle, quiet=0.15):
     return received
 
 
-def converse(source, sink, address, port=0):
-    """Two UDP sockets connected to each other. `volley` uses them."""
+def converse(source, sink, address, port=0, translated=False):
+    """Two UDP sockets connected to each other, for `volley`. If `translated`, the server waits to see who it is."""
     server = open_socket(sink, address, socket.SOCK_DGRAM)
     server.bind((address, port))
     client = open_socket(source, address, socket.SOCK_DGRAM)
     client.connect(server.getsockname())
-    server.connect(client.getsockname())
+    if not translated:
+        server.connect(client.getsockname())
     return keep((client, server))
 
 
@@ -291,7 +292,11 @@ def volley(handle, size=100, back=False, timeout=1):
     sender, receiver = handles[handle][::-1 if back else 1]
     payload = os.urandom(size)
     sender.send(payload)
-    return bool(select.select([receiver], [], [], timeout)[0]) and receiver.recv(1 << 17) == payload
+    if not select.select([receiver], [], [], timeout)[0]:
+        return False
+    received, peer = receiver.recvfrom(1 << 17)
+    receiver.connect(peer)
+    return received == payload
 
 
 def round_trip(handle, seconds):

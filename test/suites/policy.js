@@ -1,4 +1,4 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { kernelNode } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
@@ -26,7 +26,9 @@ export function policySuite(dataplane) {
       () => false,
     );
   const enforce = async (policy, more = {}) =>
-    expect(await shared.a.reload({ policy, failsafes: undefined, ...more })).toContain("reloaded");
+    expect(await shared.a.reload({ policy, failsafes: undefined, masquerade: undefined, ...more })).toContain(
+      "reloaded",
+    );
 
   it("lets connections that are older than the agent go on", async () => {
     const { lab, old } = shared;
@@ -60,7 +62,7 @@ export function policySuite(dataplane) {
           const flow = [source.name, sink.name, sink.addresses[family]];
           await lab.tcp(...flow, 100_000);
           expect(await lab.pings(source.name, flow[2], "-s 3000"), flow.join()).toBe(true);
-          const talk = await lab.converse(...flow);
+          const talk = await lab.converse(...flow, 0, { translated: true });
           expect([await talk.there(), await talk.back(), await talk.back(4000)], flow.join()).toEqual([
             true,
             true,
@@ -111,11 +113,16 @@ export function policySuite(dataplane) {
 
     it("lets a pod discover a narrow path while ingress is denied", async () => {
       const { lab } = shared;
-      await enforce(DENY_ALL);
       await lab.sh("rtr", `ip route add ${Lab.EXT[family]} dev eth1 mtu lock 1300`);
+      onTestFinished(() => lab.sh("rtr", `ip route del ${Lab.EXT[family]}`));
+      await enforce(DENY_ALL);
       await lab.tcp("second", "ext", Lab.EXT[family], 1_000_000);
+      if (dataplane === "vpp" && family === 1) {
+        // VPP holds masqueraded IPv6 TCP to a segment that fits any path, so another flow has to find this one.
+        await enforce(DENY_ALL, { masquerade: { except: [Lab.EXT[family]] } });
+        await lab.tcp("second", "ext", Lab.EXT[family], 1_000_000);
+      }
       expect(await lab.sh("second", `ip route get ${Lab.EXT[family]}`)).toContain("mtu 1300");
-      await lab.sh("rtr", `ip route del ${Lab.EXT[family]}`);
     });
 
     it("keeps the failsafes open on the host only, until they are configured away", async () => {

@@ -86,7 +86,9 @@ export function vppNodeSuite(boot, { ports, bulk }) {
     const at = { a: a.addresses, b: lab.b.addresses, ext: Lab.EXT, pod1: pods[0].addresses, pod2: pods[1].addresses };
     for (const flow of ["b a", "a b", "a ext", "ext a", "pod1 a", "a pod1", "pod1 pod2", "pod1 ext", "ext pod2"]) {
       const [source, sink] = flow.split(" ");
-      expect((await lab.tcp(source, sink, at[sink][family], bulk)).peer, flow).toBe(at[source][family]);
+      // What a pod sends out of the cluster is masqueraded.
+      const seenAs = flow === "pod1 ext" ? "a" : source;
+      expect((await lab.tcp(source, sink, at[sink][family], bulk)).peer, flow).toBe(at[seenAs][family]);
     }
   });
 
