@@ -85,8 +85,8 @@ export async function api() {
   const folder = mkdtempSync(`${tmpdir()}/tapwright-bench-`);
   let client;
   try {
-    const config = parseConfig("{ node: a, uplinks: [{ name: eth0 }], maxPods: 1 }");
-    writeFileSync(`${folder}/startup.conf`, startupConfig(config, { vpp: folder, instance: "bench" }));
+    const { settings } = parseConfig("{ node: a, uplinks: [{ name: eth0 }], maxPods: 1 }");
+    writeFileSync(`${folder}/startup.conf`, startupConfig(settings, { vpp: folder, instance: "bench" }));
     await machine.call("spawn", { argv: ["vpp", "-c", `${folder}/startup.conf`], log: `${folder}/log` });
     client = await VppClient.connect({ path: `${folder}/api.sock`, waitMs: 30_000 });
     return await compare(folder, ourJobs(client.service({ ...core, ...ip })));

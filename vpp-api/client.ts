@@ -138,6 +138,18 @@ export class VppClient extends EventEmitter<{ connect: []; disconnect: [VppConne
     });
   }
 
+  /** Hands each row of a dump to `onRowBytes` undecoded, without its header. The bytes are reused after the call. */
+  async rawRows<A, B>(
+    { request, row }: Dump<A, B>,
+    value: Init<A> | undefined,
+    onRowBytes: (bytes: Uint8Array) => void,
+    options?: CallOptions,
+  ): Promise<void> {
+    await new Promise((resolve, reject) => {
+      this.#current().start({ request, row, value, options, onRowBytes, resolve, reject });
+    });
+  }
+
   /** VPP sends events only after the matching `want_*` call. Returns what removes the listener. */
   listen<A>({ event }: Event<A>, listener: (event: A) => void): () => void {
     this.#connection?.table.bind(event);

@@ -21,6 +21,8 @@ export interface Exchange {
   readonly row?: Message;
   readonly options: CallOptions | undefined;
   readonly onRow?: (row: unknown) => void;
+  /** With this, rows are not decoded. It gets the bytes after each row's context. */
+  readonly onRowBytes?: (bytes: Uint8Array) => void;
   readonly resolve: (reply: unknown) => void;
   readonly reject: (error: unknown) => void;
 }
@@ -183,6 +185,10 @@ export class Connection {
       if (!message) return;
       if (message.contextAt && start + message.contextAt + 4 <= input.end) {
         call = this.#inFlight.get(input.view.getUint32(start + message.contextAt));
+      }
+      if (call?.exchange.onRowBytes && call.exchange.row?.name === message.name) {
+        call.heard = this.#sweeps;
+        return call.exchange.onRowBytes(input.bytes.subarray(start + (message.contextAt ?? 0) + 4, input.end));
       }
       body = message.read(input);
     } catch (cause) {

@@ -1,277 +1,195 @@
-import { isDeepStrictEqual } from "node:util";
-import { type PodHost, Pods } from "../cni/pods.ts";
-import { DesiredStateBuilder, NODE } from "../dataplane/desired-state-builder.ts";
-import { hostProblems, hostWarnings } from "../dataplane/preflight.ts";
-import { Supervisor } from "../dataplane/supervisor.ts";
-import { Host } from "../linux/host.ts";
-import { contains } from "../model/address.ts";
-import { RunPaths } from "../model/paths.ts";
+/** The running node's event loop: it turns every event into a job for the one writer. */
+import { type PodNetwork, Pods } from "../cni/pods.ts";
+import type { Dataplane, DataplaneProvider } from "../dataplane/contract.ts";
+import { podOwner } from "../dataplane/desired-state-builder.ts";
+import { DataplaneLost, Stopping } from "../dataplane/errors.ts";
+import { runHook } from "../dataplane/hooks.ts";
+import { type State, Supervisor } from "../dataplane/supervisor.ts";
+import { DataplaneSync, failureOfPod } from "../dataplane/sync.ts";
+import type { Host } from "../linux/host.ts";
+import type { Log } from "../model/log.ts";
+import type { NodeModel } from "../model/node.ts";
 import { podKey } from "../model/pod.ts";
-import type { Sample } from "../model/sample.ts";
-import { type ClusterChange, type Config, ConfigProblems, Problems } from "../model/settings.ts";
-import { Greeter } from "../peer/hello.ts";
-import { isPodVeth } from "../pod/ebpf-veth.ts";
-import { PodStore } from "../pod/store.ts";
-import { describeFailure, type Failure, type Outcome, type PassOptions } from "../reconcile/reconciler.ts";
+import type { DataplaneName } from "../model/settings.ts";
+import type { PodStore } from "../pod/store.ts";
+import { type Outcome, StepFailed } from "../reconcile/outcome.ts";
+import type { Scope } from "../reconcile/pass.ts";
 import { Writer } from "../reconcile/writer.ts";
-import type { Log } from "./log.ts";
+import { returnMemory } from "./memory.ts";
 import { Metrics } from "./metrics.ts";
-import { Sweeps } from "./resync-timer.ts";
+import { ResyncTimer } from "./resync-timer.ts";
 
-const NEED_RESTART = [
-  "runDir",
-  "dataplane",
-  "uplinks",
-  "vpp",
-  "maxPods",
-  "logDir",
-  "fragments",
-  "kubernetes",
-  "http",
-  "calicoDir",
-] as const;
-
-const concernsNode = ({ owner, key }: Failure): boolean => owner === NODE || key === undefined;
-
-/** The running node: turns every event into work for the one writer. */
-export class Agent implements PodHost {
-  config: Config;
-  convergence: DesiredStateBuilder | undefined;
-  readonly log: Log;
+export interface AgentParts {
+  readonly model: NodeModel;
   readonly store: PodStore;
+  readonly host: Host;
+  readonly providers: Readonly<Record<DataplaneName, DataplaneProvider>>;
+  readonly log: Log;
+  /** Returns what neither dataplane could work with on this host. */
+  preflight(): Promise<readonly string[]>;
+  /** This is called each time that a dataplane has become ready. */
+  onReady(): void;
+}
+
+/** A job that ends for one of these reasons has nothing to add to what the supervisor logs. */
+const isInterruption = (error: unknown): boolean => error instanceof DataplaneLost || error instanceof Stopping;
+
+export class Agent {
+  readonly model: NodeModel;
+  readonly host: Host;
   readonly writer: Writer;
-  readonly pods = new Pods(this);
+  readonly supervisor: Supervisor;
+  readonly pods: Pods;
   readonly metrics = new Metrics();
-  /** Settles when the agent has stopped. Rejects if it could not go on. */
-  readonly done: Promise<void>;
-  readonly #host = new Host();
-  readonly #supervisor: Supervisor;
-  readonly #sweeps = new Sweeps(() => this.writer.mark(this.#sweep));
-  readonly #stopping = new AbortController();
-  #finish: (error?: Error) => void = () => {};
-  #failures: Failure[] = [];
-  #greeter = new Greeter();
-  #hostChanged = false;
+  /** This says why the config file is not what runs, from a refused reload until one that is taken. */
+  refusedReload: string | undefined;
+  readonly #parts: AgentParts;
+  readonly #resyncTimer = new ResyncTimer((scope) => this.writer.mark(this.#jobs[scope]));
+  /** The writer runs a job once however often it is marked, so each scope has one. */
+  readonly #jobs: Readonly<Record<Scope, () => Promise<unknown>>> = {
+    changes: () => this.#pass("changes"),
+    retries: () => this.#pass("retries"),
+    resync: () => this.#resync("resync"),
+    full: () => this.#resync("full"),
+  };
+  #sync: DataplaneSync | undefined;
+  /** The sync whose dataplane has caught up with the host, and has been announced to the operator's hook. */
+  #announced: DataplaneSync | undefined;
+  #retryTimer: NodeJS.Timeout | undefined;
 
-  constructor(config: Config, log: Log) {
-    const paths = new RunPaths(config.runDir);
-    this.config = config;
-    this.log = log;
-    this.store = new PodStore(paths);
-    this.writer = new Writer((error) => log.error(error.message));
-    this.#supervisor = new Supervisor(this.#host, {
-      paths,
+  constructor(parts: AgentParts) {
+    const { model, store, host, providers, log } = parts;
+    const writer = new Writer((error) => isInterruption(error) || log.error(error.message));
+    this.model = model;
+    this.host = host;
+    this.writer = writer;
+    this.#parts = parts;
+    this.pods = new Pods({ model, store, writer, log, network: () => this.#podNetwork() });
+    this.supervisor = new Supervisor({
+      providers,
+      writer,
       log,
-      signal: this.#stopping.signal,
-      stale: () => this.writer.mark(this.#sweep),
-      lost: (reason) => this.#lost(reason),
-    });
-    this.done = new Promise((resolve, reject) => {
-      this.#finish = (error) => (error ? reject(error) : resolve());
-    });
-  }
-
-  start(): void {
-    for (const message of this.store.damaged) this.log.error(`${message}. That pod must be created again.`);
-    this.#host.watch(() => this.writer.mark(this.#follow), isPodVeth);
-    this.writer.mark(() => this.#bringUp());
-  }
-
-  stop(): void {
-    if (this.#stopping.signal.aborted) return;
-    this.#stopping.abort();
-    this.writer.mark(() => this.#end());
-  }
-
-  /** Throws, and keeps the running config, if the one that `load` gives cannot replace it. */
-  reload(load: () => Config): Promise<void> {
-    return this.writer.run(async () => {
-      const config = load();
-      const fixed = NEED_RESTART.filter((key) => !isDeepStrictEqual(config[key], this.config[key]));
-      const held = (ranges: readonly string[], address: string): boolean =>
-        ranges.some((range) => contains(range, address));
-      const orphans = [...this.store.pods.values()].filter(({ addresses }) =>
-        addresses.some((address) => held(this.config.self.podCidrs, address) && !held(config.self.podCidrs, address)),
-      );
-      const known = new Set(hostProblems(this.config, this.#host));
-      const problems = [
-        ...fixed.map((key) => `${key} changes only with a restart`),
-        ...orphans.map((pod) => `pod ${podKey(pod)} would be outside the node's podCidrs`),
-        ...hostProblems(config, this.#host).filter((problem) => !known.has(problem)),
-      ];
-      if (problems.length > 0) throw new ConfigProblems(problems);
-      this.config = config;
-      this.log.level = config.logLevel;
-      this.convergence?.redesign(config);
-      await this.#follow();
-      this.#greeter.greet(config, true);
+      node: () => model.view,
+      preflight: () => parts.preflight(),
+      runHook: (name, signal) => runHook(name, model.settings, log, signal),
+      firstPass: (dataplane, signal) => this.#firstPass(dataplane, signal),
+      stale: () => this.#resyncTimer.requestFullPass(),
+      changed: (state) => this.#stateChanged(state),
     });
   }
 
-  /** Returns what to call when the cluster has changed. `take` is asked for the changes once it is their turn. */
-  followCluster(take: (config: Config) => [Config, ClusterChange]): () => void {
-    const job = async (): Promise<void> => {
-      const [config, change] = take(this.config);
-      this.config = config;
-      this.convergence?.clusterChanged(config, change);
-      await this.#follow();
-      this.#greeter.greet(config, change.peers.size > 0);
-    };
-    return () => this.writer.mark(job);
+  /** This is absent unless a dataplane runs. */
+  get sync(): DataplaneSync | undefined {
+    return this.supervisor.dataplane && this.#sync;
   }
 
   get ready(): boolean {
-    return this.convergence !== undefined && !this.#stopping.signal.aborted && !this.#failures.some(concernsNode);
+    const { sync } = this;
+    return sync !== undefined && sync === this.#announced && sync.nodeIsWhole;
   }
 
-  async samples(): Promise<Sample[]> {
-    const gauge = (name: string, help: string, value: number): Sample => ({ name, help, labels: {}, value });
-    return [
-      gauge("ready", "1 if the node is ready", Number(this.ready)),
-      gauge("problems", "Resources that are not as intended", this.#failures.length),
-      gauge("pods", "Pods on this node", this.store.pods.size),
-      gauge("peers", "Nodes that it has a tunnel to", this.config.tunnels.length),
-      gauge("services", "Services that it translates", this.config.services.size),
-      ...((await this.convergence?.dataplane.samples()) ?? []),
-    ];
+  /** Runs the node until it is asked to stop. Rejects if it could not go on. */
+  async run(): Promise<void> {
+    const { store, host, log } = this.#parts;
+    for (const message of store.damaged) log.error(`${message}. That pod must be created again.`);
+    host.watch(() => this.writer.mark(this.#jobs.changes));
+    this.supervisor.start();
+    await this.supervisor.done.finally(() => host.close());
   }
 
-  apply(): Promise<Outcome> {
-    return this.#pass({ full: false });
+  /** Lets `write` change the model when it is its turn, and applies what it changed if a dataplane runs. */
+  change(write: () => Promise<void>): Promise<void> {
+    return this.writer.run(() => this.#change(write));
   }
 
-  status(): object {
-    const { config, convergence } = this;
-    const { warnings = [], ...details } = convergence?.dataplane.status(config, this.#host) ?? {};
+  /** Returns what to call whenever `write` has something for the model. Calls that pile up lead to one job. */
+  follow(write: () => Promise<void>): () => void {
+    const job = (): Promise<void> => this.#change(write);
+    return () => this.writer.mark(job);
+  }
+
+  async #change(write: () => Promise<void>): Promise<void> {
+    await write();
+    // The model has the change now. What goes wrong in applying it is no refusal of it, and a later pass retries that.
+    await this.#pass("changes").catch((error: Error) => isInterruption(error) || this.#parts.log.error(error.message));
+  }
+
+  #podNetwork(): PodNetwork | undefined {
+    const { sync } = this;
+    if (!sync) return undefined;
     return {
-      ready: this.ready,
-      dataplane: convergence?.dataplane.name ?? null,
-      reason: this.#supervisor.reason,
-      node: config.self.name,
-      pid: process.pid,
-      ...details,
-      pods: [...this.store.pods.values()].map(({ containerId, ifName, netns, addresses }) => ({
-        containerId,
-        ifName,
-        netns,
-        addresses,
-      })),
-      peers: config.tunnels.map(({ peer, remote }) => ({
-        name: peer.name,
-        address: remote,
-        mac: peer.mac,
-        podCidrs: peer.podCidrs,
-      })),
-      services: [...config.services.values()].map(({ name, clusterIPs, ports }) => ({
-        name,
-        clusterIPs,
-        ports: ports.map(({ port, nodePort, backends }) => ({ port, nodePort, backends: backends.length })),
-      })),
-      tunnelMac: config.self.mac,
-      problems: this.#failures.slice(0, 100).map(describeFailure),
-      warnings: [...warnings, ...config.notices, ...hostWarnings(config, this.#host)],
+      podMtu: sync.builder.podMtu,
+      hostPortProblem: (pod) => sync.builder.hostPortProblem(pod),
+      check: (pod) => this.supervisor.whileRunning(() => sync.reconciler.check(podOwner(podKey(pod)))),
+      apply: async (added) => {
+        const outcome = await this.#pass("changes");
+        const failure = added && failureOfPod(outcome, added);
+        if (failure) throw new StepFailed(failure);
+      },
     };
   }
 
-  async #bringUp(lostBecause?: string): Promise<void> {
-    if (this.#stopping.signal.aborted) return;
-    try {
-      this.pods.forgetVanished();
-      this.convergence = await this.#supervisor.open(this.config, lostBecause, async (dataplane) => {
-        this.#host.refresh(true);
-        const convergence = new DesiredStateBuilder(dataplane, this.config, this.#host, this.store.pods);
-        await dataplane.start(this.config, this.#host, async () => {
-          const { failures } = await this.#pass({ full: true, fatal: concernsNode }, convergence);
-          const first = failures.find(concernsNode);
-          if (first) throw new Error(describeFailure(first), { cause: first.error });
-        });
-        return convergence;
-      });
-    } catch (error) {
-      const asked = this.#stopping.signal.aborted && !(error instanceof Problems);
-      this.#stopping.abort();
-      return this.#end(asked ? undefined : (error as Error));
-    }
-    this.#sweeps.schedule();
-    // The first design was made from the NIC. The tap may already differ.
-    await this.#follow();
-    this.#greeter = new Greeter();
-    this.#greeter.greet(this.config, true);
-    const { dataplane, reason, warnings } = this.status() as { dataplane: string; reason: string; warnings: string[] };
-    if (!lostBecause) for (const warning of warnings) this.log.warn(warning);
-    this.log.info(`ready on ${dataplane}: ${reason}`);
+  async #firstPass(dataplane: Dataplane, signal: AbortSignal): Promise<void> {
+    const { model, host, log } = this.#parts;
+    const sync = new DataplaneSync(dataplane, { model, host, log, stale: () => this.#resyncTimer.requestFullPass() });
+    this.#sync = sync;
+    await this.pods.forgetVanished();
+    await this.#measure("full", () => sync.firstPass(signal));
   }
 
-  #lost(reason: string): void {
-    const { convergence } = this;
-    if (!convergence) return;
-    this.convergence = undefined;
-    this.log.error(reason);
-    this.writer.mark(() => {
-      convergence.dataplane.close();
-      return this.#bringUp(reason);
+  #stateChanged(state: State): void {
+    this.#resyncTimer.stop();
+    clearTimeout(this.#retryTimer);
+    if (state === "running") this.writer.mark(() => this.#catchUp());
+    else this.#sync = this.#announced = undefined;
+  }
+
+  /** The first pass was built from the NIC, and the tap may already differ. */
+  async #catchUp(): Promise<void> {
+    const { sync } = this;
+    this.#resyncTimer.schedule(sync?.reconciler.desired.size ?? 0);
+    await this.#change(async () => {});
+    // The hook runs beside the writer, so that a slow one holds up nothing but readiness.
+    void this.supervisor.announce().then(() => {
+      if (!sync || sync !== this.sync) return;
+      this.#announced = sync;
+      this.#parts.onReady();
     });
   }
 
-  async #end(error?: Error): Promise<void> {
-    this.#sweeps.stop();
-    this.#host.close();
-    const dataplane = this.convergence?.dataplane;
-    this.convergence = undefined;
-    await this.#supervisor.stop(this.config, dataplane).catch((failure: Error) => {
-      if (error) this.log.error(failure.message);
-      error ??= failure;
-    });
-    this.#finish(error);
-  }
-
-  /** The convergence to work on, unless there is none or it has just turned out broken. */
-  #working(thorough: boolean): DesiredStateBuilder | undefined {
-    const reason = this.convergence?.dataplane.broken(thorough);
-    if (reason) this.#lost(reason);
-    return this.#stopping.signal.aborted ? undefined : this.convergence;
-  }
-
-  /** Applies what the host's events have changed. */
-  readonly #follow = async (): Promise<void> => {
-    const convergence = this.#working(false);
-    if (!convergence) return;
-    const { all, node, prefixes } = this.#host.refresh();
-    this.#hostChanged ||= all || node || prefixes.size > 0;
-    this.#sweeps.noteRouteChanges(prefixes.size);
-    if (all) convergence.redesign(this.config);
-    else convergence.routesChanged(prefixes);
-    if (node) convergence.nodeChanged();
-    // A link that went down, or lost an address, took our routes along without a word.
-    await this.#pass({ full: all });
-  };
-
-  readonly #sweep = (): Promise<void> =>
-    this.#sweeps.pace(async () => {
-      const convergence = this.#working(true);
-      if (!convergence) return;
-      this.pods.forgetVanished();
-      const { node, prefixes, stale } = this.#host.refresh(true);
-      this.#hostChanged ||= stale || node || prefixes.size > 0;
-      convergence.redesign(this.config);
-      await this.#pass({ full: true });
-      if (this.#hostChanged) convergence.dataplane.hostChanged?.();
-      this.#hostChanged = false;
-    });
-
-  async #pass(options: PassOptions, convergence = this.convergence): Promise<Outcome> {
-    if (!convergence) throw new Error("the dataplane is not running");
-    const onStep: PassOptions["onStep"] = ({ action, kind, key }) => void this.log.debug(`${action} ${kind} ${key}`);
+  async #resync(scope: Scope): Promise<void> {
     const start = performance.now();
-    const outcome = await convergence.reconciler.pass(this.log.level === "debug" ? { ...options, onStep } : options);
-    this.metrics.notePass(options.full, (performance.now() - start) / 1000, outcome);
-    const repairs = outcome.steps.filter(({ repair }) => repair);
-    for (const { action, kind, key } of repairs.slice(0, 20)) this.log.info(`repaired: ${action} ${kind} ${key}`);
-    const known = new Set(this.#failures.map(describeFailure));
-    const fresh = outcome.failures.map(describeFailure).filter((line) => !known.has(line));
-    for (const line of fresh.slice(0, 20)) this.log.warn(line);
-    // A kind that failed is read again by the next pass, so each outcome has all that still fails.
-    this.#failures = outcome.failures;
+    if (!this.sync) return;
+    try {
+      await this.pods.forgetVanished();
+      await this.#pass(scope);
+      await returnMemory();
+    } finally {
+      if (scope === "full") this.#resyncTimer.noteFullPass(performance.now() - start);
+      if (this.sync) this.#resyncTimer.schedule(this.sync.reconciler.desired.size);
+    }
+  }
+
+  #pass(scope: Scope): Promise<Outcome> {
+    return this.supervisor.whileRunning(async (signal) => {
+      const sync = this.#sync as DataplaneSync;
+      const outcome = await this.#measure(scope, () => sync.pass(scope, signal));
+      const { nextRetryAt } = sync.reconciler;
+      clearTimeout(this.#retryTimer);
+      // A timer may fire a millisecond early, and would then find no retry due.
+      if (nextRetryAt !== undefined && !signal.aborted)
+        this.#retryTimer = setTimeout(
+          () => this.writer.mark(this.#jobs.retries),
+          Math.max(0, nextRetryAt - performance.now()) + 2,
+        );
+      return outcome;
+    });
+  }
+
+  async #measure(scope: Scope, pass: () => Promise<Outcome>): Promise<Outcome> {
+    const start = performance.now();
+    const outcome = await pass();
+    this.metrics.notePass(scope === "resync" || scope === "full", (performance.now() - start) / 1000, outcome);
     return outcome;
   }
 }

@@ -1,22 +1,33 @@
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isatty } from "node:tty";
 import winston from "winston";
-import type { Config } from "../model/settings.ts";
+import { libc } from "../linux/libc.ts";
+import type { Log } from "../model/log.ts";
+import type { Settings } from "../model/settings.ts";
+import { LogSink } from "./log-sink.ts";
 
-export type Log = Pick<winston.Logger, "error" | "warn" | "info" | "debug" | "level">;
+const STANDARD_ERROR = 2;
+const DRAIN_MS = 2000;
 
 const { combine, timestamp, json, colorize, printf } = winston.format;
 
-/** To standard error: readable on a terminal, JSON otherwise. */
-export function createLog({ logLevel, logDir }: Pick<Config, "logLevel" | "logDir">): Log {
+/**
+ * Runs a command that logs to standard error: readably on a terminal, and as JSON otherwise.
+ * If the last lines find no reader, the process ends without them.
+ */
+export async function withLog(
+  { logLevel, logDir }: Pick<Settings, "logLevel" | "logDir">,
+  command: (log: Log) => Promise<number>,
+): Promise<number> {
   const line = printf(({ timestamp: time, level, message }) => `${String(time)} ${level} ${String(message)}`);
   const structured = combine(timestamp(), json());
-  const format = process.stderr.isTTY ? combine(timestamp({ format: "HH:mm:ss.SSS" }), colorize(), line) : structured;
+  const format = isatty(STANDARD_ERROR) ? combine(timestamp({ format: "HH:mm:ss.SSS" }), colorize(), line) : structured;
+  const stream = new LogSink(STANDARD_ERROR, (lines) => log.warn(`${lines} lines of this log found no reader in time`));
   const log = winston.createLogger({
     level: logLevel,
-    transports: [new winston.transports.Stream({ stream: process.stderr, format })],
+    transports: [new winston.transports.Stream({ stream, format })],
   });
-  // A closed terminal or a full disk must not end an agent that holds the NIC.
-  process.stderr.on("error", () => {});
   log.on("error", () => {});
   try {
     if (logDir) {
@@ -28,5 +39,15 @@ export function createLog({ logLevel, logDir }: Pick<Config, "logLevel" | "logDi
   } catch (error) {
     log.warn(`cannot log to ${logDir}: ${(error as Error).message}`);
   }
-  return log;
+  let status = 1;
+  try {
+    status = await command(log);
+    return status;
+  } finally {
+    const deadline = performance.now() + DRAIN_MS;
+    do await sleep(2);
+    while (!stream.drained && performance.now() < deadline);
+    // Node would wait at its exit for the thread that is stuck in the write.
+    if (!stream.drained) libc._exit(status);
+  }
 }

@@ -1,8 +1,16 @@
-import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import { Counter, Histogram, Registry } from "prom-client";
 import type { Sample } from "../model/sample.ts";
-import type { Outcome } from "../reconcile/reconciler.ts";
+import { forEachInSlices } from "../model/slices.ts";
+import type { Outcome } from "../reconcile/outcome.ts";
 
 const PREFIX = "tapwright_";
+
+const escapeLabel = (text: string): string => text.replace(/[\\"\n]/g, (each) => (each === "\n" ? "\\n" : `\\${each}`));
+
+function lineOf({ name, labels, value }: Sample): string {
+  const pairs = Object.entries(labels).map(([label, text]) => `${label}="${escapeLabel(text)}"`);
+  return `${PREFIX}${name}${pairs.length > 0 ? `{${pairs.join()}}` : ""} ${value}\n`;
+}
 
 export class Metrics {
   readonly #registry = new Registry();
@@ -23,20 +31,22 @@ export class Metrics {
     return this.#registry.contentType;
   }
 
-  notePass(full: boolean, seconds: number, { failures }: Outcome): void {
+  notePass(full: boolean, seconds: number, { attempted }: Outcome): void {
     this.#passes.observe({ scope: full ? "full" : "changes" }, seconds);
-    this.#errors.inc(failures.length);
+    this.#errors.inc(attempted.length);
   }
 
-  /** With `samples`, which last for this scrape only. */
-  text(samples: readonly Sample[]): Promise<string> {
-    const registry = Registry.merge([this.#registry]);
-    for (const { name, help, labels, value } of samples) {
-      const settings = { name: PREFIX + name, help, labelNames: Object.keys(labels), registers: [registry] };
-      const metric =
-        registry.getSingleMetric(settings.name) ?? new (name.endsWith("_total") ? Counter : Gauge)(settings);
-      (metric as Counter).inc(labels, value);
+  /** Adds samples that last for this scrape only. A large node has 40,000, which the registry would format in one go. */
+  async text(...sources: Iterable<Sample>[]): Promise<string> {
+    const families = new Map<string, string[]>();
+    for (const samples of sources) {
+      await forEachInSlices(samples, (sample) => {
+        const name = PREFIX + sample.name;
+        const type = name.endsWith("_total") ? "counter" : "gauge";
+        if (!families.has(name)) families.set(name, [`\n# HELP ${name} ${sample.help}\n# TYPE ${name} ${type}\n`]);
+        families.get(name)?.push(lineOf(sample));
+      });
     }
-    return registry.metrics();
+    return (await this.#registry.metrics()) + [...families.values()].map((lines) => lines.join("")).join("");
   }
 }

@@ -1,61 +1,53 @@
-import { returnMemory } from "./memory.ts";
+/** Says when the dataplane is next read back, so that drift is found. */
 
-/** A full pass runs this often. What it costs beyond `CHEAP_MS` of CPU gets 1 part in `IDLE_SHARE` of a core. */
-const SWEEP_MS = 3000;
-const CHEAP_MS = 100;
-const IDLE_SHARE = 170;
-/** A first pass, or one that repairs, is dear even on a small node. This pays for those, and cheap passes refill it. */
-const RESERVE_MS = 1000;
-const MAX_SWEEP_MS = 600_000;
-/** A pass would hold up a routing daemon that is loading its table, so it waits while routes change this much. */
-const BURST = 1000;
-/** After a pass, memory is given back if the process has grown by this much. */
-const SLACK_BYTES = 24 * 2 ** 20;
+const SHORTEST_PAUSE_MS = 3000;
+/** This leaves a resync 5 s to finish in, so that drift lasts 30 s at most. */
+const LONGEST_PAUSE_MS = 25_000;
+/** Each resource lengthens the pause by this much, which keeps an idle agent's share of a core about level. */
+const PAUSE_PER_RESOURCE_MS = 1;
+/** After a full pass that an event asked for, the next waits this many times as long as that one took. */
+const FULL_PASS_REST = 4;
 
-/** When the periodic full pass is due. */
-export class Sweeps {
-  readonly #due: () => void;
-  #timer: NodeJS.Timeout | undefined;
-  #routeChanges = 0;
-  #reserveMs = RESERVE_MS;
-  #settledBytes = process.memoryUsage.rss();
-  #stopped = false;
+export type ResyncScope = "resync" | "full";
 
-  constructor(due: () => void) {
+export class ResyncTimer {
+  readonly #due: (scope: ResyncScope) => void;
+  #periodic: NodeJS.Timeout | undefined;
+  #requested: NodeJS.Timeout | undefined;
+  #restUntil = 0;
+
+  constructor(due: (scope: ResyncScope) => void) {
     this.#due = due;
   }
 
-  noteRouteChanges(count: number): void {
-    this.#routeChanges += count;
+  /** Sets the time of the next periodic resync, for a node that holds so many resources. */
+  schedule(resources: number): void {
+    clearTimeout(this.#periodic);
+    const pause = Math.min(LONGEST_PAUSE_MS, SHORTEST_PAUSE_MS + resources * PAUSE_PER_RESOURCE_MS);
+    this.#periodic = setTimeout(() => this.#due("resync"), pause);
   }
 
-  /** Runs a pass, and sets the time of the next by its cost. */
-  async pace(pass: () => Promise<void>): Promise<void> {
-    const before = process.cpuUsage();
-    try {
-      await pass();
-    } finally {
-      if (process.memoryUsage.rss() > this.#settledBytes + SLACK_BYTES) {
-        await returnMemory();
-        this.#settledBytes = process.memoryUsage.rss();
-      }
-      const { user, system } = process.cpuUsage(before);
-      const balance = this.#reserveMs + CHEAP_MS - (user + system) / 1000;
-      this.#reserveMs = Math.max(0, Math.min(RESERVE_MS, balance));
-      this.schedule(Math.min(MAX_SWEEP_MS, SWEEP_MS + Math.max(0, -balance) * IDLE_SHARE));
-    }
+  /** Asks for a full pass soon. A link that keeps flapping gets a fifth of the agent's time at most. */
+  requestFullPass(): void {
+    const due = (): void => {
+      this.#requested = undefined;
+      this.#due("full");
+    };
+    this.#requested ??= setTimeout(due, Math.max(0, this.#restUntil - performance.now()));
   }
 
-  schedule(delay = SWEEP_MS, waited = 0): void {
-    clearTimeout(this.#timer);
-    if (this.#stopped) return;
-    this.#routeChanges = 0;
-    const busy = (): boolean => this.#routeChanges > BURST && waited < MAX_SWEEP_MS;
-    this.#timer = setTimeout(() => (busy() ? this.schedule(SWEEP_MS, waited + delay) : this.#due()), delay);
+  /** Notes that a full pass has just taken so long. */
+  noteFullPass(ms: number): void {
+    this.#restUntil = performance.now() + Math.min(ms * FULL_PASS_REST, LONGEST_PAUSE_MS);
+    if (!this.#requested) return;
+    clearTimeout(this.#requested);
+    this.#requested = undefined;
+    this.requestFullPass();
   }
 
   stop(): void {
-    this.#stopped = true;
-    clearTimeout(this.#timer);
+    clearTimeout(this.#periodic);
+    clearTimeout(this.#requested);
+    this.#requested = undefined;
   }
 }

@@ -1,16 +1,11 @@
-import { assess } from "../dataplane/choice.ts";
-import { Host } from "../linux/host.ts";
-import { RunPaths } from "../model/paths.ts";
-import type { Config } from "../model/settings.ts";
+import { assess } from "../dataplane/assess.ts";
+import { survey } from "./config.ts";
 
-export async function check(config: Config, json: boolean): Promise<number> {
-  const { reason, problems, warnings, drivers, ...choice } = await assess(
-    config,
-    new RunPaths(config.runDir),
-    Host.read(),
-  );
+export async function check(file: string, json: boolean): Promise<number> {
+  const { model, local } = await survey(file);
+  const { reason, problems, warnings, drivers, ...choice } = await assess(model, local);
   const dataplane = problems.length === 0 ? choice.dataplane : undefined;
-  const uplinks = config.uplinks.map(({ name }, position) => ({
+  const uplinks = model.settings.uplinks.map(({ name }, position) => ({
     name,
     driver: dataplane && (drivers?.uplinks[position]?.driver ?? "kernel"),
   }));

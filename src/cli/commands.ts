@@ -2,10 +2,10 @@
 import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
-import { loadConfig, realFolder } from "../config/load.ts";
+import { shieldFromSignals } from "../linux/signals.ts";
 import { parseAddress } from "../model/address.ts";
-import { packaged, RunPaths } from "../model/paths.ts";
-import { type Config, ConfigProblems, Problems } from "../model/settings.ts";
+import { packaged, RunPaths, realFolder } from "../model/paths.ts";
+import { ConfigProblems, Problems } from "../model/problems.ts";
 
 interface Flags {
   config: string;
@@ -46,40 +46,32 @@ function command(parent: Command, name: string, summary: string, act: (flags: Fl
   });
 }
 
-async function loadWhole(file: string): Promise<Config> {
-  const config = loadConfig(file);
-  const cluster = config.kubernetes && (await import("../kube/follow.ts")).lastKnownCluster(config);
-  return (await import("./config.ts")).completeConfig(config, cluster);
-}
-
 function report(
   name: string,
   summary: string,
-  load: () => Promise<(config: Config, json: boolean) => Promise<number>>,
-  read: (file: string) => Config | Promise<Config> = loadWhole,
+  load: () => Promise<(file: string, json: boolean) => Promise<number>>,
 ): void {
-  const act = async ({ config, json }: Flags): Promise<number> => (await load())(await read(config), json);
+  const act = async ({ config, json }: Flags): Promise<number> => (await load())(config, json);
   command(program, name, summary, act).option("--json", "print JSON", false);
 }
 
-command(program, "run", "run the node in the foreground", async ({ config }) =>
-  (await import("./run.ts")).run(loadConfig(config), config),
-);
+command(program, "run", "run the node in the foreground", async ({ config }) => (await import("./run.ts")).run(config));
 report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
 report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
+report("status", "show the running node; exit 1 unless it is ready", async () => (await import("./status.ts")).status);
 report(
-  "status",
-  "show the running node; exit 1 unless it is ready",
-  async () => (await import("./status.ts")).status,
-  loadConfig,
+  "verify",
+  "compare the desired state with VPP, Linux and the BPF maps",
+  async () => (await import("./verify.ts")).verify,
 );
-report("verify", "compare intent with VPP, Linux and the BPF maps", async () => (await import("./verify.ts")).verify);
-report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor, loadConfig);
+report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
 
 command(program, "release", "give everything back to Linux", async ({ config, runDir, vppOnly }) => {
-  const { release } = await import("./release.ts");
+  // Moving the NIC can end the SSH session that asked for it, and that sends a signal.
+  shieldFromSignals();
+  const [{ release }, { locate }] = await Promise.all([import("./release.ts"), import("./run-dir.ts")]);
   return release(
-    runDir === undefined ? loadConfig(config) : { runDir: realFolder(resolve(runDir)), logLevel: "info" },
+    runDir === undefined ? await locate(config) : { runDir: realFolder(resolve(runDir)), logLevel: "info" },
     vppOnly,
   );
 })
@@ -94,7 +86,7 @@ const upTo = (most: number) => (text: string) =>
 
 command(program, "selftest", "check a live node with traffic to a peer", async (flags) => {
   const { config, peer, listen, port, megabytes, seconds, json } = flags;
-  if (peer) return (await import("./selftest.ts")).selftest(await loadWhole(config), { peer, port, megabytes }, json);
+  if (peer) return (await import("./selftest.ts")).selftest(config, { peer, port, megabytes }, json);
   if (!listen) throw new ConfigProblems(["give --peer ADDRESS here, and --listen on the peer"]);
   const { echo } = await import("../selftest/echo.ts");
   await echo(port, seconds, () => console.log(`echoing TCP and UDP on port ${port} for ${seconds} s`));
@@ -115,8 +107,11 @@ const withFolders = (self: Command): Command =>
 
 withFolders(
   command(cni, "install", "write the plugin and its network config", async ({ config, binDir, confDir }) => {
-    const { installCni } = await import("../cni/install.ts");
-    for (const path of installCni(new RunPaths(loadConfig(config).runDir), binDir, confDir))
+    const [{ installCni }, { loadConfig }] = await Promise.all([
+      import("../cni/install.ts"),
+      import("../config/load.ts"),
+    ]);
+    for (const path of installCni(new RunPaths(loadConfig(config).settings.runDir), binDir, confDir))
       console.log(`wrote ${path}`);
     return 0;
   }),

@@ -5,8 +5,8 @@ import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { RunPaths } from "../model/paths.ts";
 import { PROTOCOLS } from "../model/policy.ts";
-import type { Config } from "../model/settings.ts";
 import { lockFile } from "../store/lock.ts";
+import { runDirOf } from "./run-dir.ts";
 
 const NAMES = new Map<number, string>(Object.entries(PROTOCOLS).map(([name, number]) => [number, name]));
 
@@ -15,8 +15,8 @@ function endpoint(address: string, port: number): string {
   return address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`;
 }
 
-export async function monitor(config: Config, json: boolean): Promise<number> {
-  const paths = new RunPaths(config.runDir);
+export async function monitor(file: string, json: boolean): Promise<number> {
+  const paths = new RunPaths(await runDirOf(file));
   const pins = Pins.find(paths);
   if (!pins) throw new Error(`no eBPF datapath is loaded under ${paths.root}. On a VPP node, use vppctl show errors.`);
   const unlock = lockFile(`${paths.root}/monitor.lock`, "monitor", "the stream of drops");

@@ -1,37 +1,46 @@
-import { assess } from "../dataplane/choice.ts";
+import { assess } from "../dataplane/assess.ts";
 import type { Dataplane } from "../dataplane/contract.ts";
-import { DesiredStateBuilder } from "../dataplane/desired-state-builder.ts";
-import { inspectEbpf } from "../dataplane/ebpf/dataplane.ts";
+import { DesiredStateBuilder, isNodeOwner } from "../dataplane/desired-state-builder.ts";
+import { inspectEbpf } from "../dataplane/ebpf/provider.ts";
 import { inspectVpp } from "../dataplane/vpp/provider.ts";
-import { Host } from "../linux/host.ts";
-import { inPod } from "../linux/pod-link.ts";
-import { RunPaths } from "../model/paths.ts";
-import { type Config, Problems } from "../model/settings.ts";
+import { podKey } from "../model/pod.ts";
+import { Problems } from "../model/problems.ts";
 import { PodStore } from "../pod/store.ts";
+import { Reconciler } from "../reconcile/reconciler.ts";
+import { configMismatch } from "../store/running-config.ts";
+import { type Survey, survey } from "./config.ts";
 
-/** The intent of `config` beside the dataplane that `run` would choose, opened for reading only. */
+/** Gives `action` the config's desired state beside the dataplane that `run` would choose, opened for reading only. */
 export async function inspecting<T>(
-  config: Config,
-  action: (convergence: DesiredStateBuilder, host: Host) => Promise<T>,
+  { model, local }: Survey,
+  action: (dataplane: Dataplane, reconciler: Reconciler) => Promise<T>,
 ): Promise<T> {
-  const paths = new RunPaths(config.runDir);
-  const host = Host.read();
-  const { dataplane: name, problems } = await assess(config, paths, host);
+  const { dataplane: name, problems } = await assess(model, local);
   if (problems.length > 0) throw new Problems(problems);
-  const dataplane: Dataplane = name === "vpp" ? await inspectVpp(config, host, paths) : inspectEbpf(config, paths);
+  const dataplane = name === "vpp" ? await inspectVpp(model.settings, local) : inspectEbpf(model.settings, local);
   try {
-    const pods = new Map([...new PodStore(paths).pods].filter(([, pod]) => inPod(pod, () => true)));
-    host.refresh(true);
-    return await action(new DesiredStateBuilder(dataplane, config, host, pods), host);
+    for (const pod of await new PodStore(local.records, model.pods).vanished()) model.pods.set(podKey(pod), undefined);
+    const reconciler = new Reconciler(dataplane);
+    await new DesiredStateBuilder(dataplane, model, local.host, reconciler.desired).update(
+      await local.host.refresh(true),
+      true,
+    );
+    return await action(dataplane, reconciler);
   } finally {
     dataplane.close();
   }
 }
 
-export function plan(config: Config, json: boolean): Promise<number> {
-  return inspecting(config, async ({ dataplane, reconciler }) => {
-    const steps = await reconciler.plan();
-    if (json) console.log(JSON.stringify({ dataplane: dataplane.name, steps }));
+export async function plan(file: string, json: boolean): Promise<number> {
+  const found = await survey(file);
+  const mismatch = configMismatch(found.local.records, found.local.paths, found.config.digest);
+  if (mismatch) console.error(`tapwright: ${mismatch}`);
+  return inspecting(found, async (dataplane, reconciler) => {
+    // To a reader the node is one owner, in however many parts it is built.
+    const steps = (await reconciler.plan()).map((step) =>
+      isNodeOwner(step.owner) ? { ...step, owner: "node" } : step,
+    );
+    if (json) console.log(JSON.stringify({ dataplane: dataplane.name, steps, warnings: mismatch ? [mismatch] : [] }));
     else for (const { action, kind, key } of steps) console.log(`${action} ${kind} ${key}`);
     return 0;
   });

@@ -1,38 +1,85 @@
-import { unwatchFile, watchFile } from "node:fs";
-import { stat } from "node:fs/promises";
-import type { Log } from "../agent/log.ts";
+/** Replacing the config of a running agent. A reload is checked whole before any of it reaches the model. */
+import { isDeepStrictEqual } from "node:util";
+import type { Agent } from "../agent/agent.ts";
+import { loadConfigInThread } from "../config/load-in-thread.ts";
+import { previewConfig, writeConfig } from "../config/write.ts";
+import type { LocalNode } from "../dataplane/local-node.ts";
+import { hostProblems } from "../dataplane/preflight.ts";
+import type { ClusterState } from "../kube/state.ts";
+import type { Host } from "../linux/host.ts";
+import { within } from "../model/address.ts";
+import type { Log } from "../model/log.ts";
+import type { NodeModel, NodeView } from "../model/node.ts";
+import { podName } from "../model/pod.ts";
+import { ConfigProblems } from "../model/problems.ts";
+import { noteRunningConfig } from "../store/running-config.ts";
+import { completeConfig } from "./config.ts";
 
-const WATCH_MS = 500;
-/** A file that is still being written can be valid, and short of some peers. */
-const SETTLE_MS = 600;
+const NEED_RESTART = [
+  "runDir",
+  "dataplane",
+  "uplinks",
+  "vpp",
+  "maxPods",
+  "logDir",
+  "fragments",
+  "kubernetes",
+  "http",
+  "calicoDir",
+] as const;
 
-const versionOf = (file: string): Promise<string> =>
-  stat(file, { bigint: true }).then(
-    ({ dev, ino, size, ctimeNs }) => `${dev} ${ino} ${size} ${ctimeNs}`,
-    (error: Error) => error.message,
+/** Returns what keeps the running node from becoming `next`. */
+export function reloadProblems(model: NodeModel, next: NodeView, host: Host): string[] {
+  const now = model.view;
+  // The watch knows this node's own object by the name that it started with.
+  const keys = [...NEED_RESTART, ...(now.settings.kubernetes ? (["node"] as const) : [])];
+  const fixed = keys.filter((key) => !isDeepStrictEqual(next.settings[key], now.settings[key]));
+  const [heldNow, heldNext] = [within(now.self.podCidrs), within(next.self.podCidrs)];
+  const orphans = [...model.pods.values()].filter(({ addresses }) =>
+    addresses.some((address) => heldNow(address) && !heldNext(address)),
   );
+  const known = new Set(hostProblems(now, host));
+  return [
+    ...fixed.map((key) => `${key} changes only with a restart`),
+    ...orphans.map((pod) => `pod ${podName(pod)} would be outside the node's podCidrs`),
+    ...hostProblems(next, host).filter((problem) => !known.has(problem)),
+  ];
+}
 
-/** On SIGHUP, and when the file has changed since it was last read. Returns what stops watching. */
-export function reloadOnChange(file: string, reload: () => Promise<void>, log: Log): () => void {
-  let settling: NodeJS.Timeout | undefined;
-  let lastRead: string | undefined;
-  const attempt = async (signalled: boolean): Promise<void> => {
-    const version = await versionOf(file);
-    if (version === lastRead && !signalled) return;
-    lastRead = version;
-    await reload().then(
-      () => log.info("reloaded the config"),
-      (error: Error) => log.error(`kept the running config: ${error.message}`),
-    );
+export interface ReloadParts {
+  readonly file: string;
+  /** The digest of the config that the agent started with. */
+  readonly digest: string;
+  readonly agent: Agent;
+  readonly local: LocalNode;
+  readonly cluster: ClusterState | undefined;
+  readonly log: Log;
+}
+
+/** Returns what reads the file again, and then either applies it or makes its refusal a problem. */
+export function reloader({ file, digest: first, agent, local, cluster, log }: ReloadParts): () => Promise<void> {
+  const { model } = agent;
+  let digest = first;
+  const apply = async (): Promise<void> => {
+    const read = await loadConfigInThread(file);
+    await agent.change(async () => {
+      const config = await completeConfig(read, local, cluster, model.settings.uplinks);
+      const problems = reloadProblems(model, await previewConfig(model, config), local.host);
+      if (problems.length > 0) throw new ConfigProblems(problems);
+      await writeConfig(model, config);
+      await cluster?.writeTo(model);
+      log.level = config.settings.logLevel;
+      digest = config.digest;
+    });
   };
-  // Polling the path, unlike inotify, follows a file that is replaced, as a mounted ConfigMap is.
-  watchFile(file, { interval: WATCH_MS }, () => {
-    clearTimeout(settling);
-    settling = setTimeout(() => void attempt(false), SETTLE_MS);
-  });
-  process.on("SIGHUP", () => void attempt(true));
-  return () => {
-    clearTimeout(settling);
-    unwatchFile(file);
+  return async () => {
+    const refusal = await apply().then(
+      () => undefined,
+      (error: Error) => error.message,
+    );
+    agent.refusedReload = refusal;
+    noteRunningConfig(local.records, { digest, refusal });
+    if (refusal === undefined) log.info("reloaded the config");
+    else log.error(`kept the running config: ${refusal}`);
   };
 }

@@ -3,9 +3,9 @@ import { promisify } from "node:util";
 import { ask } from "../agent/socket.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { familyOf, ofFamily } from "../model/address.ts";
-import { packaged, RunPaths } from "../model/paths.ts";
-import type { Config } from "../model/settings.ts";
+import { packaged, type RunPaths } from "../model/paths.ts";
 import { attempt, checkTraffic, type Result, type Target } from "../selftest/traffic.ts";
+import { survey } from "./config.ts";
 import { compare } from "./verify.ts";
 
 const POD_MS = 60_000;
@@ -46,17 +46,18 @@ async function checkFromPod({ cni }: RunPaths, target: Target): Promise<Result[]
   return [life, ...results];
 }
 
-export async function selftest(config: Config, given: Omit<Target, "mtu">, json: boolean): Promise<number> {
-  const paths = new RunPaths(config.runDir);
+export async function selftest(file: string, given: Omit<Target, "mtu">, json: boolean): Promise<number> {
+  const surveyed = await survey(file);
+  const { paths } = surveyed.local;
   const { ready, dataplane, uplinks = [] } = JSON.parse((await ask(paths.control, "status")) ?? "{}") as Status;
   if (!ready) throw new Error(`no agent is ready at ${paths.control}. See tapwright status.`);
   const target = { ...given, mtu: Math.min(...uplinks.map(({ mtu }) => mtu)) };
   const from = (source: string, results: Result[]): Result[] =>
     results.map((result) => ({ ...result, check: `${source}: ${result.check}` }));
-  const hasPods = ofFamily(config.self.podCidrs, familyOf(target.peer)).length > 0;
+  const hasPods = ofFamily(surveyed.model.view.self.podCidrs, familyOf(target.peer)).length > 0;
   const checks = [
     await attempt("verify", async () => {
-      const differences = (await compare(config)).rows.flatMap((row) => row.differences.map(({ what }) => what));
+      const differences = (await compare(surveyed)).rows.flatMap((row) => row.differences.map(({ what }) => what));
       if (differences.length > 0) throw new Error(differences.slice(0, 5).join("; "));
       return `${dataplane}: ${uplinks.map(({ name, driver }) => `${name} by ${driver}`).join(", ")}`;
     }),

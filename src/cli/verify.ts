@@ -1,7 +1,7 @@
-import { RunPaths } from "../model/paths.ts";
-import type { Config } from "../model/settings.ts";
-import type { Step } from "../reconcile/reconciler.ts";
+import type { Step } from "../reconcile/outcome.ts";
+import { configMismatch } from "../store/running-config.ts";
 import { checkWithVppctl } from "../vpp/cli-check.ts";
+import { type Survey, survey } from "./config.ts";
 import { inspecting } from "./plan.ts";
 
 interface Row {
@@ -33,36 +33,43 @@ function print(rows: readonly Row[]): void {
   }
 }
 
-export function compare(config: Config): Promise<{ dataplane: string; rows: Row[] }> {
-  const paths = new RunPaths(config.runDir);
+export function compare(surveyed: Survey): Promise<{ dataplane: string; rows: Row[] }> {
+  const { paths, records } = surveyed.local;
+  const mismatch = configMismatch(records, paths, surveyed.config.digest);
+  const file: Row = {
+    check: "config",
+    objects: 0,
+    differences: mismatch ? [{ what: mismatch, command: "tapwright status" }] : [],
+  };
   const runnable = (command: string): string =>
     command.replace("RUNDIR", paths.root).replace(/^vppctl/, `vppctl -s ${paths.vpp}/cli.sock`);
-  return inspecting(config, async ({ dataplane, reconciler }) => {
+  return inspecting(surveyed, async (dataplane, reconciler) => {
     const steps = await reconciler.plan();
-    const kinds = dataplane.handlers.map(
+    const kinds = reconciler.handlers.map(
       ({ kind }): Row => ({
         check: kind,
-        objects: [...reconciler.intent.keys(kind)].length,
+        objects: [...reconciler.desired.keys(kind)].length,
         differences: steps
           .filter((step) => step.kind === kind)
           .map((step) => ({ what: describe(step), command: runnable(reconciler.showCommand(step)) })),
       }),
     );
-    const printed = dataplane.name === "vpp" ? await checkWithVppctl(config, paths, reconciler.intent) : [];
-    const witnessed = printed.map(
+    const printed =
+      dataplane.name === "vpp" ? await checkWithVppctl(surveyed.model.settings, paths, reconciler.desired) : [];
+    const shown = printed.map(
       ({ command, checked, missing }): Row => ({
         check: `vppctl ${command}`,
         objects: checked,
         differences: missing.map((what) => ({ what: `it lacks ${what}`, command: runnable(`vppctl ${command}`) })),
       }),
     );
-    const rows = [...kinds, ...witnessed].filter(({ objects, differences }) => objects + differences.length > 0);
+    const rows = [file, ...kinds, ...shown].filter(({ objects, differences }) => objects + differences.length > 0);
     return { dataplane: dataplane.name, rows };
   });
 }
 
-export async function verify(config: Config, json: boolean): Promise<number> {
-  const { dataplane, rows } = await compare(config);
+export async function verify(file: string, json: boolean): Promise<number> {
+  const { dataplane, rows } = await compare(await survey(file));
   const ok = rows.every(({ differences }) => differences.length === 0);
   if (json) console.log(JSON.stringify({ ok, dataplane, checks: rows }));
   else print(rows);

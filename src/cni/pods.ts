@@ -1,26 +1,32 @@
-/** What the agent does for the CNI plugin. */
-
-import type { Log } from "../agent/log.ts";
-import { type DesiredStateBuilder, podOwner } from "../dataplane/desired-state-builder.ts";
+/** What the agent does for the CNI plugin. It writes the model's pods, and knows no dataplane. */
 import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { inPod, openNamespace, readPodLink, removePodDevice } from "../linux/pod-link.ts";
-import { type Pod, podKey } from "../model/pod.ts";
-import type { Config } from "../model/settings.ts";
+import type { Log } from "../model/log.ts";
+import type { NodeModel } from "../model/node.ts";
+import { type Pod, podKey, podName } from "../model/pod.ts";
 import type { PodStore } from "../pod/store.ts";
-import { describeFailure, type Outcome } from "../reconcile/reconciler.ts";
 import type { Writer } from "../reconcile/writer.ts";
 import { type Attachment, CniError, CODE, type PodRequest, type PodService } from "./protocol.ts";
 
-export interface PodHost {
-  readonly config: Config;
+/** What is asked of the running dataplane. */
+export interface PodNetwork {
+  readonly podMtu: number;
+  /** Says why a pod that is yet to be connected cannot have its host ports, if it cannot. */
+  hostPortProblem(pod: Pod): string | undefined;
+  /** Applies what has changed in the model. Given a pod, it rejects unless that pod has all that it asked for. */
+  apply(added?: Pod): Promise<void>;
+  /** Names those of the pod's objects that are missing or differ. */
+  check(pod: Pod): Promise<string[]>;
+}
+
+export interface PodsParts {
+  readonly model: NodeModel;
   readonly store: PodStore;
   readonly writer: Writer;
   readonly log: Log;
-  /** Absent while no dataplane runs. */
-  readonly convergence: DesiredStateBuilder | undefined;
-  /** Applies what intent has changed. */
-  apply(): Promise<Outcome>;
+  /** Returns `undefined` while no dataplane runs. */
+  network(): PodNetwork | undefined;
 }
 
 /** Checks that the namespace can take the interface, and returns its cookie. */
@@ -41,22 +47,23 @@ function vet({ netns, ifName }: PodRequest): string {
 }
 
 export class Pods implements PodService {
-  readonly #host: PodHost;
+  readonly #parts: PodsParts;
 
-  constructor(host: PodHost) {
-    this.#host = host;
+  constructor(parts: PodsParts) {
+    this.#parts = parts;
   }
 
   unavailable(): string | undefined {
-    const { convergence, config } = this.#host;
-    if (!convergence) return "the dataplane is not running";
-    return config.self.podCidrs.length === 0 ? `node ${config.self.name} has no podCidrs in the config` : undefined;
+    const { self } = this.#parts.model.view;
+    if (!this.#parts.network()) return "the dataplane is not running";
+    return self.podCidrs.length === 0 ? `node ${self.name} has no podCidrs in the config` : undefined;
   }
 
   add(request: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
-    return this.#host.writer.run(async () => {
-      const convergence = this.#running();
-      const known = this.#host.store.pods.get(podKey(request));
+    const { model, writer } = this.#parts;
+    return writer.run(async () => {
+      const network = this.#running();
+      const known = model.pods.get(podKey(request));
       // A runtime whose first call got no answer may ask again.
       if (known && (known.netns !== request.netns || !readPodLink(known)?.configured)) {
         if (known.netns !== request.netns && inPod(known, () => true)) {
@@ -64,9 +71,9 @@ export class Pods implements PodService {
         }
         await this.#remove([known]);
       }
-      const pod = this.#host.store.pods.get(podKey(request)) ?? (await this.#attach(request, convergence));
+      const pod = model.pods.get(podKey(request)) ?? (await this.#attach(request, network));
       const mac = inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName)?.mac) ?? "";
-      return { pod, mtu: convergence.podMtu, mac };
+      return { pod, mtu: network.podMtu, mac };
     });
   }
 
@@ -80,69 +87,73 @@ export class Pods implements PodService {
   }
 
   check(attachment: Attachment): Promise<Pod> {
-    return this.#host.writer.run(async () => {
-      const { reconciler } = this.#running();
-      const pod = this.#host.store.pods.get(podKey(attachment));
+    return this.#parts.writer.run(async () => {
+      const network = this.#running();
+      const pod = this.#parts.model.pods.get(podKey(attachment));
       if (!pod) throw new CniError(CODE.UNKNOWN, `${podKey(attachment)} is not attached`);
-      const wrong = (await reconciler.plan()).filter(({ owner }) => owner === podOwner(pod));
-      if (wrong.length > 0)
-        throw new Error(`missing or changed: ${wrong.map(({ kind, key }) => `${kind} ${key}`).join(", ")}`);
+      const wrong = await network.check(pod);
+      if (wrong.length > 0) throw new Error(`missing or changed: ${wrong.join(", ")}`);
       return pod;
     });
   }
 
-  /** For the writer to call. A pod whose namespace has gone may never get its DEL. */
-  forgetVanished(): void {
-    const { store, log } = this.#host;
-    for (const pod of store.pods.values()) {
-      if (inPod(pod, () => true)) continue;
-      log.info(`pod ${podKey(pod)}: its namespace is gone`);
+  /** A pod whose namespace has gone may never get its DEL. Call this from within the writer. */
+  async forgetVanished(): Promise<void> {
+    const { store, log } = this.#parts;
+    for (const pod of await store.vanished()) {
+      log.info(`pod ${podName(pod)}: its namespace is gone`);
       store.remove(pod);
     }
   }
 
-  #running(): DesiredStateBuilder {
-    if (!this.#host.convergence) throw new CniError(CODE.LATER, "the dataplane is not running");
-    return this.#host.convergence;
+  #running(): PodNetwork {
+    const network = this.#parts.network();
+    if (!network) throw new CniError(CODE.LATER, "the dataplane is not running");
+    return network;
   }
 
-  async #attach(request: PodRequest, convergence: DesiredStateBuilder): Promise<Pod> {
-    const { config, store, log } = this.#host;
+  async #attach(request: PodRequest, network: PodNetwork): Promise<Pod> {
+    const { model, store, log } = this.#parts;
+    const { settings, self } = model.view;
     const reason = this.unavailable();
     if (reason) throw new CniError(CODE.CONFIG, reason);
-    if (store.pods.size >= config.maxPods)
-      throw new CniError(CODE.LATER, `the node is full: maxPods is ${config.maxPods}`);
-    const pod = store.add({ ...request, netnsCookie: vet(request) }, config.self.podCidrs);
-    const clash = convergence.hostPortProblem(pod);
+    if (model.pods.size >= settings.maxPods)
+      throw new CniError(CODE.LATER, `the node is full: maxPods is ${settings.maxPods}`);
+    const pod = store.add({ ...request, netnsCookie: vet(request) }, self.podCidrs);
+    const clash = network.hostPortProblem(pod);
     if (clash) {
       store.remove(pod);
       throw new CniError(CODE.CONFIG, clash);
     }
-    convergence.podAdded(pod);
-    const { failures } = await this.#host.apply();
-    // A kind that could not be read has not been changed either.
-    const failure = failures.find(({ owner, key }) => owner === podOwner(pod) || key === undefined);
-    if (failure) {
+    try {
+      await network.apply(pod);
+    } catch (error) {
       await this.#remove([pod]);
-      throw new Error(describeFailure(failure));
+      throw error;
     }
-    log.info(`pod ${podKey(pod)} added: ${pod.addresses.join(", ")}`);
+    log.info(`pod ${podName(pod)} added: ${pod.addresses.join(", ")}`);
     return pod;
   }
 
   #removeWhere(matches: (pod: Pod) => boolean): Promise<void> {
-    return this.#host.writer.run(() => this.#remove([...this.#host.store.pods.values()].filter(matches)));
+    const { model, writer } = this.#parts;
+    return writer.run(() => this.#remove([...model.pods.values()].filter(matches)));
   }
 
-  /** What the dataplane cannot remove now has no owner any more, and a later pass prunes it. */
-  async #remove(pods: Pod[]): Promise<void> {
-    const { convergence, store, log } = this.#host;
-    for (const pod of pods) convergence?.podRemoved(pod);
-    if (convergence && pods.length > 0) await this.#host.apply();
+  /** What the dataplane cannot remove now, a later pass does. So a failure here is no failure of the DEL. */
+  async #remove(pods: readonly Pod[]): Promise<void> {
+    const { model, store, log } = this.#parts;
+    if (pods.length === 0) return;
+    // The records go last, so that an agent that is killed meanwhile still knows the pods when the DEL is repeated.
+    for (const pod of pods) model.pods.set(podKey(pod), undefined);
+    await this.#parts
+      .network()
+      ?.apply()
+      .catch((error: Error) => log.warn(error.message));
     for (const pod of pods) {
       removePodDevice(pod);
       store.remove(pod);
-      log.info(`pod ${podKey(pod)} removed`);
+      log.info(`pod ${podName(pod)} removed`);
     }
   }
 }

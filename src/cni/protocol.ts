@@ -29,7 +29,7 @@ export class CniError extends Error {
 }
 
 export type Attachment = Pick<Pod, "containerId" | "ifName">;
-export type PodRequest = Pick<Pod, "containerId" | "ifName" | "netns" | "network" | "hostPorts">;
+export type PodRequest = Pick<Pod, "containerId" | "ifName" | "netns" | "network" | "hostPorts" | "workload">;
 
 /** What the agent does for the plugin. */
 export interface PodService {
@@ -110,6 +110,14 @@ const attachmentOf = (environment: Environment): Attachment => ({
   ifName: variable(environment, "CNI_IFNAME", /^(?!\.\.?$)[^\s/:%]+$/),
 });
 
+/** Kubernetes' runtimes name the pod in CNI_ARGS. Anything there that is no Kubernetes name is passed over. */
+function workloadOf({ CNI_ARGS = "" }: Environment): Pick<Pod, "workload"> {
+  const value = (key: string): string | undefined =>
+    new RegExp(`(?:^|;)K8S_POD_${key}=([\\w.-]{1,253})(?:;|$)`).exec(CNI_ARGS)?.[1];
+  const [namespace, name, uid] = ["NAMESPACE", "NAME", "UID"].map(value);
+  return namespace && name ? { workload: { namespace, name, ...(uid && { uid }) } } : {};
+}
+
 async function add(environment: Environment, config: NetworkConfig, pods: PodService): Promise<object> {
   const netns = variable(environment, "CNI_NETNS", /^\/.{0,4000}$/);
   const { pod, mtu, mac } = await pods.add({
@@ -117,6 +125,7 @@ async function add(environment: Environment, config: NetworkConfig, pods: PodSer
     netns,
     network: config.name,
     ...hostPortsOf(config),
+    ...workloadOf(environment),
   });
   const { cniVersion, prevResult: before } = config;
   const interfaces = before?.interfaces ?? [];

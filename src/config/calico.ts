@@ -1,5 +1,6 @@
 /** From the environment of Calico VPP's manager to the keys of our file. docs/calico.md has the table. */
-import { ConfigProblems, HOOKS } from "../model/settings.ts";
+import { ConfigProblems } from "../model/problems.ts";
+import { HOOKS } from "../model/settings.ts";
 import { splitTemplate } from "./calico-template.ts";
 
 export type Environment = Readonly<Record<string, string | undefined>>;

@@ -1,11 +1,11 @@
-import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
-import { parseDocument } from "yaml";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import type { z } from "zod";
-import { type Config, ConfigProblems } from "../model/settings.ts";
+import { realFolder } from "../model/paths.ts";
+import { ConfigProblems } from "../model/problems.ts";
 import { type Environment, fromEnvironment, isCalico } from "./calico.ts";
-import { resolveConfig } from "./resolve.ts";
+import { type Config, resolveConfig } from "./resolve.ts";
 import { configSchema } from "./schema.ts";
+import { parseYaml } from "./yaml.ts";
 
 const MAX_BYTES = 16 * 1024 * 1024;
 const MAX_PROBLEMS = 100;
@@ -38,14 +38,7 @@ function overlay(under: unknown, over: unknown): unknown {
 }
 
 export function parseConfig(source: string, environment: Environment = {}): Config {
-  // Scalars stay text until the schema reads them: a node named 1e3 or 007 keeps its name.
-  const document = parseDocument(source.replace(/\r\n?/g, "\n"), { schema: "failsafe", customTags: ["null"] });
-  if (document.errors.length > 0) {
-    const unseen = source.split("\n").findIndex((line) => /^ *\t|\u00a0/.test(line));
-    const hint = unseen < 0 ? [] : [`line ${unseen + 1} has a tab or a no-break space where YAML needs plain spaces`];
-    throw new ConfigProblems([...hint, ...document.errors.map(({ message }) => message.replace(/:?\n[^]*/, ""))]);
-  }
-  const file: unknown = document.toJS() ?? {};
+  const file = parseYaml(source) ?? {};
   const { settings, notices } = fromEnvironment(
     environment,
     isMapping(file) && Object.keys(file).some((key) => /^nodes$/i.test(key)),
@@ -55,15 +48,11 @@ export function parseConfig(source: string, environment: Environment = {}): Conf
   return resolveConfig(result.data, notices);
 }
 
-/** A runDir has one name, however it is reached: /var/run is a link on most hosts. The folder need not exist yet. */
-export const realFolder = (path: string): string =>
-  existsSync(path) ? realpathSync(path) : join(realFolder(dirname(path)), basename(path));
-
-const withRealFolders = (config: Config): Config => ({
-  ...config,
-  runDir: realFolder(config.runDir),
-  calicoDir: config.calicoDir && realFolder(config.calicoDir),
-});
+function withRealFolders(config: Config): Config {
+  const { runDir, calicoDir } = config.settings;
+  const folders = { runDir: realFolder(runDir), calicoDir: calicoDir && realFolder(calicoDir) };
+  return { ...config, settings: { ...config.settings, ...folders } };
+}
 
 /** With Calico VPP's variables in the environment, the file may be absent. */
 export function loadConfig(path: string, environment: Environment = process.env): Config {

@@ -1,14 +1,28 @@
 /** From a well-formed file to the model: the checks that span several keys. */
+import { createHash } from "node:crypto";
 import { bitsOf, contains, familyOf, lengthOf, overlaps, rangeOf } from "../model/address.ts";
-import { type ClusterNode, derivedMac, largestOverhead, tunnelBetween } from "../model/cluster.ts";
-import { flatSize, MAX_CONFIGURED_RULES } from "../model/policy.ts";
-import { type Config, ConfigProblems } from "../model/settings.ts";
+import { type ClusterNode, derivedMac, tunnelBetween } from "../model/cluster.ts";
+import { flatSize, MAX_CONFIGURED_RULES, type Policy } from "../model/policy.ts";
+import { ConfigProblems } from "../model/problems.ts";
+import type { Service } from "../model/service.ts";
+import type { Settings } from "../model/settings.ts";
 import type { ConfigFile } from "./schema.ts";
 import { serviceProblems } from "./service.ts";
 
+/** All that a config says. With `kubernetes` it lists no nodes and no services. */
+export interface Config {
+  readonly settings: Settings;
+  readonly policy: Policy;
+  readonly nodes: readonly ClusterNode[];
+  readonly services: readonly Service[];
+  /** Two configs have the same digest if they say the same, however they are written. */
+  readonly digest: string;
+}
+
 function repeated(what: string, values: readonly string[]): string[] {
   const seen = new Set<string>();
-  const twice = new Set(values.filter((value) => seen.size === seen.add(value).size));
+  const twice = new Set<string>();
+  for (const value of values) (seen.has(value) ? twice : seen).add(value);
   return [...twice].map((value) => `${what} ${value} is listed twice`);
 }
 
@@ -41,7 +55,7 @@ function nodeProblems({ name, addresses, podCidrs }: ClusterNode, cluster: Confi
 }
 
 export function resolveConfig(
-  { node, nodes: listed, cluster, services, ...settings }: ConfigFile,
+  { node, nodes: listed, cluster, services, policy: rules, failsafes, ...settings }: ConfigFile,
   notices: readonly string[],
 ): Config {
   const nodes = listed.map((each): ClusterNode => ({ ...each, mac: each.mac ?? derivedMac(each.name) }));
@@ -80,36 +94,27 @@ export function resolveConfig(
     problems.push("kubernetes: nodes and services come from the API then. Remove those keys, or this one.");
   if (nodes.length > 0 && !found)
     problems.push(`nodes: this node, "${node}", is not listed. Add it, or correct "node".`);
-  const own = [...settings.policy, ...settings.failsafes.filter((each) => typeof each !== "string")];
+  const own = [...rules, ...failsafes.filter((each) => typeof each !== "string")];
   const size = own.reduce((sum, rule) => sum + flatSize(rule), 0);
   if (size > MAX_CONFIGURED_RULES) {
     problems.push(
       `policy: its lists multiply out to ${size} rules, and at most ${MAX_CONFIGURED_RULES} fit. Use port ranges and wider prefixes.`,
     );
   }
-  settings.policy.forEach((rule, position) => {
+  rules.forEach((rule, position) => {
     if (flatSize(rule) === 0)
       problems.push(`policy[${position}]: it can match nothing, since its parts share no address family`);
   });
-  const tunnels = peers.flatMap((peer) => {
-    const tunnel = tunnelBetween(self, peer);
-    if (!tunnel && found)
+  for (const peer of found ? peers : []) {
+    if (!tunnelBetween(self, peer))
       problems.push(`node ${peer.name}: it shares no address family with ${node}. Give both an address.`);
-    return tunnel ?? [];
-  });
+  }
   if (problems.length > 0) throw new ConfigProblems(problems);
-  const overhead = largestOverhead(self, tunnels);
-  const named = new Map(services.map((each) => [each.name, each]));
-  const kubernetes = settings.kubernetes && { ...settings.kubernetes, podCidrs: cluster.podCidrs };
-  return {
-    ...settings,
-    kubernetes,
-    notices,
-    self,
-    tunnels,
-    services: named,
-    podCidrs,
-    serviceCidrs: cluster.serviceCidrs,
-    overhead,
+  const config = {
+    settings: { ...settings, ...cluster, node, notices },
+    policy: { rules, failsafes },
+    nodes,
+    services,
   };
+  return { ...config, digest: createHash("sha256").update(JSON.stringify(config)).digest("hex") };
 }

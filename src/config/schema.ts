@@ -1,4 +1,5 @@
 import type { z } from "zod";
+import { DEFAULT_RUN_DIR } from "../model/paths.ts";
 import { FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
 import { HOOKS } from "../model/settings.ts";
 import {
@@ -40,7 +41,7 @@ export const configSchema = section({
   runDir: plainPath
     .refine((path) => path.length <= MAX_RUN_DIR, `at most ${MAX_RUN_DIR} characters fit a socket's path`)
     .refine((path) => path !== "/", "expected a folder of its own")
-    .default("/run/tapwright"),
+    .default(DEFAULT_RUN_DIR),
   logDir: text.regex(/^\//, "expected an absolute path").optional(),
   logLevel: choice("error", "warn", "info", "debug").default("info"),
   http: section({ address: address.default("127.0.0.1"), port: integer(0, 65535).default(9474) }).prefault({}),

@@ -2,7 +2,7 @@ import type { z } from "zod";
 import { familyOf, parseAddress, within } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { type Endpoint, endpointText, frontendKey, MAX_BACKENDS, type Service } from "../model/service.ts";
-import type { Config } from "../model/settings.ts";
+import type { Settings } from "../model/settings.ts";
 import { address, choice, integer, list, section, text } from "./fields.ts";
 
 const endpoint = text.transform((written, context): Endpoint => {
@@ -47,7 +47,7 @@ function claimsOf({ clusterIPs, externalIPs, ports }: Service): string[] {
 }
 
 /** Gives what finds the faults that a service has by itself. */
-function serviceChecker(config: Pick<Config, "serviceCidrs" | "overlay">): (service: Service) => string[] {
+function serviceChecker(config: Pick<Settings, "serviceCidrs" | "overlay">): (service: Service) => string[] {
   const inRange = within(config.serviceCidrs);
   return ({ name, clusterIPs, externalIPs, ports }) => {
     const families = new Set(clusterIPs.map(familyOf));
@@ -70,7 +70,7 @@ function serviceChecker(config: Pick<Config, "serviceCidrs" | "overlay">): (serv
 
 export function serviceProblems(
   services: readonly Service[],
-  config: Pick<Config, "serviceCidrs" | "overlay">,
+  config: Pick<Settings, "serviceCidrs" | "overlay">,
 ): string[] {
   const holders = new Map<string, string>();
   const clashes = services.flatMap((each) =>

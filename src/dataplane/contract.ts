@@ -1,28 +1,37 @@
-import type { Log } from "../agent/log.ts";
-import type { Host } from "../linux/host.ts";
-import type { Tunnel } from "../model/cluster.ts";
-import type { RunPaths } from "../model/paths.ts";
-import type { Pod } from "../model/pod.ts";
+/** What the supervisor and the agent ask of a dataplane. `vpp/` and `ebpf/` each implement all of it. */
+import type { Link } from "../linux/link.ts";
+import type { NodeView } from "../model/node.ts";
 import type { Sample } from "../model/sample.ts";
-import type { Frontend } from "../model/service.ts";
-import type { Config, DataplaneName } from "../model/settings.ts";
-import type { Handler, Resource } from "../reconcile/kind.ts";
+import type { DataplaneName } from "../model/settings.ts";
+import type { CompiledPeer } from "../peer/compile.ts";
+import type { CompiledPod } from "../pod/compile.ts";
+import type { CompiledPolicy } from "../policy/compile.ts";
+import type { Resource, Target } from "../reconcile/kind.ts";
+import type { Frontend } from "../service/compile.ts";
+import type { DriverChoice } from "./errors.ts";
 
-/** What should exist, given one config and one reading of the host's links and addresses. */
+/** Turns what the compile steps decide into resources. It is made for one view of the node and one state of the host. */
 export interface ResourceBuilder {
-  readonly podMtu: number;
-  /** Those of the uplinks that are not link-local. */
+  /** The smallest MTU of any uplink. */
+  readonly uplinkMtu: number;
+  /** The uplinks' addresses, without the link-local ones. */
   readonly addresses: readonly string[];
-  /** `exposed` has the frontends that are external or have a backend here, with only those backends. */
-  node(exposed: readonly Frontend[]): Resource[];
+  /** All of the host that `frontend`, `peer`, `pod` and `mirror` read. They are asked again only when it changes. */
+  readonly basis: unknown;
+  /** Returns the node's own resources, in parts that can fail one without the other. The node is not ready while one does. */
+  node(): Readonly<Record<string, Resource[]>>;
+  /** Returns those of the node's own resources that depend on all its exposed frontends together. */
+  exposure?(exposed: readonly Frontend[]): Resource[];
+  /** Returns what the node is better off with, but can run without. */
+  extras(): Resource[];
   frontend(frontend: Frontend): Resource[];
-  /** What the node is better off with, but can run without. */
-  extras?(): Resource[];
-  peer(tunnel: Tunnel): Resource[];
-  pod(pod: Pod): Resource[];
-  /** For the host's routes to one prefix, where the dataplane has a table of its own. */
+  peer(peer: CompiledPeer): Resource[];
+  pod(pod: CompiledPod): Resource[];
+  /** Returns the copy of the host's routes to one prefix, where the dataplane has a table of its own. */
   mirror?(prefix: string): Resource[];
 }
+
+export type Health = { readonly working: true } | { readonly working: false; readonly reason: string };
 
 export interface DataplaneStatus {
   readonly uplinks: readonly { name: string; driver: string; mac: string; mtu: number }[];
@@ -31,34 +40,65 @@ export interface DataplaneStatus {
   readonly [detail: string]: unknown;
 }
 
-export interface Dataplane {
+/** An open dataplane. Once it is lost or closed it is not used again. */
+export interface Dataplane extends Target {
   readonly name: DataplaneName;
-  /** In the order of creation. */
-  readonly handlers: readonly Handler[];
-  /** After `start`: it has prepared the way for another, and must be opened anew. */
-  readonly provisional?: boolean;
-  design(config: Config, host: Host): ResourceBuilder;
-  /** Surrounds the first pass with whatever proves that it did no harm. */
-  start(config: Config, host: Host, firstPass: () => Promise<void>): Promise<void>;
-  /** Why the dataplane must be opened anew, if it must. Only a `thorough` look may cost more on a larger node. */
-  broken(thorough: boolean): string | undefined;
-  /** Why, if a process that it depends on has ended. */
-  died?(): string | undefined;
-  /** Told after the host's own configuration has changed. */
+  /** The NIC drivers in use that `driver: auto` chose, and could replace with a plainer one. */
+  readonly replaceableDrivers: readonly DriverChoice[];
+  builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder;
+  /**
+   * Surrounds the first pass with whatever proves that it did no harm. "reopen" means that this one has only prepared
+   * the way, and that the provider must be asked for another.
+   */
+  start(node: NodeView, firstPass: () => Promise<void>): Promise<"running" | "reopen">;
+  /** Reports whether the dataplane can still be mended by passes. This is asked often, so it costs the same on any node. */
+  health(): Health;
+  /** Reports whether a change to this link of the host could have undone some of the dataplane's work. */
+  usesLink(link: Link): boolean;
+  /** This is called some time after the host's own configuration has changed. */
   hostChanged?(): void;
-  status(config: Config, host: Host): DataplaneStatus;
-  samples(): Promise<Sample[]>;
-  /** Lets go of it. Forwarding goes on. */
+  status(): DataplaneStatus;
+  samples(): Promise<Iterable<Sample>>;
+  /** Lets go of the dataplane, and fails the calls that wait for it. Forwarding goes on. */
   close(): void;
 }
 
+/** What a provider is given for one opening. */
 export interface DataplaneContext {
-  readonly paths: RunPaths;
-  readonly log: Log;
-  /** The agent is stopping. */
+  /** Why this dataplane was chosen. */
+  readonly reason: string;
+  /** This is false after a loss, since what was lost may be hung and is not worth waiting for. */
+  readonly mayAdopt: boolean;
+  /** The drivers that `auto` must not choose again. */
+  readonly ruledOut: readonly DriverChoice[];
+  /** The signal aborts when the agent stops or the dataplane is lost. */
   readonly signal: AbortSignal;
-  /** Something has changed that only a full pass would find. */
+  /** The dataplane calls this when something has changed that only a full pass would find. */
   readonly stale: () => void;
-  /** The dataplane has stopped working. */
+  /** The dataplane calls this when it has stopped working. */
   readonly lost: (reason: string) => void;
+}
+
+/** What is on the node of one dataplane, whichever agent put it there. */
+export interface Installation {
+  /** Why it was chosen, if that was recorded. */
+  readonly reason?: string | undefined;
+  /** Whether the host's own network depends on it, because it has the NICs. */
+  readonly holdsUplinks: boolean;
+  /** Whether it carries traffic without an agent. */
+  readonly forwarding: boolean;
+}
+
+/** Brings one kind of dataplane onto the node, and takes it off again. */
+export interface DataplaneProvider {
+  /** Returns `undefined` if nothing of this dataplane is on the node. */
+  installation(): Installation | undefined;
+  /** Undoes whatever a crash has left half done. */
+  recover(): Promise<void>;
+  /** Tries the dataplane apart from the node, and returns what keeps it from running. */
+  problems(node: NodeView): Promise<readonly string[]>;
+  /** Adopts what is installed, or else starts afresh. Throws `Problems`, having changed nothing, if it cannot. */
+  open(node: NodeView, context: DataplaneContext): Promise<Dataplane>;
+  /** Leaves the host as it was found. This is safe to repeat, and to call after any crash. */
+  release(): Promise<void>;
 }

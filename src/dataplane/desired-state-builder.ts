@@ -1,150 +1,198 @@
+/** Keeps the desired state in step with the model and the host, at a cost that follows what has changed in them. */
 import { isDeepStrictEqual } from "node:util";
-import type { Host } from "../linux/host.ts";
-import { addressOf, within } from "../model/address.ts";
+import type { Host, HostChanges } from "../linux/host.ts";
+import { addressOf, defaultPrefix, FAMILIES, within } from "../model/address.ts";
+import type { NodeModel, NodeView } from "../model/node.ts";
 import { type Pod, podKey } from "../model/pod.ts";
-import { type Frontend, frontendKey, frontendsOf, hostPortFrontends, type LocalAddresses } from "../model/service.ts";
-import { type ClusterChange, type Config, translates } from "../model/settings.ts";
-import { Reconciler } from "../reconcile/reconciler.ts";
+import { PROTOCOLS } from "../model/policy.ts";
+import { frontendKey } from "../model/service.ts";
+import { translates } from "../model/settings.ts";
+import { forEachInSlices, mapInSlices } from "../model/slices.ts";
+import type { Table } from "../model/table.ts";
+import { compilePeer } from "../peer/compile.ts";
+import { compilePod } from "../pod/compile.ts";
+import { type CompiledPolicy, compilePolicy, isEnforced } from "../policy/compile.ts";
+import type { DesiredState } from "../reconcile/desired-state.ts";
+import { exposedOf, type Frontend, frontendsOf, hostPortFrontends, type LocalAddresses } from "../service/compile.ts";
 import type { Dataplane, ResourceBuilder } from "./contract.ts";
 
-export const NODE = "node";
-export const podOwner = (pod: Pod): string => `pod ${podKey(pod)}`;
+export const EXPOSURE = "node exposure";
+export const isNodeOwner = (owner: string | undefined): boolean => owner?.startsWith("node ") === true;
+export const podOwner = (key: string): string => `pod ${key}`;
+export const hostPortsOwner = (key: string): string => `ports ${key}`;
 
-/** Keeps a dataplane's intent in step with the config, the host and the pods. */
+/** A resource builder, and what it was made from. */
+interface Inputs {
+  readonly node: NodeView;
+  readonly policy: CompiledPolicy;
+  /** All of the host's addresses. */
+  readonly own: ReadonlySet<string>;
+  readonly builder: ResourceBuilder;
+  readonly podMtu: number;
+  readonly local: LocalAddresses;
+}
+
+/** Returns all that every pod, peer, service and route depends on. */
+function commonBasis({ node, policy, builder }: Inputs): unknown {
+  return [node.settings, node.self, node.hasPeers, node.overhead, isEnforced(policy), builder.basis];
+}
+
+/** Returns the keys that have changed or, if `all` must be built again, every key that is or was there. */
+function keysOf<Row>(table: Omit<Table<Row>, "set">, all: boolean): ReadonlySet<string> {
+  const changed = table.takeChanged();
+  return all ? new Set([...changed, ...table.keys()]) : changed;
+}
+
 export class DesiredStateBuilder {
-  readonly dataplane: Dataplane;
-  readonly reconciler: Reconciler;
+  /** This says why the resources cannot follow the host, as when an uplink is gone. The last ones then stay. */
+  problem: string | undefined;
+  readonly #dataplane: Dataplane;
+  readonly #model: NodeModel;
   readonly #host: Host;
-  readonly #pods: ReadonlyMap<string, Pod>;
-  /** What the node's own resources depend on, by owner. */
+  readonly #desired: DesiredState;
+  /** The exposed frontends, by owner. */
   readonly #exposed = new Map<string, Frontend[]>();
-  #config: Config;
-  #design: ResourceBuilder;
-  /** All of the host that peers and services depend on. They are many, and are worked out again only if it changes. */
-  #basis: unknown;
-  #whereabouts: LocalAddresses = { addresses: [], locate: () => undefined };
+  #exposureChanged = false;
+  #current: Inputs | undefined;
 
-  /** `host` must have been read. */
-  constructor(dataplane: Dataplane, config: Config, host: Host, pods: ReadonlyMap<string, Pod>) {
-    this.dataplane = dataplane;
-    this.reconciler = new Reconciler(dataplane.handlers);
+  constructor(dataplane: Dataplane, model: NodeModel, host: Host, desired: DesiredState) {
+    this.#dataplane = dataplane;
+    this.#model = model;
     this.#host = host;
-    this.#pods = pods;
-    this.#config = config;
-    this.#design = this.redesign(config);
+    this.#desired = desired;
   }
 
   get podMtu(): number {
-    return this.#design.podMtu;
+    return this.#inputs.podMtu;
   }
 
-  redesign(config: Config): ResourceBuilder {
-    const { intent } = this.reconciler;
-    const design = this.dataplane.design(config, this.#host);
-    const own = this.#host.localPrefixes().map(addressOf);
-    const basis = [design.podMtu, design.addresses, own];
-    const settled = config === this.#config && isDeepStrictEqual(basis, this.#basis);
-    this.#config = config;
-    this.#design = design;
-    this.#basis = basis;
-    if (!settled) this.#setCluster(new Set(own));
-    intent.retain("pod ", (key) => this.#pods.has(key));
-    intent.retain("ports ", (key) => this.#pods.has(key));
-    intent.retain("route ", (prefix) => this.#host.routes.has(prefix));
-    for (const owner of this.#exposed.keys()) if (!intent.has(owner)) this.#exposed.delete(owner);
-    for (const pod of this.#pods.values()) this.#setHostPorts(pod, pod);
-    this.nodeChanged();
-    for (const pod of this.#pods.values()) intent.set(podOwner(pod), design.pod(pod));
-    this.routesChanged(this.#host.routes.keys());
-    return design;
+  /**
+   * Takes the model's changes and the host's. With `recheck` the node's own resources are built again in any case,
+   * since some follow sysctls, which have no events. Returns the peers that were built.
+   */
+  async update(host: HostChanges, recheck: boolean): Promise<Iterable<string>> {
+    const { pods, peers, services } = this.#model;
+    const before = this.#current;
+    if (this.#nodeIsAffected(host) || recheck) this.#buildNode();
+    const now = this.#inputs;
+    const all = !before || (now !== before && !isDeepStrictEqual(commonBasis(before), commonBasis(now)));
+    const moved =
+      before && now !== before
+        ? [...before.own, ...now.own].filter((address) => before.own.has(address) !== now.own.has(address))
+        : [];
+    this.#exposureChanged ||=
+      all || moved.length > 0 || !isDeepStrictEqual([before.node, before.policy], [now.node, now.policy]);
+    const changedPeers = keysOf(peers, all);
+    await forEachInSlices(keysOf(services, all), (name) => this.#buildService(name));
+    await forEachInSlices(all ? [] : await this.#servicesAt(moved), (name) => this.#buildService(name));
+    await forEachInSlices(changedPeers, (name) => this.#buildPeer(name));
+    await forEachInSlices(keysOf(pods, all), (key) => this.#buildPod(key));
+    if (now.builder.mirror) {
+      const prefixes = all ? new Set([...host.prefixes, ...this.#host.routes.keys()]) : host.prefixes;
+      await forEachInSlices(prefixes, (prefix) =>
+        this.#desired.set(`route ${prefix}`, now.builder.mirror?.(prefix) ?? [], true),
+      );
+    }
+    if (this.#exposureChanged && now.builder.exposure)
+      this.#desired.set(EXPOSURE, now.builder.exposure([...this.#exposed.values()].flat()));
+    this.#exposureChanged = false;
+    return changedPeers;
   }
 
-  /** Costs what the change does, where `redesign` costs what the node holds. */
-  clusterChanged(config: Config, { peers, services }: ClusterChange): void {
-    const shape = ({ tunnels, overhead, self, podCidrs }: Config): unknown => [
-      tunnels.length > 0,
-      overhead,
-      self,
-      podCidrs,
-    ];
-    if (!isDeepStrictEqual(shape(config), shape(this.#config))) return void this.redesign(config);
-    this.#config = config;
-    const tunnels = peers.size > 0 ? config.tunnels.filter(({ peer }) => peers.has(peer.name)) : [];
-    const byName = new Map(tunnels.map((tunnel) => [tunnel.peer.name, this.#design.peer(tunnel)]));
-    for (const name of peers) this.reconciler.intent.set(`peer ${name}`, byName.get(name) ?? []);
-    if ([...services].filter((name) => this.#setService(name)).length > 0) this.nodeChanged();
-  }
-
-  nodeChanged(): void {
-    this.reconciler.intent.set(NODE, this.#design.node([...this.#exposed.values()].flat()));
-    this.reconciler.intent.set("extras", this.#design.extras?.() ?? []);
-  }
-
-  routesChanged(prefixes: Iterable<string>): void {
-    const design = this.#design;
-    if (design.mirror)
-      for (const prefix of prefixes) this.reconciler.intent.set(`route ${prefix}`, design.mirror(prefix), true);
-  }
-
-  /** Why a pod that is yet to be added cannot have its host ports. */
+  /** Says why a pod that is yet to be built cannot have its host ports, if it cannot. */
   hostPortProblem(pod: Pod): string | undefined {
+    const { settings } = this.#model;
     if (!pod.hostPorts) return undefined;
-    if (!translates(this.#config)) return "host ports need masquerade or cluster.serviceCidrs in the config";
-    const wanted = new Set(hostPortFrontends(pod, this.#whereabouts).map(frontendKey));
-    if (pod.hostPorts.some(({ protocol, hostPort }) => protocol === 17 && hostPort === this.#config.overlay.port))
-      return `UDP port ${this.#config.overlay.port} is the overlay's`;
+    if (!translates(settings)) return "host ports need masquerade or cluster.serviceCidrs in the config";
+    if (
+      pod.hostPorts.some(({ protocol, hostPort }) => protocol === PROTOCOLS.udp && hostPort === settings.overlay.port)
+    )
+      return `UDP port ${settings.overlay.port} is the overlay's`;
+    const wanted = new Set(hostPortFrontends(pod, this.#inputs.local).map(frontendKey));
     for (const [owner, frontends] of this.#exposed) {
       const taken = frontends.map(frontendKey).find((key) => wanted.has(key));
-      if (taken) return `${taken} is already used by ${owner.replace(/^ports/, "pod")}`;
+      if (taken && owner !== hostPortsOwner(podKey(pod)))
+        return `${taken} is already used by ${owner.replace(/^ports/, "pod")}`;
     }
     return undefined;
   }
 
-  podAdded(pod: Pod): void {
-    this.reconciler.intent.set(podOwner(pod), this.#design.pod(pod));
-    if (this.#setHostPorts(pod, pod)) this.nodeChanged();
+  get #inputs(): Inputs {
+    if (!this.#current) throw new Error(this.problem ?? "the desired state has not been built");
+    return this.#current;
   }
 
-  podRemoved(pod: Pod): void {
-    this.reconciler.intent.set(podOwner(pod), []);
-    if (this.#setHostPorts(pod, undefined)) this.nodeChanged();
+  /** A link that is no uplink matters only by an address at which the host can be reached. */
+  #nodeIsAffected({ links, neighbours, prefixes }: HostChanges): boolean {
+    const policiesChanged = this.#model.policies.takeChanged().size > 0;
+    const current = this.#current;
+    if (!current || this.problem !== undefined || policiesChanged || neighbours) return true;
+    if (!isDeepStrictEqual(current.node, this.#model.view)) return true;
+    if (FAMILIES.some((family) => prefixes.has(defaultPrefix(family)))) return true;
+    if (links.some((link) => this.#dataplane.usesLink(link))) return true;
+    return links.length > 0 && !isDeepStrictEqual(current.own, new Set(this.#host.localPrefixes().map(addressOf)));
   }
 
-  #setCluster(own: ReadonlySet<string>): void {
-    const { intent } = this.reconciler;
-    const { self, tunnels, services } = this.#config;
-    const isPod = within(self.podCidrs);
-    const peers = new Set(tunnels.map(({ peer }) => peer.name));
-    this.#whereabouts = {
-      addresses: this.#design.addresses,
+  #buildNode(): void {
+    const node = this.#model.view;
+    const hostPrefixes = this.#host.localPrefixes();
+    const policy = compilePolicy([...this.#model.policies.values()], node, hostPrefixes);
+    let builder: ResourceBuilder;
+    try {
+      builder = this.#dataplane.builder(node, policy);
+    } catch (error) {
+      this.problem = (error as Error).message;
+      return;
+    }
+    const own = new Set(hostPrefixes.map(addressOf));
+    const isPod = within(node.self.podCidrs);
+    const local: LocalAddresses = {
+      addresses: builder.addresses,
       locate: (address) => (own.has(address) ? "host" : isPod(address) ? "pod" : undefined),
     };
-    intent.retain("peer ", (name) => peers.has(name));
-    intent.retain("service ", (name) => services.has(name));
-    for (const name of services.keys()) this.#setService(name);
-    for (const tunnel of tunnels) intent.set(`peer ${tunnel.peer.name}`, this.#design.peer(tunnel));
+    this.problem = undefined;
+    this.#current = { node, policy, own, builder, local, podMtu: builder.uplinkMtu - node.overhead };
+    for (const [part, resources] of Object.entries(builder.node())) this.#desired.set(`node ${part}`, resources);
+    this.#desired.set("extras", builder.extras());
   }
 
-  #setService(name: string): boolean {
-    const service = this.#config.services.get(name);
-    return this.#setFrontends(`service ${name}`, service ? frontendsOf(service, this.#whereabouts) : [], false);
+  /** Returns the services that have a backend at one of these addresses. */
+  #servicesAt(addresses: readonly string[]): Promise<string[]> {
+    const wanted = new Set(addresses);
+    return mapInSlices(wanted.size > 0 ? this.#model.services.values() : [], ({ name, ports }) =>
+      ports.some(({ backends }) => backends.some(({ address }) => wanted.has(address))) ? name : undefined,
+    );
   }
 
-  /** A service that comes later and wants the same port gets it. */
-  #setHostPorts(pod: Pod, wanted: Pod | undefined): boolean {
-    return this.#setFrontends(`ports ${podKey(pod)}`, wanted ? hostPortFrontends(wanted, this.#whereabouts) : [], true);
+  #buildService(name: string): void {
+    const service = this.#model.services.get(name);
+    this.#setFrontends(`service ${name}`, service ? frontendsOf(service, this.#inputs.local) : [], false);
   }
 
-  /** Says whether the node's own resources may have changed. */
-  #setFrontends(owner: string, frontends: readonly Frontend[], weak: boolean): boolean {
-    const resources = frontends.flatMap((frontend) => this.#design.frontend(frontend));
-    this.reconciler.intent.set(owner, resources, weak);
-    const exposed = frontends
-      .filter(({ external, backends }) => external || backends.some(({ here }) => here))
-      .map((frontend) => ({ ...frontend, backends: frontend.backends.filter(({ here }) => here) }));
-    const changed = !isDeepStrictEqual(exposed, this.#exposed.get(owner) ?? []);
+  #buildPeer(name: string): void {
+    const { builder } = this.#inputs;
+    const tunnel = this.#model.peers.get(name);
+    this.#desired.set(`peer ${name}`, tunnel ? builder.peer(compilePeer(tunnel, builder.uplinkMtu)) : []);
+  }
+
+  #buildPod(key: string): void {
+    const { builder, podMtu, local } = this.#inputs;
+    const pod = this.#model.pods.get(key);
+    this.#desired.set(podOwner(key), pod ? builder.pod(compilePod(pod, podMtu)) : []);
+    // The claim is weak: a service that comes later and wants the same port gets it.
+    this.#setFrontends(hostPortsOwner(key), pod ? hostPortFrontends(pod, local) : [], true);
+  }
+
+  #setFrontends(owner: string, frontends: readonly Frontend[], weak: boolean): void {
+    const { builder } = this.#inputs;
+    this.#desired.set(
+      owner,
+      frontends.flatMap((frontend) => builder.frontend(frontend)),
+      weak,
+    );
+    const exposed = exposedOf(frontends);
+    this.#exposureChanged ||= !isDeepStrictEqual(exposed, this.#exposed.get(owner) ?? []);
     if (exposed.length > 0) this.#exposed.set(owner, exposed);
     else this.#exposed.delete(owner);
-    return changed;
   }
 }

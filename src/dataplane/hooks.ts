@@ -1,28 +1,37 @@
-import { spawn } from "node:child_process";
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import type { Log } from "../agent/log.ts";
 import { ignoring } from "../linux/libc.ts";
-import type { Config, HookName } from "../model/settings.ts";
+import type { Log } from "../model/log.ts";
+import type { HookName, Settings } from "../model/settings.ts";
 
 /** A script that hangs must not keep the NIC from the host for good. */
 const HOOK_MS = 60_000;
 
-/** Runs the operator's script, if there is one. A failure is only logged. */
-export async function runHook(name: HookName, { hooks, uplinks }: Config, log: Log): Promise<void> {
+/** Runs the operator's script, if there is one, and kills it at the signal. A failure is only logged. */
+export async function runHook(
+  name: HookName,
+  { hooks, uplinks }: Settings,
+  log: Log,
+  signal?: AbortSignal,
+): Promise<void> {
   const script = hooks[name];
-  if (!script) return;
+  if (!script || signal?.aborted) return;
   const title = name.replace(/[A-Z]/g, "_$&").toUpperCase();
-  const child = spawn("/bin/bash", ["-c", script, title, uplinks[0]?.name ?? ""], {
-    stdio: ["ignore", 2, 2],
-    detached: true,
-  });
-  const timer = setTimeout(() => ignoring(["ESRCH"], () => child.pid && process.kill(-child.pid, "SIGKILL")), HOOK_MS);
+  let child: ChildProcess | undefined;
+  const kill = (): void => void ignoring(["ESRCH"], () => child?.pid && process.kill(-child.pid, "SIGKILL"));
+  const timer = setTimeout(kill, HOOK_MS);
+  signal?.addEventListener("abort", kill);
   try {
-    const [code, signal] = (await once(child, "exit")) as [number | null, string | null];
-    if (code !== 0) log.warn(`the hook ${title} ended with ${signal ?? `status ${code}`}`);
+    child = spawn("/bin/bash", ["-c", script, title, uplinks[0]?.name ?? ""], {
+      stdio: ["ignore", 2, 2],
+      detached: true,
+    });
+    const [code, by] = (await once(child, "exit")) as [number | null, string | null];
+    if (code !== 0) log.warn(`the hook ${title} ended with ${by ?? `status ${code}`}`);
   } catch (error) {
     log.warn(`the hook ${title} did not run: ${(error as Error).message}`);
   } finally {
     clearTimeout(timer);
+    signal?.removeEventListener("abort", kill);
   }
 }

@@ -1,180 +1,363 @@
-/** Gets a dataplane running and, when it cannot, leaves the host as it was. */
-import { HostRecord } from "../ebpf/host-record.ts";
-import type { Host } from "../linux/host.ts";
-import { type Config, Problems } from "../model/settings.ts";
-import type { Selected } from "../uplink/selection.ts";
-import { Takeover } from "../uplink/takeover.ts";
-import { VppProcess } from "../vpp/process.ts";
-import { assess, type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
-import type { Dataplane, DataplaneContext } from "./contract.ts";
-import { ebpfProblems, openEbpf, releaseEbpf, tryEbpf } from "./ebpf/dataplane.ts";
-import { runHook } from "./hooks.ts";
-import { hostProblems, takeoverWarnings } from "./preflight.ts";
-import { driversFor, openVpp, releaseVpp, tryVpp, undoUnlessStanding } from "./vpp/provider.ts";
+/**
+ * Keeps a dataplane running and, when it cannot, leaves the host as it was. It knows dataplanes only by the contract.
+ *
+ *   stopped ──> starting ──> running ──> stopped     the agent stops, and eBPF goes on forwarding
+ *                 │  ^          │  └───> released    the agent stops, and VPP gives the NICs back
+ *                 │  └── lost <─┘                    the dataplane dies or hangs, also while it is starting
+ *                 └────> released                    it cannot start; another driver or eBPF may be tried from here
+ */
+import type { Log } from "../model/log.ts";
+import type { NodeView } from "../model/node.ts";
+import { Problems } from "../model/problems.ts";
+import { type DataplaneName, DRIVERS, type HookName } from "../model/settings.ts";
+import type { Writer } from "../reconcile/writer.ts";
+import { type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
+import type { Dataplane, DataplaneProvider, Installation } from "./contract.ts";
+import { bounded } from "./deadline.ts";
+import { CrashLoop, DataplaneLost, type DriverChoice, DriverError, Stopping } from "./errors.ts";
+
+export type State = "stopped" | "starting" | "running" | "lost" | "released";
 
 /** VPP "keeps dying" at this many losses within this time. */
 const CRASH_LIMIT = 5;
 const CRASH_WINDOW_MS = 60_000;
+const HEALTH_MS = 1000;
+/** While VPP has the NICs and is not watched, a hook is waited for this long. It then goes on in the background. */
+const HOOK_PATIENCE_MS = 2000;
+/** These limits are far above real use. They are for a step that hangs in a way that no watchdog sees. */
+const STEP_MS = 180_000;
+const START_MS = 900_000;
 
-type Start<T> = (dataplane: Dataplane) => Promise<T>;
+export interface SupervisorParts {
+  readonly providers: Readonly<Record<DataplaneName, DataplaneProvider>>;
+  readonly writer: Writer;
+  readonly log: Log;
+  node(): NodeView;
+  /** Returns what neither dataplane could work with on this host. */
+  preflight(): Promise<readonly string[]>;
+  /** Runs an operator's script, and kills it at the signal. It never rejects. */
+  runHook(name: HookName, signal?: AbortSignal): Promise<void>;
+  /** Programs a dataplane that has just been opened. Rejects if the node's own resources fail. */
+  firstPass(dataplane: Dataplane, signal: AbortSignal): Promise<void>;
+  /** This is called when the dataplane needs a full pass. */
+  stale(): void;
+  /** This is called after each change of state. */
+  changed(state: State): void;
+}
 
-const problemsOf = (error: unknown): readonly string[] =>
-  error instanceof Problems ? error.problems : [(error as Error).message];
+/** One opening of a dataplane. Its signal aborts with `DataplaneLost` or `Stopping`. */
+interface Attempt {
+  readonly ended: AbortController;
+  dataplane?: Dataplane;
+}
 
 export class Supervisor {
+  /** Why the dataplane that runs was chosen. */
   reason = "starting";
-  readonly #host: Host;
-  readonly #surroundings: DataplaneContext;
-  /** The drivers that `auto` has given up on, as "position driver". */
-  readonly #failed = new Set<string>();
-  #drivers: readonly Selected[] = [];
+  /** This settles when the supervisor has stopped, and rejects if it could not go on. */
+  readonly done: Promise<void>;
+  readonly #parts: SupervisorParts;
+  readonly #stopping = new AbortController();
+  readonly #ruledOut: DriverChoice[] = [];
+  #state: State = "stopped";
+  #attempt: Attempt | undefined;
+  #lastDrivers: readonly DriverChoice[] = [];
   #losses: number[] = [];
-  #running: Dataplane["name"] | undefined;
+  #healthTimer: NodeJS.Timeout | undefined;
+  #finish: (error?: Error) => void = () => {};
 
-  constructor(host: Host, surroundings: DataplaneContext) {
-    this.#host = host;
-    this.#surroundings = surroundings;
+  constructor(parts: SupervisorParts) {
+    this.#parts = parts;
+    this.done = new Promise((resolve, reject) => {
+      this.#finish = (error) => (error ? reject(error) : resolve());
+    });
   }
 
-  /** `start` makes the first pass. `lostBecause` is set when this replaces a dataplane that stopped working. */
-  async open<T>(config: Config, lostBecause: string | undefined, start: Start<T>): Promise<T> {
-    const { paths, log, signal } = this.#surroundings;
-    await undoUnlessStanding(paths, log);
-    if (!lostBecause && config.dataplane !== "ebpf") await runHook("beforeIfRead", config, log);
-    this.#host.refresh(true);
-    if (!lostBecause && hostProblems(config, this.#host).length > 0) await this.#refuse(config);
-    let choice = settledChoice(config, paths);
-    for (let loss = lostBecause; choice?.dataplane !== "ebpf"; loss = undefined) {
-      try {
-        if (loss) this.#countLoss(loss);
-        await runHook("beforeVppRun", config, log);
-        const started = await this.#openVpp(config, choice ?? VPP_CAN_RUN, start);
-        await runHook("vppRunning", config, log);
-        return started;
-      } catch (error) {
-        await this.#release();
-        await runHook("vppErrored", config, log);
-        if (!signal.aborted && this.#giveUpDriver(config, (error as Error).message)) continue;
-        if (choice || signal.aborted) throw error;
-        choice = insteadOfVpp(problemsOf(error));
-        log.warn(choice.reason);
-      }
-    }
-    return this.#openEbpf(config, choice, start);
+  get state(): State {
+    return this.#state;
+  }
+
+  /** The dataplane, for as long as it runs and the agent is not stopping. */
+  get dataplane(): Dataplane | undefined {
+    return this.#state === "running" ? this.#attempt?.dataplane : undefined;
+  }
+
+  start(): void {
+    this.#enter("starting");
+    this.#parts.writer.mark(() => this.#bringUp(undefined));
   }
 
   /** A VPP node gives its NICs back. An eBPF node keeps forwarding. */
-  async stop(config: Config, dataplane: Dataplane | undefined): Promise<void> {
-    dataplane?.close();
-    const { paths, log } = this.#surroundings;
-    if (this.#running !== "vpp") return;
-    await releaseVpp(paths, log);
-    await runHook("vppDoneOk", config, log);
+  stop(): void {
+    if (this.#stopping.signal.aborted) return;
+    this.#stopping.abort(new Stopping());
+    this.#abandon(new Stopping());
+    // In any other state a bring-up is under way or due, and it sees the signal.
+    if (this.#state === "running" || this.#state === "stopped") this.#parts.writer.mark(() => this.#shutDown());
   }
 
-  /** A bad config changes nothing, unless the NIC is parked with no VPP to serve it. */
-  async #refuse(config: Config): Promise<never> {
-    const { paths } = this.#surroundings;
-    const { problems } = await assess(config, paths, this.#host);
-    if (new VppProcess(paths).pids().length === 0) await this.#release();
-    throw new Problems(problems);
-  }
-
-  /** The error that led here is the one to report, so this one is only logged. */
-  async #release(): Promise<void> {
-    const { paths, log } = this.#surroundings;
-    await releaseVpp(paths, log).catch((error: Error) => log.error(error.message));
-    this.#running = undefined;
-  }
-
-  /** Blames the uplinks that `failure` names or, if it names none, all. Says whether `auto` has another driver to try. */
-  #giveUpDriver({ uplinks }: Config, failure: string): boolean {
-    const named = uplinks.filter(({ name }) => failure.includes(`${name}:`));
-    const before = this.#failed.size;
-    for (const [position, { driver }] of this.#drivers.entries()) {
-      const uplink = uplinks[position];
-      if (uplink?.driver !== "auto" || driver === "af_packet" || (named.length > 0 && !named.includes(uplink)))
-        continue;
-      this.#failed.add(`${position} ${driver}`);
-      this.#surroundings.log.warn(`${uplink.name}: ${driver} failed, so the next driver is tried: ${failure}`);
-      this.#losses = [];
+  /**
+   * Runs work on the dataplane, and asks for its health before and after. Rejects with `DataplaneLost` or `Stopping`
+   * if the dataplane is not there for all of it, even if the work hangs. Call this from within the writer.
+   */
+  async whileRunning<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    this.#checkHealth();
+    const { signal } = (this.dataplane && this.#attempt?.ended) ?? {};
+    if (!signal) throw new DataplaneLost("the dataplane is not running");
+    try {
+      return await bounded(work(signal), { signal });
+    } catch (error) {
+      this.#checkHealth();
+      throw signal.aborted ? signal.reason : error;
+    } finally {
+      this.#checkHealth();
     }
-    this.#drivers = [];
-    return this.#failed.size > before;
   }
 
-  #countLoss(reason: string): void {
+  /** Runs the hook that tells the operator's scripts that VPP is up. It is killed if that ceases to be true. */
+  async announce(): Promise<void> {
+    if (this.dataplane?.name === "vpp") await this.#parts.runHook("vppRunning", this.#attempt?.ended.signal);
+  }
+
+  #enter(state: State): void {
+    clearInterval(this.#healthTimer);
+    if (state === "running") this.#healthTimer = setInterval(() => this.#checkHealth(), HEALTH_MS);
+    if (state === this.#state) return;
+    this.#state = state;
+    this.#parts.changed(state);
+  }
+
+  #checkHealth(): void {
+    const attempt = this.#attempt;
+    try {
+      const health = attempt?.dataplane?.health();
+      if (health && !health.working) this.#lost(attempt, health.reason);
+    } catch (error) {
+      // A dataplane that could not be asked, for lack of a descriptor say, may well be forwarding.
+      this.#parts.log.warn(`cannot tell whether the dataplane works: ${(error as Error).message}`);
+    }
+  }
+
+  #lost(attempt: Attempt | undefined, reason: string): void {
+    if (!attempt || attempt !== this.#attempt) return;
+    const name = this.dataplane?.name;
+    const loss = new DataplaneLost(reason);
+    this.#parts.log.error(reason);
+    this.#abandon(loss);
+    // While it is starting, the bring-up finds the loss in the signal.
+    if (!name) return;
+    this.#enter("lost");
+    this.#parts.writer.mark(() => this.#bringUp(loss));
+  }
+
+  #abandon(reason: Error): void {
+    const attempt = this.#attempt;
+    this.#attempt = undefined;
+    attempt?.ended.abort(reason);
+    // Closing fails the calls that wait for the dataplane, so that the writer is soon free.
+    try {
+      attempt?.dataplane?.close();
+    } catch (error) {
+      this.#parts.log.warn((error as Error).message);
+    }
+  }
+
+  async #bringUp(loss: DataplaneLost | undefined): Promise<void> {
+    const { providers, log } = this.#parts;
+    try {
+      this.#enter("starting");
+      // This may be giving NICs back, which a stop must not cut short.
+      await bounded(providers.vpp.recover(), { limit: { what: "recovering from a crash", ms: STEP_MS } });
+      if (!loss) await this.#preflight();
+      const choice = settledChoice(this.#parts.node().settings, providers.ebpf.installation());
+      const fallback = choice?.dataplane === "ebpf" ? choice : await this.#runVpp(choice, loss);
+      if (fallback) await this.#runEbpf(fallback);
+      this.#stopping.signal.throwIfAborted();
+      // A loss in the instant since the start has found no one to report to.
+      if (this.#attempt) this.#enter("running");
+      else await this.#bringUp(new DataplaneLost("the dataplane was lost as it started"));
+    } catch (error) {
+      if (error instanceof Stopping) return this.#shutDown();
+      this.#stopping.abort(new Stopping());
+      // A start that is refused changes nothing, unless the NICs are held with nothing to serve them.
+      const vpp = this.#vppInstallation();
+      if (vpp && !vpp.forwarding) await this.#release("vpp").catch((failure: Error) => log.error(failure.message));
+      else if (this.#state !== "released") this.#enter("stopped");
+      this.#finish(error as Error);
+    }
+  }
+
+  async #preflight(): Promise<void> {
+    if (this.#parts.node().settings.dataplane !== "ebpf") await this.#hookBeforeVpp("beforeIfRead");
+    const problems = await this.#step("checking the host", this.#parts.preflight());
+    if (problems.length > 0) throw new Problems(problems);
+  }
+
+  /** Returns `undefined` once VPP runs, or else the choice of eBPF where `auto` allows that. */
+  async #runVpp(choice: Choice | undefined, firstLoss: DataplaneLost | undefined): Promise<Choice | undefined> {
+    const { log } = this.#parts;
+    for (let loss = firstLoss; ; ) {
+      try {
+        if (loss) this.#countLoss(loss);
+        await this.#hookBeforeVpp("beforeVppRun");
+        await this.#open(choice ?? VPP_CAN_RUN, loss === undefined);
+        return undefined;
+      } catch (error) {
+        if (error instanceof Stopping) throw error;
+        loss = error instanceof DataplaneLost ? error : undefined;
+        if (loss) {
+          this.#enter("lost");
+          continue;
+        }
+        // The error that led here is the one to report, so one in the release is only logged.
+        await this.#release("vpp").catch((failure: Error) => log.error(failure.message));
+        await this.#parts.runHook("vppErrored");
+        if (this.#ruleOutDrivers(error)) continue;
+        if (choice) throw error;
+        const fallback = insteadOfVpp(error instanceof Problems ? error.problems : [(error as Error).message]);
+        log.warn(fallback.reason);
+        return fallback;
+      }
+    }
+  }
+
+  async #runEbpf(choice: Choice): Promise<void> {
+    const wasInstalled = this.#parts.providers.ebpf.installation() !== undefined;
+    try {
+      await this.#open(choice, true);
+    } catch (error) {
+      // One that was forwarding before is left to go on.
+      if (!wasInstalled) await this.#release("ebpf").catch((failure: Error) => this.#parts.log.error(failure.message));
+      throw error;
+    }
+  }
+
+  /** Opens and starts one dataplane. The other goes first, but only once this one is known to be able to run. */
+  async #open({ dataplane: name, reason }: Choice, mayAdopt: boolean): Promise<void> {
+    const { providers } = this.#parts;
+    const other = name === "vpp" ? "ebpf" : "vpp";
+    this.#stopping.signal.throwIfAborted();
+    if (providers[other].installation()) {
+      const problems = await this.#step(`trying ${name}`, providers[name].problems(this.#parts.node()));
+      if (problems.length > 0) throw new Problems(problems);
+      await this.#release(other);
+    }
+    this.reason = reason;
+    let outcome = await this.#attemptOnce(name, mayAdopt);
+    while (outcome === "reopen") {
+      this.#abandon(new DataplaneLost("the dataplane has prepared the way for another"));
+      outcome = await this.#attemptOnce(name, false);
+    }
+  }
+
+  async #attemptOnce(name: DataplaneName, mayAdopt: boolean): Promise<"running" | "reopen"> {
+    const parts = this.#parts;
+    const attempt: Attempt = { ended: new AbortController() };
+    const { signal } = attempt.ended;
+    this.#stopping.signal.throwIfAborted();
+    this.#attempt = attempt;
+    this.#enter("starting");
+    const lost = (reason: string): void => this.#lost(attempt, reason);
+    const context = {
+      reason: this.reason,
+      mayAdopt,
+      ruledOut: this.#ruledOut,
+      signal,
+      lost,
+      stale: () => parts.stale(),
+    };
+    const open = async (): Promise<Dataplane> => {
+      const dataplane = await parts.providers[name].open(parts.node(), context);
+      if (signal.aborted) dataplane.close();
+      signal.throwIfAborted();
+      attempt.dataplane = dataplane;
+      return dataplane;
+    };
+    try {
+      const dataplane = await bounded(open(), { signal, limit: { what: `opening ${name}`, ms: STEP_MS } });
+      this.#lastDrivers = dataplane.replaceableDrivers;
+      const starting = dataplane.start(parts.node(), () => parts.firstPass(dataplane, signal));
+      const outcome = await bounded(starting, { signal, limit: { what: `starting ${name}`, ms: START_MS } });
+      signal.throwIfAborted();
+      return outcome;
+    } catch (error) {
+      // A step fails when the dataplane dies under it, and then it is the death that counts.
+      this.#checkHealth();
+      const cause: unknown = signal.aborted ? signal.reason : error;
+      this.#abandon(error as Error);
+      throw cause;
+    }
+  }
+
+  async #hookBeforeVpp(name: HookName): Promise<void> {
+    const { signal } = this.#stopping;
+    signal.throwIfAborted();
+    const hook = this.#parts.runHook(name, signal);
+    const urgent = this.#parts.providers.vpp.installation()?.holdsUplinks;
+    const limit = urgent ? { what: `the hook ${name}`, ms: HOOK_PATIENCE_MS } : undefined;
+    await bounded(hook, { signal, limit }).catch((error: Error) => {
+      if (!signal.aborted)
+        this.#parts.log.warn(`${error.message}. The host depends on VPP, which does not wait for it.`);
+    });
+    signal.throwIfAborted();
+  }
+
+  #countLoss({ message }: DataplaneLost): void {
     const now = performance.now();
     this.#losses = [...this.#losses.filter((time) => now - time < CRASH_WINDOW_MS), now];
-    if (this.#losses.length < CRASH_LIMIT) return;
-    const { lastWords } = new VppProcess(this.#surroundings.paths);
-    throw new Error(
-      `VPP was lost ${CRASH_LIMIT} times in ${CRASH_WINDOW_MS / 1000} s. The last time: ${reason}. ${lastWords}`.trim(),
-    );
+    if (this.#losses.length >= CRASH_LIMIT)
+      throw new CrashLoop(
+        `VPP was lost ${CRASH_LIMIT} times in ${CRASH_WINDOW_MS / 1000} s. The last time: ${message}`,
+      );
   }
 
-  async #openVpp<T>(config: Config, { reason }: Choice, start: Start<T>): Promise<T> {
-    const { paths, log } = this.#surroundings;
-    if (new HostRecord(paths).reason !== undefined) {
-      const problems = await tryVpp(config, paths);
-      if (problems.length > 0) throw new Problems(problems);
-      releaseEbpf(paths);
+  /** Says whether `auto` has other drivers to try. Each try costs the host a takeover, so only a driver's fault earns one. */
+  #ruleOutDrivers(error: unknown): boolean {
+    const isNew = ({ position, driver }: DriverChoice): boolean =>
+      !this.#ruledOut.some((each) => each.position === position && each.driver === driver);
+    const named = error instanceof DriverError && error.replaceable ? [error.replaceable] : [];
+    const blamed = (error instanceof CrashLoop ? this.#lastDrivers : named).filter(isNew);
+    for (const choice of blamed) {
+      const { uplink, driver } = choice;
+      this.#parts.log.warn(`${uplink}: ${driver} failed, so the next driver is tried: ${(error as Error).message}`);
+      // Crashes do not show whose fault they are. They earn one more try, with the plainest driver everywhere.
+      const drivers = error instanceof CrashLoop ? DRIVERS : [driver];
+      this.#ruledOut.push(...drivers.map((each) => ({ ...choice, driver: each })));
+      this.#losses = [];
     }
-    await undoUnlessStanding(paths, log, config);
-    this.#host.refresh(true);
-    const warnings = takeoverWarnings(config, this.#host);
-    const drivers = driversFor(config, this.#host, new Takeover(paths), this.#failed);
-    for (const why of drivers.reasons) log.info(why);
-    this.#drivers = drivers.uplinks;
-    // A VPP that this agent has lost may be hung, and is not worth waiting for.
-    const dataplane = await openVpp(config, this.#host, this.#surroundings, this.#running !== "vpp", drivers).catch(
-      (error: unknown) => {
-        // Another driver would meet the same problems.
-        if (error instanceof Problems && !this.#running) this.#drivers = [];
-        throw error;
-      },
-    );
-    if (!this.#running) for (const warning of warnings) log.warn(warning);
-    this.#running = "vpp";
-    this.reason = reason;
+    return blamed.length > 0;
+  }
+
+  #step<T>(what: string, work: Promise<T>): Promise<T> {
+    return bounded(work, { signal: this.#stopping.signal, limit: { what, ms: STEP_MS } });
+  }
+
+  async #release(name: DataplaneName): Promise<void> {
     try {
-      const started = await start(dataplane);
-      if (!dataplane.provisional) return started;
-      dataplane.close();
-    } catch (error) {
-      const died = dataplane.died?.();
-      dataplane.close();
-      if (!died || this.#surroundings.signal.aborted) throw this.#withVppLog(error as Error);
-      this.#countLoss(died);
+      await bounded(this.#parts.providers[name].release(), { limit: { what: `releasing ${name}`, ms: STEP_MS } });
+    } finally {
+      this.#enter("released");
     }
-    return this.#openVpp(config, { dataplane: "vpp", reason }, start);
   }
 
-  /** A driver answers with a bare number, and gives its reason only to the log. */
-  #withVppLog(error: Error): Error {
-    const { lastWords } = new VppProcess(this.#surroundings.paths);
-    if (!error.message.startsWith("vpp-uplink") || !lastWords) return error;
-    return new Error(`${error.message}. VPP's log ends: ${lastWords}`, { cause: error });
-  }
-
-  async #openEbpf<T>(config: Config, { reason }: Choice, start: Start<T>): Promise<T> {
-    const { paths, log } = this.#surroundings;
-    const installed = new HostRecord(paths).reason !== undefined;
-    const afterVpp = new VppProcess(paths).pids().length > 0;
-    const problems = [...ebpfProblems(config, this.#host), ...(afterVpp ? tryEbpf(config) : [])];
-    if (problems.length > 0) throw new Problems(problems);
-    await releaseVpp(paths, log);
-    let dataplane: Dataplane | undefined;
+  /** Gives `undefined` also if the records cannot be read, since nothing could be done by them either. */
+  #vppInstallation(): Installation | undefined {
     try {
-      dataplane = openEbpf(config, paths, reason);
-      this.#running = "ebpf";
-      this.reason = reason;
-      return await start(dataplane);
+      return this.#parts.providers.vpp.installation();
+    } catch {
+      return undefined;
+    }
+  }
+
+  async #shutDown(): Promise<void> {
+    try {
+      if (this.#parts.providers.vpp.installation()) {
+        await this.#release("vpp");
+        await this.#parts.runHook("vppDoneOk");
+      } else if (this.#state !== "released") this.#enter("stopped");
+      this.#finish();
     } catch (error) {
-      dataplane?.close();
-      // One that was forwarding before is left to go on.
-      if (!installed) releaseEbpf(paths);
-      throw error;
+      this.#finish(error as Error);
     }
   }
 }

@@ -1,12 +1,10 @@
 /** What the eBPF dataplane changed on the host that is not its own. That the record exists says that it is installed. */
-import { rmSync } from "node:fs";
 import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { forwardingSysctls, readSysctl, writeSysctl } from "../linux/sysctl.ts";
 import { deleteClsactIfEmpty } from "../linux/tc.ts";
-import type { RunPaths } from "../model/paths.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
-import { readRecord, writeRecord } from "../store/records.ts";
+import { DamagedRecord, type RecordStore, type RecordType } from "../store/records.ts";
 
 interface Stored {
   readonly hostCookie: string;
@@ -20,17 +18,42 @@ interface Stored {
 
 export const sysctl = defineKind<{ name: string; value: string }>("sysctl", ({ name }) => name);
 
+const EBPF_RECORD: RecordType<Stored> = { migrations: [], vital: true };
+const RECORD_NAME = "ebpf.json";
+
+const blank = (reason: string): Stored => ({
+  hostCookie: Namespace.own.netlink.namespaceCookie,
+  reason,
+  sysctls: {},
+  qdiscs: [],
+});
+
 export class HostRecord {
-  readonly #path: string;
+  /** This is set if the record and its spare are both lost, and with them the sysctls' former values. */
+  readonly lost: boolean = false;
+  readonly #records: RecordStore;
   #stored: Stored | undefined;
 
-  constructor(paths: RunPaths) {
-    this.#path = paths.ebpf;
-    this.#stored = readRecord<Stored>(this.#path);
-    if (this.#stored) Namespace.own.requireSame(this.#stored.hostCookie, paths.root);
+  /** `isInstalled` says whether the system shows the datapath. It is asked only if there is no record. */
+  constructor(records: RecordStore, isInstalled: (spareExists: boolean) => boolean) {
+    this.#records = records;
+    let damaged = false;
+    try {
+      this.#stored = records.read(EBPF_RECORD, RECORD_NAME);
+    } catch (error) {
+      if (!(error instanceof DamagedRecord)) throw error;
+      damaged = true;
+    }
+    if (this.#stored) Namespace.own.requireSame(this.#stored.hostCookie, records.pathOf(RECORD_NAME));
+    else {
+      const found = records.readSpare(EBPF_RECORD, RECORD_NAME);
+      const spare = found?.hostCookie === Namespace.own.netlink.namespaceCookie ? found : undefined;
+      if (damaged || isInstalled(spare !== undefined)) this.#stored = spare ?? blank("its record was lost");
+      this.lost = this.#stored !== undefined && !spare;
+    }
   }
 
-  /** Absent unless the dataplane is installed. */
+  /** Why this dataplane was chosen. This is absent unless it is installed. */
   get reason(): string | undefined {
     return this.#stored?.reason;
   }
@@ -39,8 +62,14 @@ export class HostRecord {
     return this.#stored?.sysctls[name] !== undefined;
   }
 
+  /** Writes the record, also where it had to be taken from its spare. A datapath that runs goes on if that fails. */
   begin(reason: string): void {
-    if (!this.#stored) this.#write({ reason });
+    const installed = this.#stored !== undefined;
+    try {
+      this.#write({ reason: this.#stored?.reason ?? reason });
+    } catch (error) {
+      if (!installed) throw error;
+    }
   }
 
   noteQdisc(link: string): void {
@@ -73,20 +102,13 @@ export class HostRecord {
     for (const [name, value] of Object.entries(this.#stored?.sysctls ?? {})) writeSysctl(name, value);
     for (const link of this.#stored?.qdiscs.flatMap((name) => findLink(netlink, name) ?? []) ?? [])
       deleteClsactIfEmpty(netlink, link.index);
-    rmSync(this.#path, { force: true });
     this.#stored = undefined;
+    this.#records.remove(EBPF_RECORD, RECORD_NAME);
   }
 
   #write(change: Partial<Stored>): void {
-    const stored = {
-      hostCookie: Namespace.own.netlink.namespaceCookie,
-      reason: "",
-      sysctls: {},
-      qdiscs: [],
-      ...this.#stored,
-      ...change,
-    };
-    writeRecord(this.#path, stored);
+    const stored = { ...(this.#stored ?? blank("")), ...change };
+    this.#records.write(EBPF_RECORD, RECORD_NAME, stored);
     this.#stored = stored;
   }
 }

@@ -8,7 +8,7 @@ export type Pointer = bigint;
 interface Functions {
   libbpf_set_print(callback: null): void;
   bpf_object__open_file(path: string, options: Buffer): Pointer | null;
-  bpf_object__load(object: Pointer): number;
+  bpf_object__load: { async(object: Pointer, done: (error: Error | null, result: number) => void): void };
   bpf_object__close(object: Pointer): void;
   bpf_object__btf(object: Pointer): Pointer | null;
   btf__raw_data(btf: Pointer, size: Uint32Array): Pointer;
@@ -34,6 +34,15 @@ interface Functions {
   bpf_map_update_elem(fd: number, key: Uint8Array, value: Uint8Array, flags: number): number;
   bpf_map_delete_elem(fd: number, key: Uint8Array): number;
   bpf_map_get_next_key(fd: number, key: Uint8Array | null, next: Uint8Array): number;
+  bpf_map_lookup_batch(
+    fd: number,
+    from: Uint8Array | null,
+    next: Uint8Array,
+    keys: Uint8Array,
+    values: Uint8Array,
+    count: Uint32Array,
+    options: null,
+  ): number;
   bpf_link_create(program: number, target: number, type: number, options: Buffer): number;
   bpf_link_update(link: number, program: number, options: null): number;
   bpf_link_detach(link: number): number;
@@ -73,6 +82,7 @@ const SIGNATURES: Readonly<Record<keyof Functions, string>> = {
   bpf_map_update_elem: "int (int, void *, void *, uint64_t)",
   bpf_map_delete_elem: "int (int, void *)",
   bpf_map_get_next_key: "int (int, void *, void *)",
+  bpf_map_lookup_batch: "int (int, void *, void *, void *, void *, void *, void *)",
   bpf_link_create: "int (int, int, int, void *)",
   bpf_link_update: "int (int, int, void *)",
   bpf_link_detach: "int (int)",

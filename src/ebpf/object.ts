@@ -62,7 +62,7 @@ export class BpfObject {
   }
 
   /** Takes over each pinned map that still has the right shape, with its contents. */
-  load({ fragments }: LoadOptions, pins: Pins | undefined): void {
+  async load({ fragments }: LoadOptions, pins: Pins | undefined): Promise<void> {
     const bpf = libbpf();
     const mismatches = layoutMismatches(this.types);
     if (mismatches.length > 0) throw new Error(mismatches.join("; "));
@@ -87,7 +87,10 @@ export class BpfObject {
       });
     }
     bpf.bpf_program__set_autoload(this.#program("fragment"), fragments.enabled);
-    const result = bpf.bpf_object__load(this.#object);
+    // The verifier takes up to seconds, so it runs in a thread of the pool.
+    const result = await new Promise<number>((resolve, reject) =>
+      bpf.bpf_object__load.async(this.#object, (error, code) => (error ? reject(error) : resolve(code))),
+    );
     if (result >= 0) return;
     const log = this.#log
       .toString("utf8", 0, this.#log.indexOf(0))
@@ -150,10 +153,10 @@ export interface Loaded {
 }
 
 /** Where the kernel refuses the fragment program, loads the rest without it. The caller closes the object. */
-export function loadDatapath(settings: LoadOptions, pins: Pins | undefined, refusal?: string): Loaded {
+export async function loadDatapath(settings: LoadOptions, pins: Pins | undefined, refusal?: string): Promise<Loaded> {
   const object = new BpfObject(settings.path);
   try {
-    object.load(settings, pins);
+    await object.load(settings, pins);
     return {
       object,
       withoutFragments: settings.fragments.enabled ? undefined : (refusal ?? "it is turned off in the config"),

@@ -1,5 +1,5 @@
 /** The BPF filesystem under runDir. What is pinned there keeps forwarding while no agent runs. */
-import { closeSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
 import { ignoring, libc } from "../linux/libc.ts";
 import { FILESYSTEM, findMount, mountLasting, removeMount } from "../linux/mounts.ts";
 import type { RunPaths } from "../model/paths.ts";
@@ -39,6 +39,10 @@ export class Pins {
   /** A new filesystem comes with iterators of the kernel's own, which have dots in their names. */
   names(): string[] {
     return readdirSync(this.#folder).filter((name) => !name.includes("."));
+  }
+
+  has(name: string): boolean {
+    return existsSync(`${this.#folder}/${name}`);
   }
 
   /** The caller closes the descriptor. */

@@ -73,7 +73,7 @@ export function slimService({ metadata, spec, status }: V1Service): KubeService 
   };
 }
 
-export function slimSlice({ metadata, ports, endpoints }: V1EndpointSlice): KubeSlice | undefined {
+export function slimSlice({ metadata, ports, endpoints }: Partial<V1EndpointSlice>): KubeSlice | undefined {
   const service = metadata?.labels?.["kubernetes.io/service-name"];
   const where = (
     test: (conditions: { ready?: boolean; serving?: boolean; terminating?: boolean }) => boolean,

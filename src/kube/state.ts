@@ -1,10 +1,8 @@
-/** What is known of the cluster, and the config that follows from it. */
+/** What is known of the cluster's objects, as a writer of the node model. */
 import { isDeepStrictEqual } from "node:util";
 import { within } from "../model/address.ts";
-import { largestOverhead } from "../model/cluster.ts";
-import { Peers } from "../model/peers.ts";
-import type { Service } from "../model/service.ts";
-import type { ClusterChange, Config } from "../model/settings.ts";
+import type { NodeModel } from "../model/node.ts";
+import { forEachInSlices } from "../model/slices.ts";
 import { joinService, type KubeNode, type KubeService, type KubeSlice } from "./objects.ts";
 
 interface Objects {
@@ -17,34 +15,46 @@ export type Collection = keyof Objects;
 export type Slim<Name extends Collection> = Objects[Name];
 export type Stored = { readonly [Name in Collection]: readonly (readonly [string, Objects[Name]])[] };
 
+const COLLECTIONS = ["nodes", "services", "slices"] as const;
 const MAX_NOTICES = 20;
+const OBJECTS_PER_PIECE = 500;
 const POLICY_NOTICE = "Kubernetes NetworkPolicy objects are not enforced. Only the config's own policy is.";
 
 export class ClusterState {
   readonly #self: string;
   readonly #objects: { readonly [Name in Collection]: Map<string, Objects[Name]> };
-  readonly #slicesOf = new Map<string, Set<string>>();
-  /** Changed in place: a copy for each change would cost what the cluster holds. */
-  readonly #services = new Map<string, Service>();
-  readonly #peers = new Peers();
+  /** The keys of each service's EndpointSlices. */
+  readonly #slicesOf = new Map<string, string[]>();
   readonly #faults = new Map<string, string>();
-  #changed = { peers: new Set<string>(), services: new Set<string>() };
-  #ownNotices: readonly string[] = [];
+  #changed = { nodes: new Set<string>(), services: new Set<string>() };
+  /** The ranges that the services were last checked against. */
+  #serviceCidrs: readonly string[] | undefined;
 
-  constructor(self: string, stored?: Stored) {
+  constructor(self: string) {
     this.#self = self;
     this.#objects = { nodes: new Map(), services: new Map(), slices: new Map() };
-    for (const name of ["nodes", "services", "slices"] as const)
-      for (const [key, value] of stored?.[name] ?? []) this.put(name, key, value);
   }
 
-  get stored(): Stored {
-    const { nodes, services, slices } = this.#objects;
-    return { nodes: [...nodes], services: [...services], slices: [...slices] };
+  static async restore(self: string, stored: Stored): Promise<ClusterState> {
+    const state = new ClusterState(self);
+    for (const name of COLLECTIONS)
+      await forEachInSlices<Stored[Collection][number]>(stored[name], ([key, value]) => state.put(name, key, value));
+    return state;
   }
 
   get annotations(): Readonly<Record<string, string>> {
     return this.#objects.nodes.get(this.#self)?.annotations ?? {};
+  }
+
+  /** Yields the JSON of `Stored` in pieces, as of the moment when the first is asked for. */
+  *toJsonPieces(): Iterable<string> {
+    const lists = COLLECTIONS.map((name) => [name, [...this.#objects[name]]] as const);
+    for (const [position, [name, rows]] of lists.entries()) {
+      yield `${position === 0 ? "{" : "],"}"${name}":[`;
+      for (let at = 0; at < rows.length; at += OBJECTS_PER_PIECE)
+        yield (at > 0 ? "," : "") + JSON.stringify(rows.slice(at, at + OBJECTS_PER_PIECE)).slice(1, -1);
+    }
+    yield "]}";
   }
 
   /** Says whether anything changed. This node's own object is never forgotten: its pods still run. */
@@ -54,71 +64,61 @@ export class ClusterState {
     if (isDeepStrictEqual(before, value) || (!value && collection === "nodes" && key === this.#self)) return false;
     if (value) objects.set(key, value);
     else objects.delete(key);
-    if (collection !== "slices") this.#changed[collection === "nodes" ? "peers" : "services"].add(key);
-    else this.#moveSlice(key, before as KubeSlice | undefined, value as KubeSlice | undefined);
+    if (collection === "slices") this.#moveSlice(key, before as KubeSlice | undefined, value as KubeSlice | undefined);
+    else this.#changed[collection === "nodes" ? "nodes" : "services"].add(key);
     return true;
   }
 
-  /** For a complete list only. */
-  replace<Name extends Collection>(collection: Name, all: ReadonlyMap<string, Objects[Name]>): void {
-    for (const key of this.#objects[collection].keys()) if (!all.has(key)) this.put(collection, key, undefined);
-    for (const [key, value] of all) this.put(collection, key, value);
+  /** Give this a complete list only, since it deletes whatever is not in it. */
+  async replace<Name extends Collection>(collection: Name, all: ReadonlyMap<string, Objects[Name]>): Promise<void> {
+    // What is new comes first, so that a service whose slice was replaced is never without backends in between.
+    await forEachInSlices(all, ([key, value]) => this.put(collection, key, value));
+    const gone = [...this.#objects[collection].keys()].filter((key) => !all.has(key));
+    await forEachInSlices(gone, (key) => this.put(collection, key, undefined));
   }
 
-  /** Lays the whole cluster over a config that was just read from the file. */
-  over(config: Config): Config {
-    this.#ownNotices = config.notices;
-    for (const name of this.#objects.services.keys()) this.#changed.services.add(name);
-    this.#changed.peers.add(this.#self);
-    const { peers, services } = this.#changed;
-    const [whole] = this.advance(config);
-    // The caller may yet refuse that config, and go on with the one before.
-    this.#changed = { peers, services };
-    return whole;
-  }
-
-  /** Brings `config` up to date, and says what that changed. */
-  advance(config: Config): [Config, ClusterChange] {
-    const change = this.#changed;
-    this.#changed = { peers: new Set(), services: new Set() };
-    const inRange = within(config.serviceCidrs);
-    for (const name of change.services) this.#join(name, inRange);
-    const cluster = change.peers.size > 0 ? this.#nodes(config, change.peers) : {};
+  /** Writes what has changed since the last call. The model's settings say which services can be served. */
+  async writeTo(model: NodeModel): Promise<void> {
+    const { nodes, services } = this.#changed;
+    const { serviceCidrs } = model.settings;
+    this.#changed = { nodes: new Set(), services: new Set() };
+    if (!isDeepStrictEqual(serviceCidrs, this.#serviceCidrs))
+      for (const name of this.#objects.services.keys()) services.add(name);
+    this.#serviceCidrs = serviceCidrs;
+    const inRange = within(serviceCidrs);
+    await forEachInSlices([this.#self, ...nodes], (name) => this.#writeNode(model, name));
+    await forEachInSlices(services, (name) => this.#writeService(model, name, inRange));
     const missing = this.#objects.nodes.has(this.#self) ? [] : [`Kubernetes has no Node named ${this.#self}.`];
-    const notices = [...this.#ownNotices, POLICY_NOTICE, ...missing];
-    for (const fault of this.#faults.values()) if (notices.push(fault) > MAX_NOTICES) break;
-    return [{ ...config, ...cluster, services: this.#services, notices }, change];
+    const notices = [POLICY_NOTICE, ...missing];
+    for (const fault of this.#faults.values()) if (notices.length < MAX_NOTICES) notices.push(fault);
+    model.clusterNotices = notices;
   }
 
   #moveSlice(key: string, before: KubeSlice | undefined, after: KubeSlice | undefined): void {
-    if (before && this.#slicesOf.get(before.service)?.delete(key) && this.#slicesOf.get(before.service)?.size === 0)
-      this.#slicesOf.delete(before.service);
-    if (after) this.#slicesOf.set(after.service, (this.#slicesOf.get(after.service) ?? new Set<string>()).add(key));
+    if (before) {
+      const others = (this.#slicesOf.get(before.service) ?? []).filter((each) => each !== key);
+      if (others.length > 0) this.#slicesOf.set(before.service, others);
+      else this.#slicesOf.delete(before.service);
+    }
+    if (after) this.#slicesOf.set(after.service, (this.#slicesOf.get(after.service) ?? []).concat(key));
     for (const slice of [before, after]) if (slice) this.#changed.services.add(slice.service);
   }
 
-  #join(name: string, inRange: (address: string) => boolean): void {
+  #writeNode(model: NodeModel, name: string): void {
+    const node = this.#objects.nodes.get(name);
+    // The annotations stay out of the model, where each change to this node would cost what the cluster holds.
+    const { annotations: _, ...plain } = node ?? {};
+    model.setNode(name, node?.annotations ? (plain as KubeNode) : node);
+  }
+
+  #writeService(model: NodeModel, name: string, inRange: (address: string) => boolean): void {
     const service = this.#objects.services.get(name);
     const outside = service?.clusterIPs.find((address) => !inRange(address));
     this.#faults.delete(name);
     if (outside) this.#faults.set(name, `service ${name} is not served: ${outside} is outside cluster.serviceCidrs.`);
     else if (service?.ports.some(({ protocol }) => protocol === 0))
       this.#faults.set(name, `service ${name}: SCTP is not served.`);
-    if (!service || outside) return void this.#services.delete(name);
-    const slices = [...(this.#slicesOf.get(name) ?? [])].flatMap((key) => this.#objects.slices.get(key) ?? []);
-    this.#services.set(name, joinService(service, slices));
-  }
-
-  /** Adds to `changed` the peers that lose or gain an address to another. */
-  #nodes(config: Config, changed: Set<string>): Partial<Config> {
-    const { nodes } = this.#objects;
-    const { name, addresses, podCidrs: own, mac } = nodes.get(this.#self) ?? config.self;
-    const self = { name, addresses, podCidrs: own, mac };
-    if (changed.has(name)) for (const each of nodes.keys()) changed.add(each);
-    for (const rival of [...changed].flatMap((each) => this.#peers.set(self, each, nodes.get(each))))
-      changed.add(rival);
-    const { tunnels } = this.#peers;
-    const podCidrs = config.kubernetes?.podCidrs ?? [...new Set([...nodes.values()].flatMap((node) => node.podCidrs))];
-    return { self, tunnels, podCidrs, overhead: largestOverhead(self, tunnels) };
+    const slices = (this.#slicesOf.get(name) ?? []).flatMap((key) => this.#objects.slices.get(key) ?? []);
+    model.services.set(name, service && !outside ? joinService(service, slices) : undefined);
   }
 }

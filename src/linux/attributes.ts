@@ -30,6 +30,19 @@ export const nested = (type: number, ...members: Part[]): Buffer => attribute(ty
 
 export const textOf = (value: Buffer): string => value.toString("utf8").replace(/\0+$/, "");
 
+/** Returns where the value of an attribute starts, or -1. Unlike `Attributes`, this allocates nothing. */
+export function findAttribute(bytes: Buffer, start: number, type: number): number {
+  for (let at = start; at + 4 <= bytes.length; at += Math.max(4, align(bytes.readUInt16LE(at))))
+    if ((bytes.readUInt16LE(at + 2) & TYPE_MASK) === type) return at + 4;
+  return -1;
+}
+
+/** Overwrites the value of an attribute with zeros. This keeps counters and timers out of a fingerprint. */
+export function blankAttribute(bytes: Buffer, start: number, type: number): Buffer {
+  const at = findAttribute(bytes, start, type);
+  return at < 0 ? bytes : bytes.fill(0, at, at - 4 + bytes.readUInt16LE(at - 4));
+}
+
 export class Attributes {
   readonly #bytes: Buffer;
   /** Type, start and end of each value. */

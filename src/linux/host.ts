@@ -1,8 +1,12 @@
-import { addressOf, familyOf, hostPrefix, isLinkLocal6 } from "../model/address.ts";
+import { isDeepStrictEqual } from "node:util";
+import { addressOf, hostPrefix, isLinkLocal6 } from "../model/address.ts";
+import { forEachInSlices } from "../model/slices.ts";
 import { type Address, IFA_F, listAddresses, RTM_DELADDR, RTM_NEWADDR } from "./address.ts";
-import { type Link, listLinks, parseLink, RTM_DELLINK, RTM_NEWLINK } from "./link.ts";
+import { HostRoutes, isHostRoute } from "./host-routes.ts";
+import { isUp, type Link, listLinks, parseLink, RTM_DELLINK, RTM_NEWLINK } from "./link.ts";
 import { Namespace } from "./namespace.ts";
 import {
+  isOurNeighbour,
   isPermanent,
   listNeighbours,
   type Neighbour,
@@ -10,58 +14,72 @@ import {
   RTM_DELNEIGH,
   RTM_NEWNEIGH,
 } from "./neighbour.ts";
-import { Netlink, type NetlinkMessage, REPLACE } from "./netlink.ts";
-import { listRoutes, PROTOCOL, parseRoute, type Route, RTM_DELROUTE, RTM_NEWROUTE, TABLE } from "./route.ts";
+import { Netlink, type NetlinkMessage } from "./netlink.ts";
+import { type Route, RTM_DELROUTE, RTM_NEWROUTE } from "./route.ts";
 
 /** Links, neighbours, and the addresses and routes of both families. */
 const GROUPS = 0x1 | 0x4 | 0x10 | 0x40 | 0x100 | 0x400;
 
 export interface HostChanges {
-  /** Everything was read again. */
-  readonly all: boolean;
-  /** An event, not the caller, made that necessary. */
-  readonly stale: boolean;
-  /** Neighbours or default routes changed. */
-  readonly node: boolean;
+  /** The links that have changed, come or gone, or whose addresses have. A renamed one is listed under both names. */
+  readonly links: readonly Link[];
+  /** Whether a static or link-local neighbour has changed. */
+  readonly neighbours: boolean;
+  /** The prefixes whose routes have changed. */
   readonly prefixes: ReadonlySet<string>;
+  /** Whether an address has had an event, even one that only renewed its lifetime. */
+  readonly renewed: boolean;
 }
-
-/** The kernel adds and removes the hops of an IPv6 route one by one, so each is kept as a route of its own. */
-const split = (route: Route): Route[] =>
-  familyOf(route.prefix) === 6 && route.hops.length > 1
-    ? route.hops.map((hop) => ({ ...route, hops: [hop] }))
-    : [route];
-
-const identity = ({ metric, type, hops }: Route): string =>
-  `${metric} ${type} ${hops.map(({ link, gateway }) => `${link} ${gateway}`).join()}`;
 
 const neighbourKey = ({ link, address }: Neighbour): string => `${link} ${address}`;
 
-/** The host's own configuration, without what tapwright added to it. Events keep it current at a cost per change. */
+/** A lifetime that is renewed, as each router advertisement does, changes nothing for the dataplane. */
+const addressKey = ({ link, prefix, flags }: Address): string =>
+  `${link} ${prefix} ${flags & (IFA_F.TENTATIVE | IFA_F.DADFAILED)}`;
+
+/** Returns what matters of a neighbour to the dataplane, which is nothing for most. */
+const summaryOf = (neighbour: Neighbour | undefined): string =>
+  neighbour && (isPermanent(neighbour) || isLinkLocal6(neighbour.address))
+    ? `${neighbour.mac} ${isPermanent(neighbour)}`
+    : "";
+
+/**
+ * The host's own configuration, without what tapwright added to it. Events keep it current at a cost per change. It
+ * changes only in `refresh`, so that work which is done in slices sees one state throughout.
+ */
 export class Host {
-  links = new Map<number, Link>();
+  readonly links = new Map<number, Link>();
   addresses: Address[] = [];
-  /** The main table, by prefix. */
-  routes = new Map<string, Route[]>();
-  /** Those with a MAC. */
-  neighbours = new Map<string, Neighbour>();
+  /** The neighbours that have a MAC. */
+  readonly neighbours = new Map<string, Neighbour>();
+  readonly #routes = new HostRoutes();
+  #queue: NetlinkMessage[] = [];
+  /** This is set while events alone would not give the host's state: at first, and after some were lost. */
   #stale = true;
-  #node = false;
-  #prefixes = new Set<string>();
+  #changed = { links: [] as Link[], neighbours: false, renewed: false };
   #events: Netlink | undefined;
   #drain: () => void = () => {};
 
-  static read(): Host {
+  static async read(): Promise<Host> {
     const host = new Host();
-    host.refresh();
+    await host.refresh();
     return host;
   }
 
+  /** The main table, by prefix. */
+  get routes(): ReadonlyMap<string, readonly Route[]> {
+    return this.#routes.byPrefix;
+  }
+
   /** Starts listening. `changed` only marks work; `refresh` hands the changes over. */
-  watch(changed: () => void, ignoreLink: (link: Link) => boolean): void {
+  watch(changed: () => void): void {
     this.#events = new Netlink();
     const event = (message: NetlinkMessage): void => {
-      if (this.#note(message, ignoreLink)) changed();
+      const { type, body } = message;
+      if ((type === RTM_NEWROUTE || type === RTM_DELROUTE) && !isHostRoute(body)) return;
+      if ((type === RTM_NEWNEIGH || type === RTM_DELNEIGH) && isOurNeighbour(body)) return;
+      this.#queue.push({ ...message, body: Buffer.from(body) });
+      changed();
     };
     this.#drain = this.#events.subscribe(GROUPS, event, () => {
       this.#stale = true;
@@ -75,12 +93,25 @@ export class Host {
     this.#drain = () => {};
   }
 
-  refresh(everything = false): HostChanges {
+  /** Applies the events that have come or, with `everything`, reads the host afresh. Returns what has changed. */
+  async refresh(everything = false): Promise<HostChanges> {
     this.#drain();
-    const changes = { all: everything || this.#stale, stale: this.#stale, node: this.#node, prefixes: this.#prefixes };
-    if (changes.all) this.#read();
-    this.#stale = this.#node = false;
-    this.#prefixes = new Set();
+    const events = this.#queue;
+    const whole = everything || this.#stale;
+    this.#queue = [];
+    this.#stale = false;
+    try {
+      await forEachInSlices(events, (event) => this.#apply(event));
+      if (whole) this.#readLinks();
+      if (whole || this.#changed.renewed) this.#readAddresses();
+      if (whole) this.#readNeighbours();
+      if (whole || this.#routes.doubtful) await this.#routes.read();
+    } catch (error) {
+      this.#stale = true;
+      throw error;
+    }
+    const changes = { ...this.#changed, prefixes: this.#routes.takeChanged() };
+    this.#changed = { links: [], neighbours: false, renewed: false };
     return changes;
   }
 
@@ -89,75 +120,82 @@ export class Host {
     return links.find((link) => link.name === name) ?? links.find((link) => link.altNames.includes(name));
   }
 
-  /** With their prefix lengths, leaving out those that another machine turned out to hold. */
+  /** Returns a link's addresses, leaving out those that another machine turned out to hold. */
   addressesOf(link: number): Address[] {
     return this.addresses.filter((address) => address.link === link && !(address.flags & IFA_F.DADFAILED));
   }
 
-  /** Those that can be a source now. */
+  /** Returns those of a link's addresses that can be a source now. */
   usableAddressesOf(link: number): Address[] {
     return this.addressesOf(link).filter(({ flags }) => !(flags & IFA_F.TENTATIVE));
   }
 
-  /** Every address at which others can reach the host, as a host prefix. */
+  /** Returns every address at which others can reach the host, as a host prefix. */
   localPrefixes(): string[] {
     const reachable = this.addresses.filter(({ prefix }) => !isLinkLocal6(prefix) && !/^(127\.|::1\/)/.test(prefix));
     return reachable.map(({ prefix }) => hostPrefix(addressOf(prefix)));
   }
 
-  #read(): void {
-    const { netlink } = Namespace.own;
-    this.#stale = true;
-    this.links = new Map(listLinks(netlink).map((link) => [link.index, link]));
-    this.addresses = listAddresses(netlink);
-    this.routes = new Map();
-    for (const route of listRoutes(netlink)) if (this.#concerns(route)) this.#put(route, RTM_NEWROUTE, 0);
-    const neighbours = listNeighbours(netlink).filter(({ mac, protocol }) => mac && protocol !== PROTOCOL.OURS);
-    this.neighbours = new Map(neighbours.map((neighbour) => [neighbourKey(neighbour), neighbour]));
-  }
-
-  #concerns(route: Route | undefined): route is Route {
-    return route?.table === TABLE.MAIN && route.protocol !== PROTOCOL.OURS;
-  }
-
-  #put(route: Route, type: number, flags: number): void {
-    const parts = split(route);
-    const gone = new Set(parts.map(identity));
-    const kept = (this.routes.get(route.prefix) ?? []).filter(
-      (each) => !gone.has(identity(each)) && !(flags & REPLACE && each.metric === route.metric),
-    );
-    const routes = type === RTM_NEWROUTE ? [...kept, ...parts] : kept;
-    if (routes.length > 0) this.routes.set(route.prefix, routes);
-    else this.routes.delete(route.prefix);
-  }
-
-  /** Whether the message changes anything. */
-  #note({ type, flags, body }: NetlinkMessage, ignoreLink: (link: Link) => boolean): boolean {
-    if (type === RTM_NEWROUTE || type === RTM_DELROUTE) {
-      const route = parseRoute(body);
-      if (!this.#concerns(route)) return false;
-      this.#put(route, type, flags);
-      this.#prefixes.add(route.prefix);
-      this.#node ||= route.prefix.endsWith("/0");
-      return true;
+  #apply({ type, flags, body }: NetlinkMessage): void {
+    if (type === RTM_NEWROUTE || type === RTM_DELROUTE) this.#routes.apply(type, flags, body);
+    else if (type === RTM_NEWNEIGH || type === RTM_DELNEIGH) {
+      const neighbour = parseNeighbour(body);
+      if (neighbour) this.#setNeighbour(neighbourKey(neighbour), type === RTM_NEWNEIGH ? neighbour : undefined);
+    } else if (type === RTM_NEWADDR || type === RTM_DELADDR) {
+      this.#changed.renewed = true;
+      // The address may be back by the time that it is read, but the routes that hung on it are not.
+      if (type === RTM_DELADDR) this.#lostAddress(body.readUInt32LE(4));
+    } else if ((type === RTM_NEWLINK || type === RTM_DELLINK) && body[0] === 0) {
+      // A message with a family is a bridge's or IPv6's, about its own view of the link.
+      const link = parseLink(body);
+      this.#setLink(link.index, type === RTM_NEWLINK ? link : undefined);
     }
-    if (type === RTM_NEWNEIGH || type === RTM_DELNEIGH) return this.#noteNeighbour(parseNeighbour(body), type);
-    if ((type === RTM_NEWLINK || type === RTM_DELLINK) && ignoreLink(parseLink(body))) return false;
-    // Linux drops IPv4 routes without a word when their link or address goes, so these call for a full reading.
-    this.#stale ||= [RTM_NEWLINK, RTM_DELLINK, RTM_NEWADDR, RTM_DELADDR].includes(type);
-    return this.#stale;
   }
 
-  #noteNeighbour(neighbour: Neighbour | undefined, type: number): boolean {
-    if (!neighbour || neighbour.protocol === PROTOCOL.OURS) return false;
-    const before = this.neighbours.get(neighbourKey(neighbour));
-    const after = type === RTM_NEWNEIGH && neighbour.mac ? neighbour : undefined;
-    if (after) this.neighbours.set(neighbourKey(neighbour), after);
-    else this.neighbours.delete(neighbourKey(neighbour));
-    const summary = (each: Neighbour | undefined): string =>
-      each && (isPermanent(each) || isLinkLocal6(each.address)) ? `${each.mac} ${isPermanent(each)}` : "";
-    const changed = summary(before) !== summary(after);
-    this.#node ||= changed;
-    return changed;
+  #setLink(index: number, link: Link | undefined): void {
+    const before = this.links.get(index);
+    if (isDeepStrictEqual(before, link)) return;
+    if (link) this.links.set(index, link);
+    else this.links.delete(index);
+    this.#changed.links.push(...(before ? [before] : []), ...(link ? [link] : []));
+    // A link that comes back under the same index has none of its old routes.
+    if (before && (!link || isUp(before) !== isUp(link))) this.#routes.doubtThoseThrough(index);
+  }
+
+  #lostAddress(index: number): void {
+    this.#noteLink(index);
+    this.#routes.doubtThoseThrough(index);
+    for (const { prefix } of this.addressesOf(index)) this.#routes.doubtThoseFrom(addressOf(prefix));
+  }
+
+  #noteLink(index: number): void {
+    const link = this.links.get(index);
+    if (link) this.#changed.links.push(link);
+  }
+
+  #setNeighbour(key: string, neighbour: Neighbour | undefined): void {
+    const after = neighbour?.mac ? neighbour : undefined;
+    this.#changed.neighbours ||= summaryOf(this.neighbours.get(key)) !== summaryOf(after);
+    if (after) this.neighbours.set(key, after);
+    else this.neighbours.delete(key);
+  }
+
+  #readLinks(): void {
+    const links = new Map(listLinks(Namespace.own.netlink).map((link) => [link.index, link]));
+    for (const index of new Set([...this.links.keys(), ...links.keys()])) this.#setLink(index, links.get(index));
+  }
+
+  #readAddresses(): void {
+    const [before, after] = [this.addresses, listAddresses(Namespace.own.netlink)];
+    const [keysBefore, keysAfter] = [new Set(before.map(addressKey)), new Set(after.map(addressKey))];
+    for (const address of [...before, ...after])
+      if (keysBefore.has(addressKey(address)) !== keysAfter.has(addressKey(address))) this.#noteLink(address.link);
+    this.addresses = after;
+  }
+
+  #readNeighbours(): void {
+    const others = listNeighbours(Namespace.own.netlink, 0, (body) => !isOurNeighbour(body));
+    const found = new Map(others.map((neighbour) => [neighbourKey(neighbour), neighbour]));
+    for (const key of new Set([...this.neighbours.keys(), ...found.keys()])) this.#setNeighbour(key, found.get(key));
   }
 }

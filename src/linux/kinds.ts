@@ -1,18 +1,31 @@
 /** What tapwright adds to the host's routing. Both kinds know their own by the protocol number. */
 
-import { familyOf } from "../model/address.ts";
+import { addressOf, familyOf, lengthOf, toBytes } from "../model/address.ts";
+import { mapInSlices } from "../model/slices.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
-import { listLinks, requireLink } from "./link.ts";
+import { findLink, requireLink } from "./link.ts";
 import { Namespace } from "./namespace.ts";
-import { deleteNeighbour, isPermanent, listNeighbours, type Neighbour, NUD, putNeighbour } from "./neighbour.ts";
+import {
+  deleteNeighbour,
+  fingerprintOurNeighbours,
+  isOurNeighbour,
+  isPermanent,
+  listNeighbours,
+  type Neighbour,
+  NUD,
+  putNeighbour,
+} from "./neighbour.ts";
 import {
   addRoute,
   deleteRoute,
-  listRoutes,
+  dumpRoutes,
+  fingerprintRoutes,
   mtuOf,
   mtuOption,
   ownRoute,
   PROTOCOL,
+  parseRoute,
+  protocolOf,
   ROUTE_TYPE,
   type Route,
   SCOPE,
@@ -45,8 +58,25 @@ const BLACKHOLE = { type: ROUTE_TYPE.BLACKHOLE, scope: SCOPE.UNIVERSE, metric: 7
 /** The values that a deletion treats as wildcards. */
 const ANY_OF_OURS = { type: 0, scope: 255, metric: 0, hops: [] };
 
-function linkNames(): Map<number, string> {
-  return new Map(listLinks(Namespace.own.netlink).map(({ index, name }) => [index, name]));
+/** Returns what looks up a link's name, and asks Linux once for each link. */
+function linkNamer(): (index: number) => string | undefined {
+  const names = new Map<number, string | undefined>([[0, undefined]]);
+  return (index) => {
+    if (!names.has(index)) names.set(index, findLink(Namespace.own.netlink, index)?.name);
+    return names.get(index);
+  };
+}
+
+const isOurRoute = (body: Buffer): boolean => protocolOf(body) === PROTOCOL.OURS;
+
+function readRoutes(wanted: (body: Buffer) => boolean): Promise<LinuxRoute[]> {
+  const nameOf = linkNamer();
+  return mapInSlices(dumpRoutes(Namespace.own.netlink, wanted), (body) => {
+    const route = parseRoute(body);
+    if (!route) return undefined;
+    const { link = 0, gateway, onlink = false } = route.type === ROUTE_TYPE.UNICAST ? (route.hops[0] ?? {}) : {};
+    return { prefix: route.prefix, link: nameOf(link), gateway, onlink, source: route.source, mtu: mtuOf(route) };
+  });
 }
 
 export function linuxRoutes(): Handler {
@@ -60,20 +90,13 @@ export function linuxRoutes(): Handler {
   const remove = ({ prefix }: LinuxRoute): void =>
     deleteRoute(netlink, { ...ownRoute(prefix, { link: 0, onlink: false }), ...ANY_OF_OURS });
   return handle(linuxRoute, {
-    list() {
-      const names = linkNames();
-      return listRoutes(netlink, PROTOCOL.OURS).map((route) => {
-        const { link = 0, gateway, onlink = false } = route.type === ROUTE_TYPE.UNICAST ? (route.hops[0] ?? {}) : {};
-        return {
-          prefix: route.prefix,
-          link: names.get(link),
-          gateway,
-          onlink,
-          source: route.source,
-          mtu: mtuOf(route),
-        };
-      });
+    list: () => readRoutes(isOurRoute),
+    async get({ prefix }) {
+      const address = Buffer.from(toBytes(addressOf(prefix)));
+      const alike = await readRoutes((body) => isOurRoute(body) && (lengthOf(prefix) === 0 || body.includes(address)));
+      return alike.find((route) => route.prefix === prefix);
     },
+    fingerprint: () => fingerprintRoutes(netlink, isOurRoute),
     // Exclusive: a route of someone else's to the same range is reported, not overwritten.
     create: (spec) => addRoute(netlink, toRoute(spec), "exclusive"),
     update(spec, current) {
@@ -99,10 +122,11 @@ export function linuxNeighbours(): Handler {
   const put = (spec: LinuxNeighbour): void => putNeighbour(netlink, toNeighbour(spec));
   return handle(linuxNeighbour, {
     list() {
-      const names = linkNames();
-      const ours = listNeighbours(netlink).filter((each) => each.protocol === PROTOCOL.OURS && isPermanent(each));
-      return ours.map(({ link, address, mac = "" }) => ({ link: names.get(link) ?? "", address, mac }));
+      const nameOf = linkNamer();
+      const ours = listNeighbours(netlink, 0, isOurNeighbour).filter(isPermanent);
+      return ours.map(({ link, address, mac = "" }) => ({ link: nameOf(link) ?? "", address, mac }));
     },
+    fingerprint: () => fingerprintOurNeighbours(netlink),
     create: put,
     update: put,
     remove: (spec) => deleteNeighbour(netlink, toNeighbour(spec)),

@@ -82,6 +82,7 @@ export const libc = {
   syscall: call<[number: number, command: number, request: BpfRequest, size: number]>(
     "long syscall(long, long, bpf_request *, size_t)",
   ),
+  _exit: call<[status: number]>("int _exit(int)"),
   malloc_trim: call<[keep: number]>("int malloc_trim(size_t)"),
 };
 

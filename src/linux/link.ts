@@ -50,6 +50,8 @@ const INET6_TOKEN = 7;
 const SKIP_STATS = 8;
 
 export const ETHERNET = 1;
+/** The largest MTU of a veth or a VXLAN device. */
+export const MAX_MTU = 65535;
 export const IFF = {
   UP: 0x1,
   NOARP: 0x80,
@@ -165,7 +167,7 @@ export function findLink(netlink: Netlink, which: string | number): Link | undef
 
 export function requireLink(netlink: Netlink, which: string | number): Link {
   const link = findLink(netlink, which);
-  if (!link) throw new Error(`link ${which} is gone`);
+  if (!link) throw Object.assign(new Error(`link ${which} is gone`), { code: "ENODEV" });
   return link;
 }
 

@@ -4,7 +4,17 @@
  * `ip netns exec` and systemd's sandboxing start a process in a mount namespace that dies with it, and would take
  * these along. So they are mounted in the outermost namespace, among our ancestors', that shows the same runDir.
  */
-import { closeSync, openSync, readFileSync, readlinkSync, rmSync, statfsSync, statSync, writeFileSync } from "node:fs";
+import {
+  closeSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  statfsSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { ignoring, libc } from "./libc.ts";
 import { Namespace } from "./namespace.ts";
@@ -19,7 +29,7 @@ export const FILESYSTEM = { NAMESPACE: 0x6e736673, BPF: 0xcafe4a11 } as const;
 
 /** A process for each mount namespace that shows the folder of `path`: ours first, the outermost last. */
 function viewers(path: string): number[] {
-  const own = ignoring(["ENOENT"], () => statSync(dirname(path), { bigint: true }));
+  const own = ignoring(UNREADABLE, () => statSync(dirname(path), { bigint: true }));
   const byNamespace = new Map<string, number>();
   for (let pid = process.pid; own && pid > 0; ) {
     ignoring(UNREADABLE, () => {
@@ -89,14 +99,9 @@ export function openLastingNamespace(path: string): Namespace | undefined {
   return reachable === undefined ? undefined : new Namespace(reachable);
 }
 
-export function createLastingNamespace(path: string): Namespace {
-  const namespace = Namespace.create();
-  try {
-    writeFileSync(path, "", { mode: 0o400 });
-    mountLasting(path, FILESYSTEM.NAMESPACE, () => void libc.mount(namespace.path, path, null, MS_BIND, null));
-    return namespace;
-  } catch (error) {
-    namespace.close();
-    throw error;
-  }
+/** Keeps `namespace` alive after this process has ended. */
+export function mountNamespace(path: string, namespace: Namespace): void {
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  writeFileSync(path, "", { mode: 0o400 });
+  mountLasting(path, FILESYSTEM.NAMESPACE, () => void libc.mount(namespace.path, path, null, MS_BIND, null));
 }

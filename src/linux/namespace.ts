@@ -43,9 +43,9 @@ export class Namespace {
   }
 
   /** Records and pins mean nothing outside the namespace that they were made in. */
-  requireSame(cookie: string, runDir: string): void {
+  requireSame(cookie: string, record: string): void {
     if (cookie === this.netlink.namespaceCookie) return;
-    throw new Error(`${runDir} belongs to an agent of another network namespace. Run there, or choose another runDir.`);
+    throw new Error(`${record} belongs to an agent of another network namespace. Run there, or choose another runDir.`);
   }
 
   /** `action` must be synchronous: a thread that starts inside it would stay in this namespace. */

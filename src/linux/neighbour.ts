@@ -1,14 +1,15 @@
 import { familyOf, fromBytes, macFromBytes, macToBytes, toBytes } from "../model/address.ts";
 import { AF } from "./address.ts";
-import { Attributes, attribute, join, u8Attribute, u32 } from "./attributes.ts";
+import { Attributes, attribute, blankAttribute, findAttribute, join, u8Attribute, u32 } from "./attributes.ts";
 import { ignoring } from "./libc.ts";
 import { CREATE, type Netlink, REPLACE } from "./netlink.ts";
+import { PROTOCOL } from "./route.ts";
 
 export const RTM_NEWNEIGH = 28;
 export const RTM_DELNEIGH = 29;
 const RTM_GETNEIGH = 30;
 
-const NDA = { DST: 1, LLADDR: 2, PROTOCOL: 12 } as const;
+const NDA = { DST: 1, LLADDR: 2, CACHEINFO: 3, PROTOCOL: 12 } as const;
 const AF_BRIDGE = 7;
 
 export const NTF = { USE: 0x1, SELF: 0x2, MASTER: 0x4, PROXY: 0x8, ROUTER: 0x80 } as const;
@@ -46,9 +47,18 @@ const header = (family: number, link: number, state: number, flags: number): Buf
   u32(family, link, state | (flags << 16));
 
 /** With NTF.PROXY as `flags`, the addresses that the host answers for on others' behalf. */
-export function listNeighbours(netlink: Netlink, flags = 0): Neighbour[] {
-  return netlink.dump("list neighbours", RTM_GETNEIGH, header(0, 0, 0, flags), parseNeighbour);
+export function listNeighbours(netlink: Netlink, flags = 0, wanted?: (body: Buffer) => boolean): Neighbour[] {
+  const parse = (body: Buffer): Neighbour | undefined => (wanted?.(body) === false ? undefined : parseNeighbour(body));
+  return netlink.dump("list neighbours", RTM_GETNEIGH, header(0, 0, 0, flags), parse);
 }
+
+/** Tells from a neighbour's message alone whether tapwright made it. */
+export const isOurNeighbour = (body: Buffer): boolean => body[findAttribute(body, 12, NDA.PROTOCOL)] === PROTOCOL.OURS;
+
+export const fingerprintOurNeighbours = (netlink: Netlink): string =>
+  netlink.fingerprint("list neighbours", RTM_GETNEIGH, header(0, 0, 0, 0), (body) =>
+    isOurNeighbour(body) ? blankAttribute(body, 12, NDA.CACHEINFO) : undefined,
+  );
 
 function message({ link, address, mac, state, flags, protocol }: Neighbour): Buffer {
   return join(

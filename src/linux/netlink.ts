@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { closeSync } from "node:fs";
 import { Attributes, align, u32 } from "./attributes.ts";
 import { libc, MSG_DONTWAIT, SOCK_CLOEXEC, SystemError, watchDescriptor } from "./libc.ts";
@@ -102,6 +103,16 @@ export class Netlink {
       if (!interrupted) return rows;
     }
     throw new Error(`${what}: the table kept changing while it was read`);
+  }
+
+  /** Digests a dump without parsing it. `select` returns what counts of a row, which it may change in place. */
+  fingerprint(what: string, type: number, body: Buffer, select: (body: Buffer) => Buffer | undefined): string {
+    const hash = createHash("sha1");
+    this.#exchange(what, type, DUMP, body, (message) => {
+      const bytes = select(message.body);
+      if (bytes) hash.update(bytes);
+    });
+    return hash.digest("hex");
   }
 
   /** Turns this socket into a listener. After `overflow`, events were lost and everything must be read again. */

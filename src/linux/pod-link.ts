@@ -1,6 +1,7 @@
 /** The inside of a pod: its one device, with host addresses and default routes. The same on every dataplane. */
 import { defaultPrefix, familyOf, hostPrefix, isLinkLocal6 } from "../model/address.ts";
-import { type Pod, podKey } from "../model/pod.ts";
+import { type Pod, podKey, podName } from "../model/pod.ts";
+import { mapInSlices } from "../model/slices.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { deleteAddress, IFA_F, listAddresses, putAddress } from "./address.ts";
 import { ignoring } from "./libc.ts";
@@ -46,6 +47,13 @@ export function inPod<T>(pod: Pod, action: (namespace: Namespace) => T): T | und
   }
 }
 
+/** A pod whose namespace is known to be gone has been forgotten before a pass, so this one may well be running. */
+export const unseenError = (pod: Pod): Error =>
+  new Error(
+    `the namespace ${pod.netns} of pod ${podName(pod)} cannot be seen. The pod is kept until its runtime deletes it. ` +
+      "Mount that folder from the host, with slave propagation.",
+  );
+
 export function readPodLink(pod: Pod): PodLink | undefined {
   return inPod(pod, ({ netlink }) => {
     const link = findLink(netlink, pod.ifName);
@@ -77,14 +85,14 @@ function configure({ pod, mtu }: PodLink): void {
     }
     return true;
   });
-  if (!done) throw new Error(`the namespace ${pod.netns} is gone`);
+  if (!done) throw unseenError(pod);
 }
 
 export const removePodDevice = (pod: Pod): void => inPod(pod, ({ netlink }) => deleteLink(netlink, pod.ifName));
 
 export function podLinks(): Handler {
   return handle(podLink, {
-    list: (wanted) => [...wanted].flatMap(({ pod }) => readPodLink(pod) ?? []),
+    list: (wanted) => mapInSlices(wanted, ({ pod }) => readPodLink(pod)),
     create: configure,
     update: configure,
     // It goes with its port.

@@ -1,7 +1,7 @@
 import { uptime } from "node:os";
 import { addressOf, type Family, familyOf, fromBytes, lengthOf, toBytes } from "../model/address.ts";
 import { AF, secondsLeft } from "./address.ts";
-import { Attributes, align, attribute, join, u8Attribute, u32, u32Attribute } from "./attributes.ts";
+import { Attributes, align, attribute, blankAttribute, join, u8Attribute, u32, u32Attribute } from "./attributes.ts";
 import { ignoring } from "./libc.ts";
 import { APPEND, CREATE, EXCLUSIVE, type Netlink, REPLACE } from "./netlink.ts";
 
@@ -116,10 +116,21 @@ export function parseRoute(body: Buffer): Route | undefined {
   };
 }
 
-/** Of both families and every table. */
+export const protocolOf = (body: Buffer): number | undefined => body[5];
+
+/** Returns the messages of the routes that `wanted` picks, for a caller that parses them a slice at a time. */
+export const dumpRoutes = (netlink: Netlink, wanted: (body: Buffer) => boolean): Buffer[] =>
+  netlink.dump("list routes", RTM_GETROUTE, Buffer.alloc(12), (body) => (wanted(body) ? Buffer.from(body) : undefined));
+
+export const fingerprintRoutes = (netlink: Netlink, wanted: (body: Buffer) => boolean): string =>
+  netlink.fingerprint("list routes", RTM_GETROUTE, Buffer.alloc(12), (body) =>
+    wanted(body) ? blankAttribute(body, 12, RTA.CACHEINFO) : undefined,
+  );
+
+/** Lists the routes of both families and every table. */
 export function listRoutes(netlink: Netlink, protocol?: number): Route[] {
   const parse = (body: Buffer): Route | undefined =>
-    protocol === undefined || body[5] === protocol ? parseRoute(body) : undefined;
+    protocol === undefined || protocolOf(body) === protocol ? parseRoute(body) : undefined;
   return netlink.dump("list routes", RTM_GETROUTE, Buffer.alloc(12), parse);
 }
 

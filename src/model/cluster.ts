@@ -5,8 +5,10 @@ export interface ClusterNode {
   readonly name: string;
   readonly addresses: readonly string[];
   readonly podCidrs: readonly string[];
-  /** The inner MAC of its tunnel end. */
+  /** The inner MAC of the node's end of a tunnel. */
   readonly mac: string;
+  /** When Kubernetes made its Node, in milliseconds since 1970. */
+  readonly created?: number;
 }
 
 /** A peer with the two ends of the tunnel that reaches it. */
@@ -36,12 +38,6 @@ export function tunnelBetween(self: ClusterNode, peer: ClusterNode): Tunnel | un
 
 /** Outer IP, UDP, VXLAN and inner Ethernet headers. */
 export const tunnelOverhead = (underlay: Family): number => (underlay === 4 ? 20 : 40) + 8 + 8 + 14;
-
-/** A node that has an IPv4 address tunnels over IPv6 only to peers that have none. */
-export function largestOverhead(self: ClusterNode, tunnels: readonly Tunnel[]): number {
-  const onlyIPv6 = self.addresses.length > 0 && ofFamily(self.addresses, 4).length === 0;
-  return tunnelOverhead(onlyIPv6 || tunnels.some(({ remote }) => familyOf(remote) === 6) ? 6 : 4);
-}
 
 /** The MTU of a VPP host's routes to the pod and service ranges. */
 export const hostRouteMtu = (uplinkMtu: number, overhead: number): number => uplinkMtu - Math.max(60, overhead);

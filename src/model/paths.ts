@@ -1,5 +1,13 @@
 import { createHash } from "node:crypto";
+import { existsSync, realpathSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+
+export const DEFAULT_RUN_DIR = "/run/tapwright";
+
+/** A runDir has one name, however it is reached: /var/run is a link on most hosts. The folder need not exist yet. */
+export const realFolder = (path: string): string =>
+  existsSync(path) ? realpathSync(path) : join(realFolder(dirname(path)), basename(path));
 
 /** Everything that an agent shares a machine by derives from its runDir. */
 export class RunPaths {
@@ -18,20 +26,8 @@ export class RunPaths {
   get cni(): string {
     return `${this.root}/cni.sock`;
   }
-  get takeover(): string {
-    return `${this.root}/takeover.json`;
-  }
-  get cluster(): string {
-    return `${this.root}/cluster.json`;
-  }
-  get pods(): string {
-    return `${this.root}/pods`;
-  }
   get parking(): string {
     return `${this.root}/netns`;
-  }
-  get ebpf(): string {
-    return `${this.root}/ebpf.json`;
   }
   get bpf(): string {
     return `${this.root}/bpf`;
@@ -39,7 +35,11 @@ export class RunPaths {
   get vpp(): string {
     return `${this.root}/vpp`;
   }
-  /** For names in places that all agents share, such as /dev/shm. */
+  /** Returns where a record's spare copy is kept, which is outside runDir. */
+  spare(record: string): string {
+    return `/run/${this.instance}.${record}`;
+  }
+  /** This stands for the runDir in places that all agents share, such as /dev/shm. */
   get instance(): string {
     return `tapwright-${createHash("sha256").update(this.root).digest("hex").slice(0, 12)}`;
   }

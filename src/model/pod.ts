@@ -2,15 +2,26 @@ import { createHash } from "node:crypto";
 import { FAMILIES, familyOf, fromNumber, ofFamily, rangeOf } from "./address.ts";
 import type { HostPort } from "./service.ts";
 
+/** What Kubernetes calls a pod. */
+export interface Workload {
+  readonly namespace: string;
+  readonly name: string;
+  readonly uid?: string | undefined;
+}
+
 /** One interface of one container. */
 export interface Pod {
+  /** This is absent if the runtime did not say whose the container is. */
+  readonly workload?: Workload | undefined;
   readonly containerId: string;
   readonly ifName: string;
   /** The CNI network that it was added to. */
   readonly network: string;
   readonly netns: string;
-  /** Tells the pod's namespace from a later one at the same path. */
+  /** The cookie tells the pod's namespace from a later one at the same path. */
   readonly netnsCookie: string;
+  /** This identifies the folder in which `netns` was seen. Only its absence from that folder shows that it has gone. */
+  readonly netnsFolder?: string | undefined;
   /** The N of tunN. */
   readonly slot: number;
   readonly addresses: readonly string[];
@@ -18,6 +29,10 @@ export interface Pod {
 }
 
 export const podKey = (pod: Pick<Pod, "containerId" | "ifName">): string => `${pod.containerId}/${pod.ifName}`;
+
+/** How a pod is named to people. */
+export const podName = (pod: Pod): string =>
+  pod.workload ? `${pod.workload.namespace}/${pod.workload.name}` : podKey(pod);
 
 /** Marks the device that serves this pod, and no later one in the same slot. Fits VPP's 63 bytes. */
 export function podTag(pod: Pod): string {

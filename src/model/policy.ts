@@ -1,4 +1,4 @@
-import { defaultPrefix, FAMILIES, type Family, ofFamily } from "./address.ts";
+import { defaultPrefix, type Family, ofFamily } from "./address.ts";
 
 /** In the order of the datapath's `enum verdict`. */
 export const ACTIONS = ["allow", "deny", "reject"] as const;
@@ -27,31 +27,19 @@ export interface Rule {
 /** A rule of one's own protects only the host, unless it says `to`. */
 export type Failsafe = (typeof FAILSAFES)[number] | Omit<Rule, "action">;
 
-export interface FlatRule {
-  readonly action: Action;
-  readonly protocol: number | undefined;
-  /** For ICMP, types. */
-  readonly ports: PortRange | undefined;
-  /** Both are of one family. */
-  readonly from: string;
-  readonly to: string;
-}
-
-export interface PolicyConfig {
-  readonly policy: readonly Rule[];
+/** Rules for new flows from outside the node. The failsafes come first, and keep a rule from locking the operator out. */
+export interface Policy {
+  readonly rules: readonly Rule[];
   readonly failsafes: readonly Failsafe[];
-  readonly overlay: { readonly port: number };
 }
 
-const only = (...ports: number[]): PortRange[] => ports.map((port) => [port, port]);
-
-function protocolsOf({ protocol, ports }: Omit<Rule, "action">, family: Family): (number | undefined)[] {
+export function protocolsOf({ protocol, ports }: Omit<Rule, "action">, family: Family): (number | undefined)[] {
   if (protocol === undefined) return ports ? [PROTOCOLS.tcp, PROTOCOLS.udp] : [undefined];
   if (protocol === PROTOCOLS.icmpv6 && family === 4) return [];
   return [protocol === PROTOCOLS.icmp && family === 6 ? PROTOCOLS.icmpv6 : protocol];
 }
 
-function rangesOf(ranges: readonly string[] | undefined, family: Family): string[] {
+export function rangesOf(ranges: readonly string[] | undefined, family: Family): string[] {
   return ranges ? ofFamily(ranges, family) : [defaultPrefix(family)];
 }
 
@@ -63,51 +51,4 @@ export function flatSize(rule: Omit<Rule, "action">): number {
     rangesOf(rule.from, family).length *
     rangesOf(rule.to, family).length;
   return size(4) + size(6);
-}
-
-function flatten(rule: Rule): FlatRule[] {
-  return FAMILIES.flatMap((family) =>
-    protocolsOf(rule, family).flatMap((protocol) =>
-      (rule.ports ?? [undefined]).flatMap((ports) =>
-        rangesOf(rule.from, family).flatMap((from) =>
-          rangesOf(rule.to, family).map((to) => ({ action: rule.action, protocol, ports, from, to })),
-        ),
-      ),
-    ),
-  );
-}
-
-function failsafeRules(failsafe: Failsafe, overlayPort: number, host: readonly string[]): Omit<Rule, "action">[] {
-  switch (failsafe) {
-    case "ssh":
-      return [{ protocol: PROTOCOLS.tcp, ports: only(22), to: host }];
-    case "apiserver":
-      return [{ protocol: PROTOCOLS.tcp, ports: only(6443), to: host }];
-    case "overlay":
-      return [{ protocol: PROTOCOLS.udp, ports: only(overlayPort), to: host }];
-    case "dhcp":
-      // An offer goes to an address that the host does not hold yet.
-      return [
-        { protocol: PROTOCOLS.udp, ports: only(68), to: [defaultPrefix(4)] },
-        { protocol: PROTOCOLS.udp, ports: only(546), to: ["fe80::/10"] },
-      ];
-    case "nd":
-      // With multicast listener discovery, without which a snooping switch withholds solicitations.
-      return [{ protocol: PROTOCOLS.icmpv6, ports: [[130, 137], ...only(143)] }];
-    default:
-      return [{ ...failsafe, to: failsafe.to ?? host }];
-  }
-}
-
-/** The failsafes, then the policy. `host` lists the host's addresses as prefixes. */
-export function flatRules({ policy, failsafes, overlay }: PolicyConfig, host: readonly string[]): FlatRule[] {
-  const build = (own: readonly string[]): FlatRule[] => {
-    const safe = failsafes
-      .flatMap((each) => failsafeRules(each, overlay.port, own))
-      .map((rule): Rule => ({ ...rule, action: "allow" }));
-    return [...safe, ...policy].flatMap(flatten);
-  };
-  const rules = build([...new Set([...host, "fe80::/10"])]);
-  // With too many addresses to list, the failsafes open their ports on the pods too. That beats a lock-out.
-  return rules.length <= MAX_RULES ? rules : build(FAMILIES.map(defaultPrefix));
 }

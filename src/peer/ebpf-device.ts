@@ -11,8 +11,6 @@ import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 export const TUNNEL = "vxlan.calico";
 /** Calico's second device. Two on one port would make the keys ambiguous. */
 export const LEGACY_TUNNEL = "vxlan-v6.calico";
-/** One device serves both families, so the routes and the pods carry the real MTU. */
-export const MAX_MTU = 65535;
 const ALIAS = "tapwright";
 /** Marks the device until it has its alias, which Linux does not take at creation. */
 const FIRST_MAC = "02:ca:11:c0:eb:00";

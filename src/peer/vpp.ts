@@ -1,14 +1,17 @@
 /** A VPP node's side of the overlay: one Ethernet-mode VXLAN tunnel for each peer. */
 import { createHash } from "node:crypto";
-import { familyOf } from "../model/address.ts";
-import { type Tunnel, tunnelAddress } from "../model/cluster.ts";
-import type { Config } from "../model/settings.ts";
+import type { VxlanAddDelTunnelV3 } from "../../vpp-api/generated/vxlan.ts";
+import type { Init } from "../../vpp-api/index.ts";
+import { type Family, familyOf } from "../model/address.ts";
+import type { NodeView } from "../model/node.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
+import { OPERATIONS } from "../vpp/api.ts";
 import { vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { path } from "../vpp/paths.ts";
 import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
-import { fromAddress, NONE, toAddress, unlessRefused } from "../vpp/wire.ts";
+import { fromAddress, ignoringRefusal, NONE, toAddress } from "../vpp/wire.ts";
+import type { CompiledPeer } from "./compile.ts";
 
 interface VppTunnel {
   readonly name: string;
@@ -27,7 +30,7 @@ export function tunnelName(peer: string): string {
 
 export function vppTunnels(vpp: Vpp): Handler {
   const { api } = vpp;
-  const ends = ({ local, remote, vni, port }: VppTunnel): object => ({
+  const ends = ({ local, remote, vni, port }: VppTunnel): Init<VxlanAddDelTunnelV3> => ({
     src_address: toAddress(local),
     dst_address: toAddress(remote),
     src_port: port,
@@ -36,27 +39,32 @@ export function vppTunnels(vpp: Vpp): Handler {
     vni,
   });
   const remove = (spec: VppTunnel): Promise<unknown> =>
-    unlessRefused(api.vxlan_add_del_tunnel_v3({ ...ends(spec), is_add: false }));
+    ignoringRefusal(["NO_SUCH_ENTRY"], api.vxlan_add_del_tunnel_v3({ ...ends(spec), is_add: false }));
+  const exits = new Map<Family, Promise<{ next_index: number }>>();
+  /** The default, l2-input, drops frames on a tunnel that is in no bridge. */
+  const exitFor = (family: Family): Promise<{ next_index: number }> => {
+    const exit =
+      exits.get(family) ?? api.add_node_next({ node_name: `vxlan${family}-input`, next_name: "ethernet-input" });
+    exits.set(family, exit);
+    return exit;
+  };
   return handle(vppTunnel, {
     async list() {
-      const rows = await api.vxlan_tunnel_v2_dump({ sw_if_index: NONE }).toArray();
-      return rows.flatMap(({ sw_if_index, src_address, dst_address, vni, dst_port }) => {
+      const found: VppTunnel[] = [];
+      for await (const row of api.vxlan_tunnel_v2_dump({ sw_if_index: NONE })) {
+        const { sw_if_index, src_address, dst_address, vni, dst_port: port } = row;
         const name = vpp.name(sw_if_index);
-        return name
-          ? { name, local: fromAddress(src_address), remote: fromAddress(dst_address), vni, port: dst_port }
-          : [];
-      });
+        if (name) found.push({ name, local: fromAddress(src_address), remote: fromAddress(dst_address), vni, port });
+      }
+      return found;
     },
+    fingerprint: () => vpp.fingerprint(OPERATIONS.vxlan_tunnel_v2_dump, { sw_if_index: NONE }),
     async create(spec) {
-      // The default, l2-input, drops frames on a tunnel that is in no bridge.
-      const next = await api.add_node_next({
-        node_name: `vxlan${familyOf(spec.local)}-input`,
-        next_name: "ethernet-input",
-      });
+      const next = await exitFor(familyOf(spec.local));
       const add = (): Promise<{ sw_if_index: number }> =>
         api.vxlan_add_del_tunnel_v3({ ...ends(spec), decap_next_index: next.next_index });
       // An agent that was killed before it tagged the tunnel has left it in the way.
-      let created = await unlessRefused(add());
+      let created = await ignoringRefusal(["TUNNEL_EXIST"], add());
       if (!created) {
         await remove(spec);
         created = await add();
@@ -73,20 +81,25 @@ export function vppTunnels(vpp: Vpp): Handler {
   });
 }
 
+/**
+ * `uplink` lends the tunnel its addresses. `mtu` is that of the pods, which is the smallest of any tunnel: VPP tells a
+ * pod that a packet is too big before it translates the packet, and so before it knows the tunnel.
+ */
 export function peerResources(
-  config: Config,
-  { peer, local, remote }: Tunnel,
+  { settings, self }: NodeView,
+  peer: CompiledPeer,
   uplink: string,
   mtu: number,
 ): Resource[] {
   const link = tunnelName(peer.name);
+  const { vni, port } = settings.overlay;
   return [
-    vppTunnel({ name: link, local, remote, vni: config.overlay.vni, port: config.overlay.port }),
-    vppLink({ name: link, mtu, mac: config.self.mac, up: true }),
+    vppTunnel({ name: link, local: peer.local, remote: peer.remote, vni, port }),
+    vppLink({ name: link, mtu, mac: self.mac, up: true }),
     vppUnnumbered({ link, uses: uplink }),
-    ...peer.podCidrs.flatMap((prefix) => [
-      vppNeighbour({ link, address: tunnelAddress(prefix), mac: peer.mac, routed: false }),
-      vppRoute({ table: 0, prefix, paths: [path({ link, gateway: tunnelAddress(prefix) })] }),
+    ...peer.routes.flatMap(({ prefix, gateway }) => [
+      vppNeighbour({ link, address: gateway, mac: peer.mac, routed: false }),
+      vppRoute({ table: 0, prefix, paths: [path({ link, gateway })] }),
     ]),
   ];
 }

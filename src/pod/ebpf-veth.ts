@@ -8,13 +8,13 @@ import {
   isUp,
   type Link,
   listLinks,
+  MAX_MTU,
   requireLink,
 } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
-import { inPod } from "../linux/pod-link.ts";
+import { inPod, unseenError } from "../linux/pod-link.ts";
 import { writeSysctl } from "../linux/sysctl.ts";
 import { POD_MAC, type Pod, podTag } from "../model/pod.ts";
-import { MAX_MTU } from "../peer/ebpf-device.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 
 /** `pod` is absent from a veth that serves no pod of ours. */
@@ -42,16 +42,15 @@ export function podVeths(): Handler {
     create({ name, pod }) {
       const other = findLink(netlink, name);
       if (other) throw new Error(`${other.kind || "the device"} ${name} is in the way, and is not ours. Rename it.`);
-      const link =
-        pod &&
-        inPod(pod, (namespace) => {
-          // What a VPP dataplane left there.
-          deleteLink(namespace.netlink, pod.ifName);
-          const end = { mac: POD_MAC, set: IFF.NOARP };
-          // This end takes any size, so that a pod which sends too much gets an error and not silence.
-          return createVeth(netlink, { ...end, name, mtu: MAX_MTU }, { ...end, name: pod.ifName, namespace });
-        });
-      if (!pod || !link) throw new Error(`the namespace ${pod?.netns} is gone`);
+      if (!pod) return;
+      const link = inPod(pod, (namespace) => {
+        // What a VPP dataplane left there.
+        deleteLink(namespace.netlink, pod.ifName);
+        const end = { mac: POD_MAC, set: IFF.NOARP };
+        // This end takes any size, so that a pod which sends too much gets an error and not silence.
+        return createVeth(netlink, { ...end, name, mtu: MAX_MTU }, { ...end, name: pod.ifName, namespace });
+      });
+      if (!link) throw unseenError(pod);
       writeSysctl(`ipv6/conf/${name}/addr_gen_mode`, "1");
       writeSysctl(`ipv6/conf/${name}/accept_ra`, "0");
       writeSysctl(`ipv6/conf/${name}/disable_ipv6`, "0");

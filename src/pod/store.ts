@@ -1,25 +1,43 @@
-import { mkdirSync, readdirSync, rmSync } from "node:fs";
+import { readlinkSync, statSync } from "node:fs";
+import { dirname } from "node:path";
 import { ignoring } from "../linux/libc.ts";
-import type { RunPaths } from "../model/paths.ts";
+import { openNamespace } from "../linux/pod-link.ts";
 import { AddressPool, type Pod, podKey } from "../model/pod.ts";
-import { DamagedRecord, readRecord, writeRecord } from "../store/records.ts";
+import { mapInSlices } from "../model/slices.ts";
+import type { Table } from "../model/table.ts";
+import { DamagedRecord, type RecordStore, type RecordType } from "../store/records.ts";
+
+const POD_RECORD: RecordType<Pod> = { migrations: [], vital: false };
+const ABSENT = ["ENOENT", "ENOTDIR", "EACCES", "ESRCH"];
+
+const recordName = ({ slot }: Pod): string => `pods/${slot}.json`;
+
+/** Identifies the folder that holds a namespace's path. A process's folder goes with it, so there it is the pid namespace. */
+function folderOf(netns: string): string | undefined {
+  if (netns.startsWith("/proc/")) return readlinkSync("/proc/self/ns/pid");
+  const folder = ignoring(ABSENT, () => statSync(dirname(netns), { bigint: true }));
+  return folder && `${folder.dev}:${folder.ino}`;
+}
 
 /** The pods, one record each, so that adding one costs the same on a full node and a damaged file loses one. */
 export class PodStore {
-  readonly pods = new Map<string, Pod>();
-  /** Why records had to be passed over. */
+  /** This says why records had to be passed over. */
   readonly damaged: string[] = [];
-  readonly #folder: string;
+  readonly pods: Table<Pod>;
+  readonly #records: RecordStore;
   readonly #pool = new AddressPool();
   readonly #addresses = new Set<string>();
   readonly #slots = new Set<number>();
+  /** The folder in which this process last saw each pod's namespace. */
+  readonly #seenIn = new Map<string, string | undefined>();
 
-  constructor(paths: RunPaths) {
-    this.#folder = paths.pods;
-    const names = ignoring(["ENOENT"], () => readdirSync(this.#folder)) ?? [];
-    for (const name of names.filter((each) => /^\d+\.json$/.test(each))) {
+  /** Reads the records into `pods`, and keeps the two in step from then on. */
+  constructor(records: RecordStore, pods: Table<Pod>) {
+    this.#records = records;
+    this.pods = pods;
+    for (const name of records.namesIn("pods")) {
       try {
-        const pod = readRecord<Pod>(`${this.#folder}/${name}`);
+        const pod = records.read(POD_RECORD, name);
         if (pod) this.#note(pod);
       } catch (error) {
         if (!(error instanceof DamagedRecord)) throw error;
@@ -32,22 +50,42 @@ export class PodStore {
   add(request: Omit<Pod, "slot" | "addresses">, ranges: readonly string[]): Pod {
     let slot = 1;
     while (this.#slots.has(slot)) slot++;
-    const pod = { ...request, slot, addresses: this.#pool.take(ranges, (address) => this.#addresses.has(address)) };
-    mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
-    writeRecord(this.#path(pod), pod, false);
+    const addresses = this.#pool.take(ranges, (address) => this.#addresses.has(address));
+    const pod = { ...request, netnsFolder: folderOf(request.netns), slot, addresses };
+    this.#records.write(POD_RECORD, recordName(pod), pod);
     this.#note(pod);
+    this.#seenIn.set(podKey(pod), pod.netnsFolder);
     return pod;
   }
 
   remove(pod: Pod): void {
-    rmSync(this.#path(pod), { force: true });
-    this.pods.delete(podKey(pod));
+    this.pods.set(podKey(pod), undefined);
+    this.#records.remove(POD_RECORD, recordName(pod));
     this.#slots.delete(pod.slot);
+    this.#seenIn.delete(podKey(pod));
     for (const address of pod.addresses) this.#addresses.delete(address);
   }
 
-  #path({ slot }: Pod): string {
-    return `${this.#folder}/${slot}.json`;
+  /** Returns the pods whose namespaces are known to be gone. One that merely cannot be seen from here is not among them. */
+  vanished(): Promise<Pod[]> {
+    return mapInSlices(this.pods.values(), (pod) => (this.#isGone(pod) ? pod : undefined));
+  }
+
+  #isGone(pod: Pod): boolean {
+    const key = podKey(pod);
+    const namespace = openNamespace(pod.netns);
+    const cookie = namespace?.netlink.namespaceCookie;
+    namespace?.close();
+    const folder = folderOf(pod.netns);
+    if (cookie === pod.netnsCookie) {
+      this.#seenIn.set(key, folder);
+      return false;
+    }
+    if (folder === undefined) return false;
+    if (this.#seenIn.has(key)) return folder === this.#seenIn.get(key);
+    if (folder !== pod.netnsFolder) return false;
+    // A plain file is where a namespace has been mounted in another mount namespace than ours.
+    return cookie !== undefined || !ignoring(ABSENT, () => statSync(pod.netns));
   }
 
   #note(pod: Pod): void {

@@ -1,8 +1,9 @@
 /** A pod on a VPP node. */
 import { findLink } from "../linux/link.ts";
-import { inPod, openPod, podLink } from "../linux/pod-link.ts";
+import { inPod, openPod, podLink, unseenError } from "../linux/pod-link.ts";
 import { FAMILIES, type Family, hostPrefix, ofFamily } from "../model/address.ts";
 import { POD_MAC, type Pod, podTag } from "../model/pod.ts";
+import { mapInSlices } from "../model/slices.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
@@ -15,6 +16,7 @@ import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { POD_RING } from "../vpp/startup.ts";
+import type { CompiledPod } from "./compile.ts";
 
 /** `pod` is absent from a port that serves no pod of ours, or has lost its device. */
 const podPort = defineKind<{ name: string; pod: Pod | undefined }>("pod-port", ({ name }) => name);
@@ -23,21 +25,29 @@ const POD_TAG = `${TAG} pod`;
 
 export const portName = ({ slot }: Pod): string => `tun${slot}`;
 
+/** A pod whose namespace cannot be seen keeps the port that it has. */
+const serves = (pod: Pod | undefined, tag: string | undefined): boolean =>
+  pod !== undefined &&
+  podTag(pod) === tag &&
+  inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName) !== undefined) !== false;
+
 export function podPorts(vpp: Vpp, ports: Ports): Handler {
   return handle(podPort, {
     list(wanted) {
       const pods = new Map([...wanted].map(({ name, pod }) => [name, pod]));
-      const serves = (pod: Pod | undefined, tag: string): boolean =>
-        pod !== undefined &&
-        podTag(pod) === tag &&
-        inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName)) !== undefined;
-      return [...vpp.interfaces]
-        .filter(([, { tag }]) => tag.startsWith(POD_TAG))
-        .map(([name, { tag }]) => ({ name, pod: serves(pods.get(name), tag) ? pods.get(name) : undefined }));
+      return mapInSlices(podPortNames(vpp), (name) => {
+        const pod = pods.get(name);
+        return { name, pod: serves(pod, vpp.interfaces.get(name)?.tag) ? pod : undefined };
+      });
+    },
+    async get({ name, pod }) {
+      if (!vpp.interfaces.has(name)) return undefined;
+      return { name, pod: serves(pod, (await vpp.readInterface(name))?.tag) ? pod : undefined };
     },
     async create({ name, pod }) {
-      const namespace = pod && openPod(pod);
-      if (!pod || !namespace) throw new Error(`the namespace ${pod?.netns} is gone`);
+      if (!pod) return;
+      const namespace = openPod(pod);
+      if (!namespace) throw unseenError(pod);
       try {
         const linux = { namespace, name: pod.ifName, mac: POD_MAC };
         await ports.create({ name, id: pod.slot, tag: podTag(pod), layer: 3, vppMac: POD_MAC, ring: POD_RING, linux });
@@ -51,7 +61,7 @@ export function podPorts(vpp: Vpp, ports: Ports): Handler {
   });
 }
 
-export function podResources(pod: Pod, mtu: number, uplink: string, ports: PortMode): Resource[] {
+export function podResources({ pod, mtu, routes }: CompiledPod, uplink: string, ports: PortMode): Resource[] {
   const link = portName(pod);
   const ethernet = ports === "veth";
   return [
@@ -59,9 +69,9 @@ export function podResources(pod: Pod, mtu: number, uplink: string, ports: PortM
     ...FAMILIES.map((family) => vppSourceCheck({ link, family })),
     vppLink({ name: link, mtu, up: true, mac: ethernet ? POD_MAC : undefined }),
     vppUnnumbered({ link, uses: uplink }),
-    ...pod.addresses.flatMap((address) => [
+    ...routes.flatMap(({ address, prefix }) => [
       ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),
-      vppRoute({ table: 0, prefix: hostPrefix(address), paths: [path({ link })] }),
+      vppRoute({ table: 0, prefix, paths: [path({ link })] }),
     ]),
     podLink({ pod, mtu, configured: true }),
   ];

@@ -4,11 +4,14 @@
  */
 import { isDeepStrictEqual } from "node:util";
 import { AclAction, type AclRule } from "../../vpp-api/generated/types.ts";
+import type { Init } from "../../vpp-api/index.ts";
 import { defaultPrefix, FAMILIES, type Family, familyOf } from "../model/address.ts";
-import { type FlatRule, flatRules, type PolicyConfig, type PortRange, PROTOCOLS } from "../model/policy.ts";
+import { type PortRange, PROTOCOLS } from "../model/policy.ts";
 import { defineKind, type Handler, handle, type Kind, type Resource } from "../reconcile/kind.ts";
+import { OPERATIONS } from "../vpp/api.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { fromPrefix, NONE, toPrefix } from "../vpp/wire.ts";
+import type { CompiledPolicy, FlatRule } from "./compile.ts";
 
 /** For ICMP, `sourcePorts` are types. */
 interface Entry {
@@ -85,21 +88,20 @@ const legible = (): Entry[] => [
   ...Array.from({ length: 255 }, (_, position) => entry(6, PERMIT, { protocol: position + 1 })),
 ];
 
-/** `local` lists the sources that are inside the node. The uplink lets none of them in. */
-export function policyResources(config: PolicyConfig, host: readonly string[], local: readonly string[]): Resource[] {
+export function policyResources({ rules, trusted }: CompiledPolicy): Resource[] {
   const rest = FAMILIES.flatMap((family) => [entry(family, PERMIT, { protocol: PROTOCOLS.tcp }), entry(family, TRACK)]);
-  const inside = local.map((from) => entry(familyOf(from), PERMIT, { from }));
+  const inside = trusted.map((from) => entry(familyOf(from), PERMIT, { from }));
   return [
     vppAcl({ name: LEAVING, entries: rest }),
     vppAcl({ name: LEGIBLE, entries: legible() }),
     vppAcl({
       name: ARRIVING,
-      entries: [...inside, ...FAMILIES.flatMap(exempt), ...flatRules(config, host).map(fromRule), ...rest],
+      entries: [...inside, ...FAMILIES.flatMap(exempt), ...rules.map(fromRule), ...rest],
     }),
   ];
 }
 
-function toWire({ action, from, to, protocol, sourcePorts, ports, flags }: Entry): object {
+function toWire({ action, from, to, protocol, sourcePorts, ports, flags }: Entry): Init<AclRule> {
   return {
     is_permit: action,
     src_prefix: toPrefix(from),
@@ -164,6 +166,7 @@ export function aclHandlers(vpp: Vpp): Handler[] {
           return link && n_input === 1 && isDeepStrictEqual(acls, wanted()) ? { link } : [];
         });
       },
+      fingerprint: async () => `${wanted().join()} ${await vpp.fingerprint(OPERATIONS.acl_interface_list_dump)}`,
       create: ({ link }) =>
         api.acl_interface_set_acl_list({ sw_if_index: vpp.index(link), n_input: 1, acls: wanted() }),
       remove: vpp.unlessGone(({ link }) => api.acl_interface_set_acl_list({ sw_if_index: vpp.index(link) })),

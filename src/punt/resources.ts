@@ -13,7 +13,8 @@ import {
   ofFamily,
   rangeOf,
 } from "../model/address.ts";
-import { type Config, translates } from "../model/settings.ts";
+import type { NodeView } from "../model/node.ts";
+import { translates } from "../model/settings.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
@@ -65,11 +66,11 @@ const icmp6 = (type: number): Bits[] => [match.protocol(6, ICMP6), match.firstPa
 const NEIGHBOUR_DISCOVERY = [icmp6(SOLICITATION), icmp6(ADVERTISEMENT)];
 
 /** VPP keeps what is for its pods and tunnels. Linux judges all else, as it did when it had the NIC. */
-function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
+function fromWire(node: NodeView, uplink: UplinkView, family: Family): Stage[] {
   const own = globalPrefixes(uplink, family).map((prefix) => match.destination(hostPrefix(addressOf(prefix))));
-  const ends = config.tunnels.length > 0 ? own : [];
-  const toPods = ofFamily(config.self.podCidrs, family).map((range) => [match.destination(range)]);
-  const screen = family === 6 && !translates(config) ? screenHeaderChains(toPods) : [];
+  const ends = node.hasPeers ? own : [];
+  const toPods = ofFamily(node.self.podCidrs, family).map((range) => [match.destination(range)]);
+  const screen = family === 6 && !translates(node.settings) ? screenHeaderChains(toPods) : [];
   const pods = [...screen, ...when("pass", toPods)];
   const tunnels = when(
     "pass",
@@ -77,7 +78,7 @@ function fromWire(config: Config, uplink: UplinkView, family: Family): Stage[] {
       to,
       ...match.whole(family),
       match.protocol(family, UDP),
-      match.destinationPort(family, config.overlay.port),
+      match.destinationPort(family, node.settings.overlay.port),
     ]),
   );
   // A fragment does not show whether it is a tunnel's. VPP reassembles those of UDP, and punts the ones that are not.
@@ -123,16 +124,25 @@ function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
 /** A datagram that comes back from reassembly still names the table that sent it, and would go round again. */
 const inMainTable = (stage: Stage): Stage => (stage.verdict === "pass" ? { ...stage, verdict: 0 } : stage);
 
-function uplinkResources(config: Config, uplink: UplinkView, family: Family, { forged, claimed }: Others): Resource[] {
+/** Returns the filters that sort what arrives from the wire. */
+export function wireFilters(node: NodeView, uplinks: readonly UplinkView[], { forged, claimed }: Others): Resource[] {
+  return FAMILIES.flatMap((family) => {
+    const first = [
+      ...when(
+        "drop",
+        ofFamily(forged, family).map((range) => [match.source(range)]),
+      ),
+      ...claimed(family),
+    ];
+    return uplinks.map((uplink) => {
+      const stages = [...first, ...fromWire(node, uplink, family)].map(inMainTable);
+      return vppFilter({ place: "input", family, link: uplink.wire, stages, otherwise: "punt" });
+    });
+  });
+}
+
+function uplinkResources(uplink: UplinkView, family: Family): Resource[] {
   const table = hostTable(uplink);
-  const inbound = [
-    ...when(
-      "drop",
-      ofFamily(forged, family).map((range) => [match.source(range)]),
-    ),
-    ...claimed(family),
-    ...fromWire(config, uplink, family),
-  ];
   return [
     vppTable({ id: table, family }),
     ...fromHost(uplink, family).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
@@ -144,13 +154,6 @@ function uplinkResources(config: Config, uplink: UplinkView, family: Family, { f
     puntRedirect({ from: uplink.position === 0 ? undefined : uplink.wire, family, path: toHost(uplink, family) }),
     puntRedirect({ from: uplink.tap, family, path: path({ table }) }),
     vppFilter({ place: "input", family, link: uplink.tap, stages: when("punt", [[]]), otherwise: "punt" }),
-    vppFilter({
-      place: "input",
-      family,
-      link: uplink.wire,
-      stages: inbound.map(inMainTable),
-      otherwise: "punt",
-    }),
   ];
 }
 
@@ -182,17 +185,17 @@ const onPunt = (family: Family, stages: Stage[]): Resource[] =>
   stages.length > 0 ? [vppFilter({ place: "punt", family, link: undefined, stages, otherwise: "pass" })] : [];
 
 /** Policy trusts the node's own pods. Multicast and IPv4 with options never meet the filter that drops forgeries. */
-function forgedPastTheWire({ policy, self }: Config, family: Family): Stage[] {
+function forgedPastTheWire(trustedPods: readonly string[], family: Family): Stage[] {
   const ways =
     family === 4 ? [match.destination("224.0.0.0/4"), ...match.WITH_OPTIONS4] : [match.destination("ff00::/8")];
-  const ranges = policy.length > 0 ? ofFamily(self.podCidrs, family) : [];
+  const ranges = ofFamily(trustedPods, family);
   return when(
     "drop",
     ranges.flatMap((range) => ways.map((way) => [match.source(range), way])),
   );
 }
 
-export function puntResources(config: Config, uplinks: readonly UplinkView[], others: Others): Resource[] {
+export function puntResources(uplinks: readonly UplinkView[], trustedPods: readonly string[]): Resource[] {
   // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
   const globalRanges = [
     ...Array.from({ length: 16 }, (_, step) => `${(0x2000 + step * 0x200).toString(16)}::/7`),
@@ -214,13 +217,13 @@ export function puntResources(config: Config, uplinks: readonly UplinkView[], ot
         // The ageing finds a neighbour whose MAC has changed.
         neighbourSeconds: 20,
       }),
-      ...uplinks.flatMap((uplink) => uplinkResources(config, uplink, family, others)),
+      ...uplinks.flatMap((uplink) => uplinkResources(uplink, family)),
     ]),
     ...multicastResources(uplinks),
-    ...onPunt(4, forgedPastTheWire(config, 4)),
+    ...onPunt(4, forgedPastTheWire(trustedPods, 4)),
     // All that is for the host is punted, and so is all that enters the loop in which VPP translates.
     ...onPunt(6, [
-      ...forgedPastTheWire(config, 6),
+      ...forgedPastTheWire(trustedPods, 6),
       // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.
       ...when("drop", realMacs),
       ...screenHeaderChains(),

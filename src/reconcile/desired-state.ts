@@ -1,52 +1,78 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Kind, Resource } from "./kind.ts";
 
+/** A resource, and the owner that wants it. */
 export interface Claim extends Resource {
   readonly owner: string;
   readonly weak: boolean;
 }
 
-/** What should exist, grouped by owner (a pod, a peer, a host route), with a note of what changed. */
+/** The keys of one kind that have changed, each with the owners that have wanted it since the last pass. */
+export type Changes = Map<string, Set<string> | undefined>;
+
+/** The claims on a key that has more than one. The oldest strong claim wins, and without any the oldest weak one. */
+class Rivals {
+  readonly #strong = new Set<Claim>();
+  readonly #weak = new Set<Claim>();
+
+  get winner(): Claim | undefined {
+    return this.#strong.values().next().value ?? this.#weak.values().next().value;
+  }
+
+  get all(): Claim[] {
+    return [...this.#strong, ...this.#weak];
+  }
+
+  add(claim: Claim): this {
+    (claim.weak ? this.#weak : this.#strong).add(claim);
+    return this;
+  }
+
+  delete(claim: Claim): void {
+    (claim.weak ? this.#weak : this.#strong).delete(claim);
+  }
+}
+
+const winnerOf = (claims: Claim | Rivals | undefined): Claim | undefined =>
+  claims instanceof Rivals ? claims.winner : claims;
+
+/** What should exist, grouped by owner: a pod, a peer, a service, a host route or a part of the node itself. */
 export class DesiredState {
   readonly #byOwner = new Map<string, Claim[]>();
-  readonly #byKind = new Map<string, Map<string, Claim[]>>();
-  readonly #changed = new Map<string, Set<string>>();
+  readonly #byKind = new Map<string, Map<string, Claim | Rivals>>();
+  readonly #changes = new Map<string, Changes>();
 
   /** Replaces what `owner` wants. Where owners want the same key, a weak claim yields. */
   set(owner: string, resources: readonly Resource[], weak = false): void {
     const before = this.#byOwner.get(owner) ?? [];
     const after = resources.map(({ kind, key, spec }): Claim => ({ kind, key, spec, owner, weak }));
     if (before.length === after.length && isDeepStrictEqual(before, after)) return;
-    for (const claim of before) {
-      const claims = this.#ofKind(claim.kind);
-      const others = claims.get(claim.key)?.filter((each) => each !== claim) ?? [];
-      if (others.length > 0) claims.set(claim.key, others);
-      else claims.delete(claim.key);
-      this.touch(claim.kind, claim.key);
-    }
-    for (const claim of after) {
-      const claims = this.#ofKind(claim.kind);
-      const others = claims.get(claim.key) ?? [];
-      claims.set(claim.key, weak ? [...others, claim] : [claim, ...others]);
-      this.touch(claim.kind, claim.key);
-    }
+    for (const claim of before) this.#drop(claim);
+    for (const claim of after) this.#add(claim);
     if (after.length > 0) this.#byOwner.set(owner, after);
     else this.#byOwner.delete(owner);
   }
 
-  /** Drops the owners whose names start with `group` and that `keep` does not know. */
-  retain(group: string, keep: (name: string) => boolean): void {
-    for (const owner of this.#byOwner.keys()) {
-      if (owner.startsWith(group) && !keep(owner.slice(group.length))) this.set(owner, []);
-    }
+  /** The number of keys that are wanted. */
+  get size(): number {
+    return [...this.#byKind.values()].reduce((sum, claims) => sum + claims.size, 0);
   }
 
-  has(owner: string): boolean {
-    return this.#byOwner.has(owner);
+  claimsOf(owner: string): readonly Claim[] {
+    return this.#byOwner.get(owner) ?? [];
   }
 
+  /** Returns the claim that wins the key. */
   get(kind: string, key: string): Claim | undefined {
-    return this.#byKind.get(kind)?.get(key)?.[0];
+    return winnerOf(this.#ofKind(kind).get(key));
+  }
+
+  /** Returns the owners that want what the winning claim wants, and so stand or fall with it. */
+  ownersOf(kind: string, key: string): string[] {
+    const claims = this.#ofKind(kind).get(key);
+    if (!(claims instanceof Rivals)) return claims ? [claims.owner] : [];
+    const { winner } = claims;
+    return claims.all.filter(({ spec }) => isDeepStrictEqual(spec, winner?.spec)).map(({ owner }) => owner);
   }
 
   keys(kind: string): Iterable<string> {
@@ -54,27 +80,44 @@ export class DesiredState {
   }
 
   *specs(kind: string): Iterable<unknown> {
-    for (const [claim] of this.#ofKind(kind).values()) yield claim?.spec;
+    for (const claims of this.#ofKind(kind).values()) yield winnerOf(claims)?.spec;
   }
 
   all<Spec>({ kind }: Kind<Spec>): Spec[] {
     return [...this.specs(kind)] as Spec[];
   }
 
-  touch(kind: string, key: string): void {
-    const keys = this.#changed.get(kind);
-    if (keys) keys.add(key);
-    else this.#changed.set(kind, new Set([key]));
+  takeChanges(kind: string): Changes | undefined {
+    const changes = this.#changes.get(kind);
+    this.#changes.delete(kind);
+    return changes;
   }
 
-  takeChanged(kind: string): ReadonlySet<string> {
-    const keys = this.#changed.get(kind) ?? new Set();
-    this.#changed.delete(kind);
-    return keys;
+  #add(claim: Claim): void {
+    const { kind, key } = claim;
+    const others = this.#ofKind(kind).get(key);
+    const rivals = others && (others instanceof Rivals ? others : new Rivals().add(others));
+    this.#ofKind(kind).set(key, rivals?.add(claim) ?? claim);
+    const changes = this.#changesOf(kind);
+    changes.set(key, changes.get(key));
   }
 
-  #ofKind(kind: string): Map<string, Claim[]> {
+  #drop(claim: Claim): void {
+    const { kind, key, owner } = claim;
+    const claims = this.#ofKind(kind).get(key);
+    if (claims instanceof Rivals) claims.delete(claim);
+    if (!(claims instanceof Rivals && claims.winner)) this.#ofKind(kind).delete(key);
+    const changes = this.#changesOf(kind);
+    changes.set(key, (changes.get(key) ?? new Set<string>()).add(owner));
+  }
+
+  #changesOf(kind: string): Changes {
+    if (!this.#changes.has(kind)) this.#changes.set(kind, new Map());
+    return this.#changes.get(kind) as Changes;
+  }
+
+  #ofKind(kind: string): Map<string, Claim | Rivals> {
     if (!this.#byKind.has(kind)) this.#byKind.set(kind, new Map());
-    return this.#byKind.get(kind) as Map<string, Claim[]>;
+    return this.#byKind.get(kind) as Map<string, Claim | Rivals>;
   }
 }

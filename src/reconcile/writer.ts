@@ -1,7 +1,7 @@
 /** The one writer: jobs that change the system run one after another. */
 export class Writer {
   #tail: Promise<unknown> = Promise.resolve();
-  readonly #marked = new Set<() => Promise<void>>();
+  readonly #marked = new Set<() => Promise<unknown>>();
   readonly #onError: (error: Error) => void;
 
   constructor(onError: (error: Error) => void) {
@@ -15,7 +15,7 @@ export class Writer {
   }
 
   /** Notes that `job` is due. However often it is marked while it waits, it runs once. */
-  mark(job: () => Promise<void>): void {
+  mark(job: () => Promise<unknown>): void {
     if (this.#marked.has(job)) return;
     this.#marked.add(job);
     this.run(() => {

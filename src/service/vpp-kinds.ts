@@ -1,16 +1,20 @@
 /** cnat's translations and source addresses, and the ports whose packets go through the loop. */
+
 import {
+  type CnatEndpoint,
   CnatLbType,
   CnatSnatPolicyFlags,
   CnatTranslationFlags,
   IpFlowHashConfigV2,
 } from "../../vpp-api/generated/types.ts";
+import type { Init } from "../../vpp-api/index.ts";
 import { FAMILIES, type Family, familyOf, fromBytes, toBytes } from "../model/address.ts";
 import { type Endpoint, frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { OPERATIONS } from "../vpp/api.ts";
 import { toFibPath } from "../vpp/paths.ts";
 import type { Vpp } from "../vpp/session.ts";
-import { fromAddress, NONE, toAddress, unlessRefused } from "../vpp/wire.ts";
+import { fromAddress, ignoringRefusal, NONE, toAddress } from "../vpp/wire.ts";
 import { into } from "./vpp-loop.ts";
 
 interface Translation extends Endpoint {
@@ -33,10 +37,18 @@ export const steered = defineKind<{ link: string; family: Family; gate: string |
 
 const { CNAT_LB_TYPE_DEFAULT: SPREAD, CNAT_LB_TYPE_MAGLEV: CONSISTENT } = CnatLbType;
 
-const toEndpoint = ({ address, port }: Endpoint): object => ({ addr: toAddress(address), sw_if_index: NONE, port });
+/** So many questions are put to VPP at once. */
+const QUESTIONS = 256;
+
+const toEndpoint = ({ address, port }: Endpoint): Init<CnatEndpoint> => ({
+  addr: toAddress(address),
+  sw_if_index: NONE,
+  port,
+});
 
 /** A translation can carry no mark, so all count as ours. */
-export function translations({ api }: Vpp): Handler {
+export function translations(vpp: Vpp): Handler {
+  const { api } = vpp;
   const ids = new Map<string, number>();
   const put = async (spec: Translation): Promise<void> => {
     const { protocol, backends, sticky } = spec;
@@ -78,6 +90,7 @@ export function translations({ api }: Vpp): Handler {
       }
       return specs;
     },
+    fingerprint: () => vpp.fingerprint(OPERATIONS.cnat_translation_dump),
     create: put,
     // How backends are chosen is fixed when a translation is made.
     update: (spec, current) => Promise.all([spec.sticky === current.sticky ? undefined : remove(current), put(spec)]),
@@ -124,24 +137,45 @@ export function steerings(vpp: Vpp): Handler {
   type Spec = Parameters<typeof steered>[0];
   const { api } = vpp;
   const port = ({ link, family }: Spec) => ({ sw_if_index: vpp.index(link), is_ip6: family === 6 });
-  const remove = (spec: Spec): Promise<unknown> => unlessRefused(api.l3xc_del(port(spec)));
+  const remove = (spec: Spec): Promise<unknown> => ignoringRefusal(["INVALID_VALUE"], api.l3xc_del(port(spec)));
+  /** Returns the gate of each link that has an entry. The dump calls every entry IPv4, so it shows no more than that. */
+  const readGates = async (sw_if_index: number): Promise<Map<string, string | undefined>> => {
+    const gates = new Map<string, string | undefined>();
+    for await (const { l3xc } of api.l3xc_dump({ sw_if_index })) {
+      const link = vpp.name(l3xc.sw_if_index);
+      if (link) gates.set(link, vpp.name(l3xc.paths[0]?.sw_if_index ?? NONE));
+    }
+    return gates;
+  };
+  const isOn = async ({ link, family }: Omit<Spec, "gate">): Promise<boolean> => {
+    const feature = {
+      sw_if_index: vpp.index(link),
+      arc_name: `ip${family}-unicast`,
+      feature_name: `l3xc-input-ip${family}`,
+    };
+    return (await api.feature_is_enabled(feature)).is_enabled;
+  };
+  const thoseOn = async <Place extends Omit<Spec, "gate">>(places: readonly Place[]): Promise<Place[]> => {
+    const found: Place[] = [];
+    for (let at = 0; at < places.length; at += QUESTIONS) {
+      const some = places.slice(at, at + QUESTIONS);
+      const answers = await Promise.all(some.map(isOn));
+      found.push(...some.filter((_, position) => answers[position]));
+    }
+    return found;
+  };
   return handle(steered, {
     async list() {
-      const rows = await api.l3xc_dump({ sw_if_index: NONE }).toArray();
-      const gates = new Map(
-        rows.map(({ l3xc }) => [vpp.name(l3xc.sw_if_index), vpp.name(l3xc.paths[0]?.sw_if_index ?? NONE)]),
-      );
-      // The dump calls every entry IPv4.
-      const read = async (link: string, family: Family): Promise<Spec[]> => {
-        const feature = {
-          sw_if_index: vpp.index(link),
-          arc_name: `ip${family}-unicast`,
-          feature_name: `l3xc-input-ip${family}`,
-        };
-        return (await api.feature_is_enabled(feature)).is_enabled ? [{ link, family, gate: gates.get(link) }] : [];
-      };
-      const checked = [...gates.keys()].flatMap((link) => (link ? FAMILIES.map((family) => read(link, family)) : []));
-      return (await Promise.all(checked)).flat();
+      const gates = [...(await readGates(NONE))];
+      return thoseOn(gates.flatMap(([link, gate]) => FAMILIES.map((family) => ({ link, family, gate }))));
+    },
+    async get({ link, family }) {
+      const gates = vpp.interfaces.has(link) ? await readGates(vpp.index(link)) : undefined;
+      return gates?.has(link) && (await isOn({ link, family })) ? { link, family, gate: gates.get(link) } : undefined;
+    },
+    async fingerprint() {
+      const places = [...vpp.interfaces.keys()].flatMap((link) => FAMILIES.map((family) => ({ link, family })));
+      return `${(await thoseOn(places)).length} ${await vpp.fingerprint(OPERATIONS.l3xc_dump, { sw_if_index: NONE })}`;
     },
     // An entry outlives its interface, and would keep the next one with that index from getting the feature.
     create: (spec) =>

@@ -1,9 +1,9 @@
 /** Services and masquerade on a VPP node: which packets enter the loop, and which source they leave it with. */
 import { addressOf, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
 import { tunnelAddress } from "../model/cluster.ts";
+import type { NodeView } from "../model/node.ts";
 import { PROTOCOLS } from "../model/policy.ts";
-import type { Endpoint, Frontend } from "../model/service.ts";
-import type { Config } from "../model/settings.ts";
+import type { Endpoint } from "../model/service.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
@@ -11,6 +11,7 @@ import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { GUARD_TABLE } from "../vpp/reassembly/resources.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
+import type { Frontend } from "./compile.ts";
 import { sourceAddress, steered, translation } from "./vpp-kinds.ts";
 import { DESTINATION, GATE, into, loopResources, NARROW, SOURCE, TABLE } from "./vpp-loop.ts";
 
@@ -39,13 +40,13 @@ export const steering = (link: string, from: "pod" | "peer"): Resource[] =>
   FAMILIES.map((family) => steered({ link, family, gate: from === "pod" ? NARROW : GATE }));
 
 export class VppServices {
-  readonly #config: Config;
+  readonly #node: NodeView;
   /** The uplinks' addresses, and all of the host's. */
   readonly #addresses: readonly string[];
   readonly #own: readonly string[];
 
-  constructor(config: Config, addresses: readonly string[], ownPrefixes: readonly string[]) {
-    this.#config = config;
+  constructor(node: NodeView, addresses: readonly string[], ownPrefixes: readonly string[]) {
+    this.#node = node;
     this.#addresses = addresses;
     this.#own = ownPrefixes.map(addressOf);
   }
@@ -59,8 +60,9 @@ export class VppServices {
       : [];
   }
 
-  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number, exposed: readonly Frontend[]): Resource[] {
-    const { self, serviceCidrs } = this.#config;
+  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number): Resource[] {
+    const { self } = this.#node;
+    const { serviceCidrs } = this.#node.settings;
     const tunnel = (family: Family): string | undefined =>
       ofFamily(self.podCidrs, family).map(tunnelAddress)[0] ?? this.#nodeAddress(family);
     const source = (table: number, pick: (family: Family) => string | undefined): Resource[] =>
@@ -69,15 +71,6 @@ export class VppServices {
       ...loopResources(uplinks[0].wire, podMtu),
       ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),
       ...source(TABLE.AS_TUNNEL, tunnel),
-      ...FAMILIES.map((family) =>
-        vppFilter({
-          place: "input",
-          family,
-          link: DESTINATION,
-          stages: this.#sources(family, exposed),
-          otherwise: "drop",
-        }),
-      ),
       // VPP's own stack would drop what comes from a service's address, to which it has no route.
       ...FAMILIES.map((family) => {
         const stages = when(
@@ -99,6 +92,19 @@ export class VppServices {
         ),
       ),
     ];
+  }
+
+  /** Returns the filters that choose each new flow's source address. */
+  sourceFilters(exposed: readonly Frontend[]): Resource[] {
+    return FAMILIES.map((family) =>
+      vppFilter({
+        place: "input",
+        family,
+        link: DESTINATION,
+        stages: this.#sources(family, exposed),
+        otherwise: "drop",
+      }),
+    );
   }
 
   /** What enters the loop from the wire: whatever may be for a pod, or an answer to a translated flow. */
@@ -128,13 +134,16 @@ export class VppServices {
           family === 4 ? [to(address), match.protocol(4, protocol)] : [to(address), ...match.pieceOf6(protocol)],
         ),
       );
-    const pods = ofFamily(this.#config.self.podCidrs, family).map((range) => [match.destination(range)]);
+    const pods = ofFamily(this.#node.self.podCidrs, family).map((range) => [match.destination(range)]);
     // TCP keeps to the pod's MSS. Reassembled IPv6 could not be told from a packet that is too big.
     const [narrow, wide, clamped] = family === 4 ? [ports(UDP), ports(TCP), []] : [[], ports(UDP), ports(TCP)];
-    const overlay = own.map((address) => [...toPort({ address, port: this.#config.overlay.port }, UDP), ...whole]);
+    const overlay = own.map((address) => [
+      ...toPort({ address, port: this.#node.settings.overlay.port }, UDP),
+      ...whole,
+    ]);
     return [
       // First, since most packets end here, and since the overlay's port may be a high one.
-      ...when("pass", this.#config.tunnels.length > 0 ? overlay : []),
+      ...when("pass", this.#node.hasPeers ? overlay : []),
       ...when(TABLE.NARROW, [...pods, ...narrow]),
       ...when(TABLE.CLAMP, clamped),
       ...when(TABLE.GATE, [...wide, ...errors, ...echoes]),
@@ -147,7 +156,8 @@ export class VppServices {
 
   /** Sees packets with their destination translated. Only a flow's first packet is given a source. */
   #sources(family: Family, exposed: readonly Frontend[]): Stage[] {
-    const { self, podCidrs, serviceCidrs, masquerade, overlay } = this.#config;
+    const { self, podCidrs } = this.#node;
+    const { serviceCidrs, masquerade, overlay } = this.#node.settings;
     const ranges = (prefixes: readonly string[]): Bits[] => ofFamily(prefixes, family).map(match.destination);
     const fromPods = (...alternatives: Bits[][]): Bits[][] =>
       ofFamily(self.podCidrs, family).flatMap((range) => alternatives.map((bits) => [match.source(range), ...bits]));
@@ -157,6 +167,7 @@ export class VppServices {
       [TCP, UDP].map((protocol) => toPort({ address, port: CLOSED_PORT }, protocol)),
     );
     const host = ofFamily(this.#own, family).map(to);
+    const external = new Set(frontends.filter((each) => each.external).map(({ address }) => address));
     const inside = [...host, ...ranges([...podCidrs, ...masquerade.except])];
     const hairpins = backends
       .filter(({ here }) => here === "pod")
@@ -186,9 +197,7 @@ export class VppServices {
       ]),
       ...when(
         TABLE.AS_IS,
-        [...host, ...frontends.filter(({ external }) => external).map(({ address }) => to(address))].map((bits) => [
-          bits,
-        ]),
+        [...host, ...[...external].map(to)].map((bits) => [bits]),
       ),
       ...(masquerade.enabled ? masqueraded : []),
       ...when(TABLE.AS_NODE, [[]]),
@@ -197,6 +206,6 @@ export class VppServices {
 
   #nodeAddress(family: Family): string | undefined {
     const held = ofFamily(this.#addresses, family);
-    return held.find((address) => this.#config.self.addresses.includes(address)) ?? held[0];
+    return held.find((address) => this.#node.self.addresses.includes(address)) ?? held[0];
   }
 }

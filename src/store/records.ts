@@ -1,9 +1,22 @@
-/** Records: the few facts that cannot be read back from the system. */
+/** Records hold the few facts that cannot be read back from the system. Each is a JSON file under runDir. */
 import { createHash } from "node:crypto";
-import { closeSync, fsyncSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { rename, writeFile } from "node:fs/promises";
+import { dirname } from "node:path";
+import { writeAtomically } from "../linux/files.ts";
 import { ignoring } from "../linux/libc.ts";
+import type { RunPaths } from "../model/paths.ts";
+import { forEachInSlices } from "../model/slices.ts";
 
-const FORMAT = 1;
+/** One type of record. Each has a format of its own, so that changing one leaves the others readable. */
+export interface RecordType<Data> {
+  /** `migrations[0]` turns format 1 into format 2, and so on. The format that is written is one more than their number. */
+  readonly migrations: readonly ((older: never) => unknown)[];
+  /** A record that the way back to Linux depends on is flushed to disk, and has a spare copy outside runDir. */
+  readonly vital: boolean;
+  /** This only carries the type of the data. */
+  readonly data?: Data;
+}
 
 interface Envelope {
   format: number;
@@ -12,57 +25,96 @@ interface Envelope {
   data: unknown;
 }
 
-const checksum = (body: string): string => createHash("sha256").update(body).digest("hex").slice(0, 16);
-
-let cachedBootId: string | undefined;
-
-function bootId(): string {
-  cachedBootId ??= readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
-  return cachedBootId;
-}
-
-/** Whole or not at all: a full disk leaves the file as it was. */
-export function writeAtomically(path: string, content: string | Uint8Array, mode = 0o600, durable = false): void {
-  const temporary = `${path}.new`;
-  try {
-    const fd = openSync(temporary, "w", mode);
-    try {
-      writeFileSync(fd, content);
-      if (durable) fsyncSync(fd);
-    } finally {
-      closeSync(fd);
-    }
-    renameSync(temporary, path);
-  } catch (cause) {
-    rmSync(temporary, { force: true });
-    throw new Error(`cannot write ${path}: ${(cause as Error).message}`, { cause });
-  }
-}
-
-export function writeRecord(path: string, data: unknown, durable = true): void {
-  const body = JSON.stringify(data);
-  const envelope = `{"format":${FORMAT},"bootId":"${bootId()}","checksum":"${checksum(body)}","data":${body}}\n`;
-  writeAtomically(path, envelope, 0o600, durable);
-}
-
 export class DamagedRecord extends Error {}
 
-/** Absent if there is none, or if it describes a boot that has ended, and with it all that was recorded. */
-export function readRecord<T>(path: string): T | undefined {
-  const text = ignoring(["ENOENT"], () => readFileSync(path, "utf8"));
-  if (text === undefined) return undefined;
-  let envelope: Envelope;
-  try {
-    envelope = JSON.parse(text) as Envelope;
-    if (envelope.bootId.length > 0 && envelope.bootId !== bootId()) return undefined;
-  } catch (cause) {
-    throw new DamagedRecord(`the record ${path} is damaged: ${(cause as Error).message}`, { cause });
+const CHECKSUM_DIGITS = 16;
+
+const checksum = (body: string): string => createHash("sha256").update(body).digest("hex").slice(0, CHECKSUM_DIGITS);
+const formatOf = ({ migrations }: RecordType<unknown>): number => migrations.length + 1;
+
+/** A process has one store, and hands it to whatever keeps a record. Names are paths from runDir. */
+export class RecordStore {
+  readonly #paths: Pick<RunPaths, "root" | "spare">;
+  readonly #bootId = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
+
+  constructor(paths: Pick<RunPaths, "root" | "spare">) {
+    this.#paths = paths;
   }
-  if (envelope.format !== FORMAT) {
-    throw new Error(`the record ${path} has format ${envelope.format}. Run the release of tapwright that wrote it.`);
+
+  pathOf(name: string): string {
+    return `${this.#paths.root}/${name}`;
   }
-  if (checksum(JSON.stringify(envelope.data ?? null)) !== envelope.checksum) {
-    throw new DamagedRecord(`the record ${path} is damaged: its checksum is wrong`);
+
+  namesIn(folder: string): string[] {
+    const files = ignoring(["ENOENT", "ENOTDIR"], () => readdirSync(this.pathOf(folder))) ?? [];
+    return files.filter((file) => file.endsWith(".json")).map((file) => `${folder}/${file}`);
   }
-  return envelope.data as T;
+
+  /** Returns `undefined` if there is no record, or if it describes a boot that has ended. Throws `DamagedRecord`. */
+  read<Data>(type: RecordType<Data>, name: string): Data | undefined {
+    return this.#read(type, this.pathOf(name));
+  }
+
+  /** Reads a vital record's spare copy. Another release may have left that behind, so check it against the system. */
+  readSpare<Data>(type: RecordType<Data>, name: string): Data | undefined {
+    try {
+      return this.#read(type, this.#paths.spare(name));
+    } catch {
+      return undefined;
+    }
+  }
+
+  write<Data>(type: RecordType<Data>, name: string, data: Data): void {
+    const body = JSON.stringify(data);
+    const text = `${this.#head(type, checksum(body))}${body}}\n`;
+    mkdirSync(dirname(this.pathOf(name)), { recursive: true, mode: 0o700 });
+    writeAtomically(this.pathOf(name), text, 0o600, type.vital);
+    try {
+      if (type.vital) writeAtomically(this.#paths.spare(name), text);
+    } catch {
+      // The spare is a second line of defence, and a read-only /run must not keep the node from starting.
+    }
+  }
+
+  /** Writes a large record without holding up the event loop. `pieces` join to the JSON of its data. */
+  async writeInSlices(type: RecordType<unknown>, name: string, pieces: Iterable<string>): Promise<void> {
+    const hash = createHash("sha256");
+    const body: string[] = [];
+    await forEachInSlices(pieces, (piece) => {
+      hash.update(piece);
+      body.push(piece);
+    });
+    const path = this.pathOf(name);
+    const head = this.#head(type, hash.digest("hex").slice(0, CHECKSUM_DIGITS));
+    await writeFile(`${path}.new`, [head, ...body, "}\n"], { mode: 0o600 });
+    await rename(`${path}.new`, path);
+  }
+
+  /** The spare goes first, so that it never outlives the record. */
+  remove(type: RecordType<unknown>, name: string): void {
+    const paths = [...(type.vital ? [this.#paths.spare(name)] : []), this.pathOf(name)];
+    for (const path of paths) if (existsSync(path)) rmSync(path, { force: true, recursive: true });
+  }
+
+  #head(type: RecordType<unknown>, sum: string): string {
+    return `{"format":${formatOf(type)},"bootId":"${this.#bootId}","checksum":"${sum}","data":`;
+  }
+
+  #read<Data>(type: RecordType<Data>, path: string): Data | undefined {
+    let envelope: Envelope;
+    try {
+      const text = ignoring(["ENOENT", "ENOTDIR"], () => readFileSync(path, "utf8"));
+      if (text === undefined) return undefined;
+      envelope = JSON.parse(text) as Envelope;
+      if (envelope.bootId.length > 0 && envelope.bootId !== this.#bootId) return undefined;
+    } catch (cause) {
+      throw new DamagedRecord(`the record ${path} is damaged: ${(cause as Error).message}`, { cause });
+    }
+    const { format, data = null } = envelope;
+    if (format > formatOf(type))
+      throw new Error(`the record ${path} has format ${format}. Run the release of tapwright that wrote it.`);
+    if (!(format >= 1) || checksum(JSON.stringify(data)) !== envelope.checksum)
+      throw new DamagedRecord(`the record ${path} is damaged: its checksum is wrong`);
+    return type.migrations.slice(format - 1).reduce<unknown>((older, migrate) => migrate(older as never), data) as Data;
+  }
 }

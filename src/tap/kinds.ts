@@ -7,7 +7,6 @@ import type { Ports } from "../vpp/ports.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { HOST_RING } from "../vpp/startup.ts";
 import { tapMac } from "../vpp/uplink-view.ts";
-import { unlessRefused } from "../vpp/wire.ts";
 
 export const hostPort = defineKind<{ position: number; name: string }>("host-port", ({ name }) => name);
 /** VPP answers the host's ARP requests for every address in this range. */
@@ -36,9 +35,7 @@ export interface TapSite {
 export function hostPorts(vpp: Vpp, ports: Ports, site: (position: number) => TapSite): Handler {
   const { netlink } = Namespace.own;
   return handle(hostPort, {
-    async list() {
-      // The first VPP kind reads the interfaces for all the others.
-      await vpp.readInterfaces();
+    list() {
       const ours = [...vpp.interfaces].filter(([, { tag }]) => tag.startsWith(HOST_TAG));
       return ours.map(([name, { tag }]) => ({ position: Number(tag.slice(HOST_TAG.length)), name }));
     },
@@ -98,7 +95,7 @@ export function acceptedMacs(vpp: Vpp, assumePresent: boolean): Handler {
       added.set(acceptedMac.key(spec), spec);
     },
     async remove(spec) {
-      await unlessRefused(change(0, spec));
+      await change(0, spec);
       added.delete(acceptedMac.key(spec));
     },
     showCommand: ({ link }) => `vppctl show interface secondary-mac-address ${link}`,

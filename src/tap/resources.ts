@@ -15,7 +15,7 @@ import {
   toNumber,
 } from "../model/address.ts";
 import { hostRouteMtu } from "../model/cluster.ts";
-import type { Config } from "../model/settings.ts";
+import type { NodeView } from "../model/node.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { path } from "../vpp/paths.ts";
@@ -70,14 +70,14 @@ export function gatewayOf(
 }
 
 /** Whatever the next hop, the frame ends in VPP. The real gateway is used since other programs expect to find it. */
-export function clusterRoutes(config: Config, uplink: UplinkView, host: Host, mtu: number): Resource[] {
+export function clusterRoutes(node: NodeView, uplink: UplinkView, host: Host, mtu: number): Resource[] {
   const { name: link } = uplink;
   return FAMILIES.flatMap((family) => {
-    const ranges = ofFamily([...config.podCidrs, ...config.serviceCidrs], family);
+    const ranges = ofFamily([...node.podCidrs, ...node.settings.serviceCidrs], family);
     if (ranges.length === 0 || (family === 6 && !uplink.ipv6)) return [];
     const real = gatewayOf(uplink, host, family);
     const hop = real ?? { gateway: HOST_HOP[family], onlink: family === 4 };
-    const route = { link, ...hop, source: undefined, mtu: hostRouteMtu(mtu, config.overhead) };
+    const route = { link, ...hop, source: undefined, mtu: hostRouteMtu(mtu, node.overhead) };
     return [
       ...(real ? [] : [linuxNeighbour({ link, address: hop.gateway, mac: tapMac(uplink.position) })]),
       ...ranges.map((prefix) => linuxRoute({ prefix, ...route })),

@@ -49,6 +49,8 @@ function nudge(gateway: string, link: string): void {
   socket.send("", DISCARD_PORT, isLinkLocal6(gateway) ? `${gateway}%${link}` : gateway, () => socket.close());
 }
 
+export class SilentGateway extends Error {}
+
 export interface Probe {
   readonly uplink: UplinkView;
   readonly gateways: readonly string[];
@@ -70,7 +72,7 @@ export async function expectGateways(vpp: Vpp, carriers: Carriers, probe: Probe,
     const carrier = await carriers.show(uplink.position);
     if (!carrier && performance.now() - start < CARRIER_MS) since = performance.now();
     if (performance.now() - since > timeoutMs) {
-      throw new Error(
+      throw new SilentGateway(
         `${uplink.name}: gateway ${silent.join(", ")} answered before the takeover, but not in ${timeoutMs / 1000} s after it`,
       );
     }

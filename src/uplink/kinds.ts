@@ -7,7 +7,8 @@ import { TAG, type Vpp } from "../vpp/session.ts";
 import { NONE } from "../vpp/wire.ts";
 import { driverNamed } from "./drivers/index.ts";
 import { parkedNic } from "./parking.ts";
-import type { Takeover, UplinkPlan } from "./takeover.ts";
+import type { Takeover } from "./takeover.ts";
+import type { UplinkPlan } from "./takeover-record.ts";
 
 export interface Nic {
   readonly position: number;
@@ -41,7 +42,7 @@ export function nics(
   takeover: Takeover,
   parking: Namespace,
   ports: PortModes,
-  intended: (position: number) => UplinkPlan,
+  planOf: (position: number) => UplinkPlan,
 ): Handler {
   const follow = ({ position, mtu }: Nic): void =>
     changeLink(parking.netlink, requireLink(parking.netlink, parkedNic(position)), { mtu, set: IFF.UP });
@@ -53,7 +54,7 @@ export function nics(
         return takeover.holds(spec.position, parking) ? spec : [];
       }),
     create(spec) {
-      takeover.park(spec.position, spec.index, parking, ports, intended(spec.position));
+      takeover.park(spec.position, spec.index, parking, ports, planOf(spec.position));
       follow(spec);
     },
     update: follow,

@@ -4,11 +4,11 @@ import { driverInfo } from "../linux/ethtool.ts";
 import { Host } from "../linux/host.ts";
 import { ETHERNET, type Link } from "../linux/link.ts";
 import { addressOf, contains, defaultPrefix, FAMILIES } from "../model/address.ts";
-import { RunPaths } from "../model/paths.ts";
-import { type Config, Problems, type UplinkConfig, type UplinkMatch } from "../model/settings.ts";
-import { Takeover } from "./takeover.ts";
+import { Problems } from "../model/problems.ts";
+import { type Settings, type UplinkConfig, type UplinkMatch } from "../model/settings.ts";
+import type { Takeover } from "./takeover.ts";
 
-function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, busOf: (name: string) => string): Link[] {
+function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, takeover: Takeover): Link[] {
   // IPv4's decide, and of those the ones that Linux would use.
   const defaults = FAMILIES.map((family) => host.routes.get(defaultPrefix(family))).find(Boolean) ?? [];
   const best = Math.min(...defaults.map(({ metric }) => metric));
@@ -17,34 +17,37 @@ function matching({ mac, pci, cidr, defaultRoute }: UplinkMatch, host: Host, bus
     (link) =>
       link.type === ETHERNET &&
       (!mac || link.mac === mac) &&
-      (!pci || busOf(link.name) === pci) &&
+      (!pci || busOf(link.name, takeover) === pci) &&
       (!cidr || host.addressesOf(link.index).some(({ prefix }) => contains(cidr, addressOf(prefix)))) &&
       (!defaultRoute || exits.includes(link.index)),
   );
 }
 
 /** A tap has no PCI address, so that of a NIC which VPP holds comes from the record. */
-export function busFinder({ runDir }: Config): (name: string) => string {
-  const taken = new Takeover(new RunPaths(runDir)).record?.uplinks ?? [];
-  return (name) => taken.find(({ settings }) => settings.name === name)?.pci ?? driverInfo(name).bus;
+export function busOf(name: string, takeover: Takeover): string {
+  return takeover.record?.uplinks.find(({ settings }) => settings.name === name)?.pci ?? driverInfo(name).bus;
 }
 
 /** A match is looked up once: `running` has the uplinks of a running agent, and the record those that VPP holds. */
-export function nameUplinks(config: Config, running: readonly UplinkConfig[] = []): Config {
-  if (config.uplinks.every(({ name }) => name)) return config;
-  const taken = new Takeover(new RunPaths(config.runDir)).record?.uplinks ?? [];
+export async function nameUplinks(
+  nodeSettings: Settings,
+  openTakeover: () => Takeover,
+  running: readonly UplinkConfig[] = [],
+): Promise<Settings> {
+  if (nodeSettings.uplinks.every(({ name }) => name)) return nodeSettings;
+  const takeover = openTakeover();
+  const taken = takeover.record?.uplinks ?? [];
   const known = [...running, ...taken.map(({ settings }) => settings)];
-  const busOf = busFinder(config);
-  const host = Host.read();
+  const host = await Host.read();
   const problems: string[] = [];
-  const uplinks = config.uplinks.map((uplink, position) => {
+  const uplinks = nodeSettings.uplinks.map((uplink, position) => {
     if (!uplink.match) return uplink;
     const before = known.find(({ match }) => isDeepStrictEqual(match, uplink.match));
-    const names = before ? [before.name] : matching(uplink.match, host, busOf).map(({ name }) => name);
+    const names = before ? [before.name] : matching(uplink.match, host, takeover).map(({ name }) => name);
     const found = names.length === 0 ? "no interface" : `${names.join(" and ")}. Narrow it, or give a name`;
     if (names.length !== 1) problems.push(`uplinks[${position}]: ${JSON.stringify(uplink.match)} matches ${found}.`);
     return { ...uplink, name: names[0] ?? "" };
   });
   if (problems.length > 0) throw new Problems(problems);
-  return { ...config, uplinks };
+  return { ...nodeSettings, uplinks };
 }

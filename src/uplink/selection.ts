@@ -5,7 +5,7 @@ import { driverInfo } from "../linux/ethtool.ts";
 import type { Host } from "../linux/host.ts";
 import { ignoring } from "../linux/libc.ts";
 import { freeHugepages, PCI_ADDRESS, PciDevice, Sysfs } from "../linux/pci.ts";
-import { type Config, DRIVERS, type DriverName } from "../model/settings.ts";
+import { DRIVERS, type DriverName, type Settings } from "../model/settings.ts";
 import { buffersFor, findProgram } from "../vpp/startup.ts";
 import { type Candidate, QUEUE_SIZE } from "./drivers/driver.ts";
 import { driverNamed } from "./drivers/index.ts";
@@ -28,7 +28,7 @@ export interface Selection {
 const BUFFER_BYTES = 2560;
 const HUGEPAGE_SPARE = 32 * 2 ** 20;
 
-function hasLibrary({ vpp }: Config, path: string): boolean {
+function hasLibrary({ vpp }: Settings, path: string): boolean {
   if (vpp.pluginPath && path.startsWith("vpp_plugins/"))
     return vpp.pluginPath.split(":").some((folder) => existsSync(`${folder}/${basename(path)}`));
   const lib = `${dirname(dirname(realpathSync(findProgram(vpp.binary) ?? "/")))}/lib`;
@@ -36,9 +36,9 @@ function hasLibrary({ vpp }: Config, path: string): boolean {
   return [lib, `${lib}64`, ...triplets].some((folder) => existsSync(`${folder}/${path}`));
 }
 
-/** The config that VPP is started with. */
-export function withDrivers(config: Config, selected: readonly Selected[]): Config {
-  const uplinks = config.uplinks.map((settings, position) => {
+/** Returns the settings that VPP is started with. */
+export function withDrivers(nodeSettings: Settings, selected: readonly Selected[]): Settings {
+  const uplinks = nodeSettings.uplinks.map((settings, position) => {
     const { driver = "af_packet", pci = "" } = selected[position] ?? {};
     return { position, settings, address: pci, driver: driverNamed[driver], copies: driver === "af_packet" };
   });
@@ -49,26 +49,26 @@ export function withDrivers(config: Config, selected: readonly Selected[]): Conf
     // vmxnet3 has two rings for each receive queue.
     copies ? 0 : 2 * rxQueues * (rxQueueSize ?? QUEUE_SIZE) + txQueues * (txQueueSize ?? QUEUE_SIZE),
   );
-  const { vpp } = config;
+  const { vpp } = nodeSettings;
   const hugepages = vpp.hugepages || drivers.some(({ binds }) => binds);
   return {
-    ...config,
+    ...nodeSettings,
     vpp: {
       ...vpp,
       plugins: [...vpp.plugins, ...plugins],
       hugepages,
-      buffers: vpp.buffers ?? buffersFor(config.maxPods, rings, hugepages),
+      buffers: vpp.buffers ?? buffersFor(nodeSettings.maxPods, rings, hugepages),
       extraConfig: stanzas.join("") + vpp.extraConfig,
     },
   };
 }
 
-function objections(config: Config, name: DriverName, nic: Candidate): string[] {
+function objections(nodeSettings: Settings, name: DriverName, nic: Candidate): string[] {
   const driver = driverNamed[name];
   if (driver.only && !driver.only[1](nic))
     return [`it is no ${driver.only[0]}, but ${nic.kernelDriver}. Set driver: auto.`];
   const [library, debianPackage] = driver.library ?? [];
-  const buffers = withDrivers(config, Array(config.uplinks.length).fill({ driver: name })).vpp.buffers ?? 0;
+  const buffers = withDrivers(nodeSettings, Array(nodeSettings.uplinks.length).fill({ driver: name })).vpp.buffers ?? 0;
   const [needed, free] = [buffers * BUFFER_BYTES + HUGEPAGE_SPARE, freeHugepages(nic.sysfs)].map((bytes) =>
     Math.ceil(bytes / 2 ** 21),
   ) as [number, number];
@@ -79,7 +79,9 @@ function objections(config: Config, name: DriverName, nic: Candidate): string[] 
     ...(driver.binds && free < needed
       ? [`it needs ${needed} free hugepages of 2 MB, and there are ${free}. Raise the sysctl vm.nr_hugepages.`]
       : []),
-    ...(library && !hasLibrary(config, library) ? [`VPP lacks ${basename(library)}. Install ${debianPackage}.`] : []),
+    ...(library && !hasLibrary(nodeSettings, library)
+      ? [`VPP lacks ${basename(library)}. Install ${debianPackage}.`]
+      : []),
   ];
 }
 
@@ -92,17 +94,17 @@ function reservations(name: DriverName, nic: Candidate): string[] {
 
 /** For NICs that Linux still has. `failed` lists what `auto` has tried, as "position driver". */
 export function selectDrivers(
-  config: Config,
+  nodeSettings: Settings,
   host: Host,
   failed: ReadonlySet<string> = new Set(),
   sysfs = new Sysfs(),
 ): Selection {
   const [problems, reasons]: [string[], string[]] = [[], []];
   const buses = new Map([...host.links.values()].map((link) => [link, link.kind ? "" : driverInfo(link.name).bus]));
-  const named = config.uplinks.map(({ name }) => host.link(name));
+  const named = nodeSettings.uplinks.map(({ name }) => host.link(name));
   const wanted = new Set(named.map((link) => link && buses.get(link)));
   const siblings = [...buses.values()].filter((bus) => wanted.has(bus));
-  const uplinks = config.uplinks.map((settings, position): Selected => {
+  const uplinks = nodeSettings.uplinks.map((settings, position): Selected => {
     const link = named[position];
     if (!link) return { driver: "af_packet" };
     const { driver: kernelDriver, bus } = driverInfo(link.name);
@@ -110,7 +112,7 @@ export function selectDrivers(
     const nic = { settings, link, kernelDriver, pci, sysfs, siblings };
     const passOver = (name: DriverName): boolean => {
       if (failed.has(`${position} ${name}`) || driverNamed[name].only?.[1](nic) === false) return true;
-      const why = [...reservations(name, nic), ...objections(config, name, nic)];
+      const why = [...reservations(name, nic), ...objections(nodeSettings, name, nic)];
       if (why.length > 0) reasons.push(`${link.name}: not using ${name}: ${why.join(" ")}`);
       return why.length > 0;
     };
@@ -118,7 +120,7 @@ export function selectDrivers(
       settings.driver === "auto"
         ? (DRIVERS.slice(1, -1).find((name) => !passOver(name)) ?? "af_packet")
         : settings.driver;
-    problems.push(...objections(config, driver, nic).map((why) => `${link.name}: cannot use ${driver}: ${why}`));
+    problems.push(...objections(nodeSettings, driver, nic).map((why) => `${link.name}: cannot use ${driver}: ${why}`));
     return { driver, pci: pci?.address };
   });
   return { uplinks, problems, reasons };

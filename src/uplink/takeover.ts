@@ -1,65 +1,45 @@
 /** Swapping NICs for taps and back. Every step can be cut short, and `giveBack` recovers from any of them. */
-import { rmSync } from "node:fs";
 import { attachments } from "../linux/dependents.ts";
-import { readTuning, restoreTuning, type Tuning } from "../linux/ethtool.ts";
+import { readTuning, restoreTuning } from "../linux/ethtool.ts";
 import { changeLink, deleteLink, detachXdp, findLink, type Link, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { PciDevice, Sysfs } from "../linux/pci.ts";
 import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot, withMtu } from "../linux/snapshot.ts";
 import { awaitUdevForgetting } from "../linux/udev.ts";
-import type { RunPaths } from "../model/paths.ts";
-import type { UplinkConfig } from "../model/settings.ts";
-import { DamagedRecord, readRecord, writeRecord } from "../store/records.ts";
+import type { RecordStore } from "../store/records.ts";
 import type { PortModes } from "../vpp/ports.ts";
+import { tapName } from "../vpp/uplink-view.ts";
 import { type Change, undo } from "./changes.ts";
 import type { Site } from "./drivers/driver.ts";
 import { driverNamed } from "./drivers/index.ts";
-import { ensureParking, parkedNic, parkedTap } from "./parking.ts";
-import type { Selected } from "./selection.ts";
+import { type Parking, parkedNic, parkedTap } from "./parking.ts";
+import { relayInlet } from "./relay-port.ts";
 import { collectStray } from "./stray.ts";
-
-/** What is decided about an uplink before it is taken. */
-export interface UplinkPlan extends Selected {
-  readonly settings: UplinkConfig;
-  /** The gateways that answered Linux, and have yet to answer VPP through the driver that is to stay. */
-  readonly unproven: readonly string[];
-}
-
-export interface TakenUplink extends UplinkPlan {
-  /** Only while "standing" is the tap the authority on the host's configuration. Otherwise `snapshot` is. */
-  readonly phase: "taking" | "standing" | "returning";
-  /** The NIC as it was found. */
-  readonly nic: Link;
-  readonly snapshot: Snapshot;
-  readonly tuning: Tuning;
-  readonly changes: readonly Change[];
-}
-
-export interface TakeoverRecord {
-  readonly ports: PortModes;
-  /** The namespace that the NICs came from. */
-  readonly hostCookie: string;
-  readonly uplinks: readonly TakenUplink[];
-}
-
-const BY_HAND = "Nothing has been changed. docs/operating.md says how to give the NIC back by hand.";
-
-/** Whether the NIC has been taken from its kernel driver, and so has no interface in Linux. */
-const isUnbound = ({ changes, pci }: TakenUplink): boolean => changes.some(({ path }) => path === pci);
+import {
+  isUnbound,
+  type Loaded,
+  loadTakeover,
+  TAKEOVER_NAME,
+  TAKEOVER_RECORD,
+  type TakenUplink,
+  type TakeoverRecord,
+  type UplinkPlan,
+} from "./takeover-record.ts";
 
 export class Takeover {
-  readonly #paths: RunPaths;
+  /** This says where `record` came from, until it is next written. */
+  source: Loaded["source"];
+  readonly #records: RecordStore;
+  readonly #parking: Parking;
   #record: TakeoverRecord | undefined;
 
-  constructor(paths: RunPaths) {
-    this.#paths = paths;
-    try {
-      this.#record = readRecord<TakeoverRecord>(paths.takeover);
-    } catch (cause) {
-      if (!(cause instanceof DamagedRecord)) throw cause;
-      throw new Error(`${cause.message}. ${BY_HAND}`, { cause });
-    }
-    if (this.#record) Namespace.own.requireSame(this.#record.hostCookie, paths.root);
+  constructor(records: RecordStore, parking: Parking) {
+    const { record, source } = loadTakeover(records, parking);
+    if (record) Namespace.own.requireSame(record.hostCookie, records.pathOf(TAKEOVER_NAME));
+    this.#records = records;
+    this.#parking = parking;
+    this.#record = record;
+    this.source = source;
   }
 
   get record(): TakeoverRecord | undefined {
@@ -94,11 +74,11 @@ export class Takeover {
   }
 
   /** From here until `standTap`, the host has no such interface. */
-  park(position: number, index: number, parking: Namespace, ports: PortModes, intended: UplinkPlan): void {
+  park(position: number, index: number, parking: Namespace, ports: PortModes, plan: UplinkPlan): void {
     const { netlink } = Namespace.own;
     const nic = requireLink(netlink, index);
     const found = { nic, snapshot: takeSnapshot(nic), tuning: readTuning(nic.name) };
-    this.#note(position, { ...intended, ...found, phase: "taking", changes: [] }, ports);
+    this.#note(position, { ...plan, ...found, phase: "taking", changes: [] }, ports);
     changeLink(netlink, nic, { namespace: parking, name: parkedNic(position) });
   }
 
@@ -130,25 +110,40 @@ export class Takeover {
   }
 
   /** Returns what could not be put back. The record stays if a NIC is still parked, so that this can be repeated. */
-  async giveBack(parking: Namespace | undefined): Promise<{ warnings: Error[]; stranded: Error[] }> {
-    const unrecorded = parking && findLink(parking.netlink, parkedNic(this.#record?.uplinks.length ?? 0));
-    if (unrecorded)
-      throw new Error(
-        `a NIC (${unrecorded.mac}) is parked, but ${this.#paths.takeover} does not describe it. ${BY_HAND}`,
-      );
+  async giveBack(): Promise<{ warnings: Error[]; stranded: Error[] }> {
     const outcome = { warnings: [] as Error[], stranded: [] as Error[] };
     for (const position of this.#record?.uplinks.keys() ?? []) {
       try {
-        await this.#giveBack(position, parking, outcome.warnings);
+        await this.#giveBack(position, this.#parking.find(), outcome.warnings);
       } catch (error) {
         outcome.stranded.push(error as Error);
       }
     }
-    if (outcome.stranded.length === 0) {
-      rmSync(this.#paths.takeover, { force: true });
-      this.#record = undefined;
+    if (outcome.stranded.length > 0) return outcome;
+    this.#record = undefined;
+    this.source = "record";
+    try {
+      this.#records.remove(TAKEOVER_RECORD, TAKEOVER_NAME);
+    } catch (error) {
+      outcome.warnings.push(error as Error);
     }
     return outcome;
+  }
+
+  /** Whether VPP has a NIC that the record does not describe. One that is bound to VPP shows only by its relay port. */
+  get hasUnrecordedNic(): boolean {
+    const parking = this.#parking.find();
+    const next = this.#record?.uplinks.length ?? 0;
+    return [parkedNic(next), relayInlet(next)].some((name) => parking && findLink(parking.netlink, name));
+  }
+
+  /** Whether the link at the NIC's index is our tap. The record may be out of date, and the NIC must never be deleted. */
+  #isTap(position: number, occupant: Link | undefined, parking: Namespace | undefined): occupant is Link {
+    const { nic, phase } = this.#uplink(position);
+    const isParked = (name: string): boolean => parking !== undefined && findLink(parking.netlink, name) !== undefined;
+    // Of a virtual NIC and a veth port, only the place of the other device tells which is which.
+    const byPlace = isParked(parkedNic(position)) || (phase === "standing" && isParked(tapName(position)));
+    return occupant !== undefined && (occupant.kind !== nic.kind || byPlace);
   }
 
   async #giveBack(position: number, parking: Namespace | undefined, warnings: Error[]): Promise<void> {
@@ -156,12 +151,7 @@ export class Takeover {
     let uplink = this.#uplink(position);
     const { index } = uplink.nic;
     const occupant = findLink(netlink, index);
-    // Of a virtual NIC and a veth port, only the place tells which is which.
-    const isTap =
-      occupant !== undefined &&
-      (uplink.phase === "standing" ||
-        occupant.kind !== uplink.nic.kind ||
-        (parking !== undefined && findLink(parking.netlink, parkedNic(position)) !== undefined));
+    const isTap = this.#isTap(position, occupant, parking);
     const attempt = (action: () => void): void => {
       try {
         action();
@@ -180,23 +170,19 @@ export class Takeover {
     }
     const { name } = uplink.snapshot.link;
     if (isTap || !occupant) {
-      const holder = parking ?? ensureParking(this.#paths);
-      try {
-        const nic = await this.#recover(position, holder, warnings);
-        if (nic?.xdp) attempt(() => detachXdp(holder.netlink, nic));
-        if (nic) attempt(() => holder.run(() => restoreTuning(nic.name, uplink.tuning)));
-        if (isTap) {
-          const lost = attachments(occupant, ["clsact"]);
-          warnings.push(...lost.map((what) => new Error(`${name}: this is lost with the tap: ${what}`)));
-          deleteLink(netlink, index);
-        }
-        if (!nic) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
-        await awaitUdevForgetting(index);
-        // Only a move can give it its index again.
-        changeLink(holder.netlink, nic, { namespace: Namespace.own, name, newIndex: index });
-      } finally {
-        if (!parking) holder.close();
+      const holder = parking ?? this.#parking.ensureSomehow();
+      const nic = await this.#recover(position, holder, warnings);
+      if (nic?.xdp) attempt(() => detachXdp(holder.netlink, nic));
+      if (nic) attempt(() => holder.run(() => restoreTuning(nic.name, uplink.tuning)));
+      if (isTap) {
+        const lost = attachments(occupant, ["clsact"]);
+        warnings.push(...lost.map((what) => new Error(`${name}: this is lost with the tap: ${what}`)));
+        deleteLink(netlink, index);
       }
+      if (!nic) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
+      await awaitUdevForgetting(index);
+      // Only a move can give it its index again.
+      changeLink(holder.netlink, nic, { namespace: Namespace.own, name, newIndex: index });
     }
     warnings.push(...(await applySnapshot(uplink.snapshot)));
     await awaitAdvertisedRoutes(index);
@@ -233,7 +219,8 @@ export class Takeover {
     const uplinks = [...(this.#record?.uplinks ?? [])];
     uplinks[position] = uplink;
     const record = { ports, hostCookie: Namespace.own.netlink.namespaceCookie, uplinks };
-    writeRecord(this.#paths.takeover, record);
+    this.#records.write(TAKEOVER_RECORD, TAKEOVER_NAME, record);
     this.#record = record;
+    if (this.source === "spare") this.source = "record";
   }
 }

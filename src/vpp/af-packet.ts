@@ -4,7 +4,6 @@ import type { Namespace } from "../linux/namespace.ts";
 import { ensureQueue } from "../linux/tc.ts";
 import { macToBytes } from "../model/address.ts";
 import type { Vpp } from "./session.ts";
-import { unlessRefused } from "./wire.ts";
 
 /** Holds a whole 64 kB offloaded segment with its headers. VPP drops what does not fit. */
 const FRAME = 66 * 1024;
@@ -48,6 +47,5 @@ export async function createAfPacket({ api }: Vpp, parking: Namespace, wanted: A
 
 export async function deleteAfPacket({ api }: Pick<Vpp, "api">, link: string): Promise<void> {
   const existing = await api.af_packet_dump().toArray();
-  if (existing.some(({ host_if_name }) => host_if_name === link))
-    await unlessRefused(api.af_packet_delete({ host_if_name: link }));
+  if (existing.some(({ host_if_name }) => host_if_name === link)) await api.af_packet_delete({ host_if_name: link });
 }

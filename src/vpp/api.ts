@@ -76,6 +76,7 @@ export const CORE_OPERATIONS = {
     "ip_table_dump",
     "ip_route_add_del_v2",
     "ip_route_v2_dump",
+    "ip_route_lookup_v2",
     "ip_mroute_add_del",
     "ip_mroute_dump",
     "add_del_ip_punt_redirect_v2",

@@ -1,10 +1,10 @@
-/** DesiredState against what `vppctl` prints: a second showCommand, which shares no code with the API's dumps. */
+/** Compares the desired state with what `vppctl` prints, which shares no code with the API's dumps. */
 import { execFile } from "node:child_process";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
 import { familyOf } from "../model/address.ts";
 import type { RunPaths } from "../model/paths.ts";
-import type { Config } from "../model/settings.ts";
+import type { Settings } from "../model/settings.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
 import { vppAddress, vppLink, vppUnnumbered } from "./link-kinds.ts";
 import { ipWord, vppNeighbour, vppRoute } from "./route-kinds.ts";
@@ -22,7 +22,7 @@ export interface CliCheck {
 const blocksOf = (output: string): Map<string, string> =>
   new Map(output.split(/^(?=\S)/m).map((block) => [/^\S*/.exec(block)?.[0] ?? "", block]));
 
-export async function checkWithVppctl({ vpp }: Config, paths: RunPaths, intent: DesiredState): Promise<CliCheck[]> {
+export async function checkWithVppctl({ vpp }: Settings, paths: RunPaths, desired: DesiredState): Promise<CliCheck[]> {
   const program = findProgram(`${dirname(findProgram(vpp.binary) ?? "")}/vppctl`) ?? "vppctl";
   const check = async (
     command: string,
@@ -47,9 +47,9 @@ export async function checkWithVppctl({ vpp }: Config, paths: RunPaths, intent: 
         blocks.get(link)?.includes(text) === true,
       ];
       return [
-        ...intent.all(vppLink).map(({ name }) => shows(name, "(up)")),
-        ...intent.all(vppAddress).map(({ link, prefix }) => shows(link, `L3 ${prefix}`)),
-        ...intent.all(vppUnnumbered).map(({ link, uses }) => shows(link, `unnumbered, use ${uses}`)),
+        ...desired.all(vppLink).map(({ name }) => shows(name, "(up)")),
+        ...desired.all(vppAddress).map(({ link, prefix }) => shows(link, `L3 ${prefix}`)),
+        ...desired.all(vppUnnumbered).map(({ link, uses }) => shows(link, `unnumbered, use ${uses}`)),
       ];
     }),
     // Only the set of plugins settles this order.
@@ -66,10 +66,10 @@ export async function checkWithVppctl({ vpp }: Config, paths: RunPaths, intent: 
     ),
   ];
   for (const family of [4, 6] as const) {
-    const hops = intent
+    const hops = desired
       .all(vppNeighbour)
       .filter(({ link, address }) => address === HOST_HOP[family] && link.startsWith("tap"));
-    const routes = intent.all(vppRoute).filter(({ table, prefix }) => table === 0 && familyOf(prefix) === family);
+    const routes = desired.all(vppRoute).filter(({ table, prefix }) => table === 0 && familyOf(prefix) === family);
     checks.push(
       await check(`show ${ipWord(family)} punt redirect`, (output) =>
         hops.map(({ link, address, mac }) => {

@@ -1,9 +1,10 @@
 /** The settings and addresses of our VPP interfaces. */
 import { IfStatusFlags, UrpfMode } from "../../vpp-api/generated/types.ts";
-import { FAMILIES, type Family, fromBytes, macFromBytes, macToBytes, toBytes } from "../model/address.ts";
+import { FAMILIES, type Family, fromBytes, macToBytes, toBytes } from "../model/address.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
-import type { Vpp } from "./session.ts";
-import { af, fromPrefix, toPrefix, unlessRefused } from "./wire.ts";
+import { OPERATIONS } from "./api.ts";
+import type { Vpp, VppInterface } from "./session.ts";
+import { af, fromPrefix, ignoringRefusal, NONE, toPrefix } from "./wire.ts";
 
 export interface VppLink {
   readonly name: string;
@@ -39,23 +40,29 @@ export const noReinjection = (link: string, family: Family): Resource =>
 
 const NO_MAC = "00:00:00:00:00:00";
 
+const toLink = (name: string, { mtu, up, mac }: VppInterface): VppLink => ({
+  name,
+  mtu,
+  up,
+  mac: mac === NO_MAC ? undefined : mac,
+});
+
 function links(vpp: Vpp): Handler {
   const { api } = vpp;
   const put = async ({ name, mtu, up, mac }: VppLink, current?: VppLink): Promise<void> => {
     const sw_if_index = vpp.index(name);
-    const known = current?.mac ?? macFromBytes(vpp.interfaces.get(name)?.l2_address ?? new Uint8Array());
+    const known = current?.mac ?? vpp.interfaces.get(name)?.mac;
     if (mac && mac !== known) await api.sw_interface_set_mac_address({ sw_if_index, mac_address: macToBytes(mac) });
     await api.sw_interface_set_mtu({ sw_if_index, mtu: [mtu, 0, 0, 0] });
     await api.sw_interface_set_flags({ sw_if_index, flags: up ? IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP : 0 });
   };
   return handle(vppLink, {
-    list: () =>
-      [...vpp.interfaces.values()].map(({ interface_name, mtu, flags, l2_address }) => ({
-        name: interface_name,
-        mtu: mtu[1] || mtu[2] || (mtu[0] ?? 0),
-        up: (flags & IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP) !== 0,
-        mac: macFromBytes(l2_address) === NO_MAC ? undefined : macFromBytes(l2_address),
-      })),
+    list: () => [...vpp.interfaces].map(([name, found]) => toLink(name, found)),
+    async get({ name }) {
+      const found = await vpp.readInterface(name);
+      return found && toLink(name, found);
+    },
+    fingerprint: () => vpp.generation,
     create: put,
     update: put,
     // The settings go with the interface.
@@ -88,18 +95,22 @@ function linkLocals(vpp: Vpp): Handler {
   const { api } = vpp;
   const put = async ({ link, address }: { link: string; address: string }): Promise<void> => {
     const sw_if_index = vpp.index(link);
-    await unlessRefused(api.sw_interface_ip6_enable_disable({ sw_if_index, enable: true }));
+    await ignoringRefusal(["VALUE_EXIST"], api.sw_interface_ip6_enable_disable({ sw_if_index, enable: true }));
     await api.sw_interface_ip6_set_link_local_address({ sw_if_index, ip: toBytes(address) });
   };
   const read = async (link: string): Promise<{ link: string; address: string }[]> => {
     if (!vpp.interfaces.has(link)) return [];
-    const reply = await unlessRefused(api.sw_interface_ip6_get_link_local_address({ sw_if_index: vpp.index(link) }));
+    const reply = await ignoringRefusal(
+      ["IP6_NOT_ENABLED"],
+      api.sw_interface_ip6_get_link_local_address({ sw_if_index: vpp.index(link) }),
+    );
     return reply ? [{ link, address: fromBytes(reply.ip) }] : [];
   };
   return handle(vppLinkLocal, {
     list: async (wanted) => (await Promise.all([...wanted].map(({ link }) => read(link)))).flat(),
     create: put,
     update: put,
+    // VPP cannot be without one once IPv6 is on, and the uplink needs IPv6 on for the host's multicast.
     remove: () => {},
     showCommand: ({ link }) => `vppctl show ip6 interface ${link}`,
   });
@@ -112,20 +123,24 @@ function unnumbered(vpp: Vpp): Handler {
       unnumbered_sw_if_index: vpp.index(spec.link),
       sw_if_index: vpp.interfaces.get(spec.uses)?.sw_if_index ?? vpp.index(is_add ? spec.uses : spec.link),
     });
+  const read = async (sw_if_index: number): Promise<{ link: string; uses: string }[]> => {
+    const rows = await vpp.api.ip_unnumbered_dump({ sw_if_index }).toArray();
+    return rows.flatMap((row) => {
+      const link = vpp.name(row.sw_if_index);
+      return link ? { link, uses: vpp.name(row.ip_sw_if_index) ?? "" } : [];
+    });
+  };
   return handle(vppUnnumbered, {
-    async list() {
-      const rows = await vpp.api.ip_unnumbered_dump().toArray();
-      return rows.flatMap((row) => {
-        const link = vpp.name(row.sw_if_index);
-        return link ? { link, uses: vpp.name(row.ip_sw_if_index) ?? "" } : [];
-      });
-    },
+    list: () => read(NONE),
+    get: async ({ link }) => ((await vpp.readInterface(link)) ? (await read(vpp.index(link)))[0] : undefined),
+    fingerprint: () => vpp.fingerprint(OPERATIONS.ip_unnumbered_dump, { sw_if_index: NONE }),
     create: change(true),
     remove: vpp.unlessGone(change(false)),
     showCommand: ({ link }) => `vppctl show interface address ${link}`,
   });
 }
 
+/** VPP cannot list features. None is left over even so, since each is wanted for as long as its interface is. */
 export function features(vpp: Vpp): Handler {
   type Spec = Parameters<typeof vppFeature>[0];
   const request = ({ link, arc, node }: Spec) => ({ sw_if_index: vpp.index(link), arc_name: arc, feature_name: node });
@@ -138,7 +153,7 @@ export function features(vpp: Vpp): Handler {
     list: async (wanted) => (await Promise.all([...wanted].map(read))).flat(),
     create: put,
     update: put,
-    remove: (spec) => put({ ...spec, on: false }),
+    remove: vpp.unlessGone((spec) => put({ ...spec, on: false })),
     showCommand: ({ link }) => `vppctl show interface features ${link}`,
   });
 }

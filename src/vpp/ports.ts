@@ -8,7 +8,7 @@ import { isUnderNetworkManager } from "../linux/network-managers.ts";
 import { macToBytes } from "../model/address.ts";
 import { createAfPacket, deleteAfPacket } from "./af-packet.ts";
 import type { Vpp } from "./session.ts";
-import { unlessRefused } from "./wire.ts";
+import { ignoringRefusal } from "./wire.ts";
 
 export type PortMode = "tap" | "veth";
 
@@ -81,7 +81,8 @@ export class Ports {
   async #detach(name: string): Promise<void> {
     if (this.mode === "veth") return deleteAfPacket(this.#vpp, name);
     const sw_if_index = this.#vpp.interfaces.get(name)?.sw_if_index ?? (await this.#vpp.find(name));
-    if (sw_if_index !== undefined) await unlessRefused(this.#vpp.api.tap_delete_v2({ sw_if_index }));
+    if (sw_if_index !== undefined)
+      await ignoringRefusal(["INVALID_SW_IF_INDEX"], this.#vpp.api.tap_delete_v2({ sw_if_index }));
   }
 
   async #createTap({ name, id, layer, vppMac, ring, linux }: Port): Promise<number> {

@@ -1,11 +1,14 @@
 /** VPP's tables, routes and static neighbours. */
-import { IpNeighborFlags } from "../../vpp-api/generated/types.ts";
+import type { IpRouteV2Dump } from "../../vpp-api/generated/ip.ts";
+import { type IpNeighbor, IpNeighborFlags, type IpRouteV2 } from "../../vpp-api/generated/types.ts";
+import type { Init } from "../../vpp-api/index.ts";
 import { FAMILIES, type Family, familyOf, hostPrefix, macFromBytes, macToBytes } from "../model/address.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { OPERATIONS } from "./api.ts";
 import { fromFibPath, type Path, sortPaths, toFibPath } from "./paths.ts";
 import { TAG, type Vpp } from "./session.ts";
 import { wireName } from "./uplink-view.ts";
-import { af, fromAddress, fromPrefix, toAddress, toPrefix, unlessRefused } from "./wire.ts";
+import { af, fromAddress, fromPrefix, ignoringRefusal, NONE, toAddress, toPrefix } from "./wire.ts";
 
 export interface VppTable {
   readonly id: number;
@@ -36,6 +39,9 @@ export const vppNeighbour = defineKind<VppNeighbour>("vpp-neighbour", ({ link, a
 /** That of VPP's own API source: above the CLI's, below an interface's. */
 const SOURCE_PRIORITY = 0x80;
 const { IP_API_NEIGHBOR_FLAG_STATIC: STATIC, IP_API_NEIGHBOR_FLAG_NO_FIB_ENTRY: NOT_ROUTED } = IpNeighborFlags;
+
+/** Each row of a dump of neighbours starts with its age. */
+const AGE_BYTES = 8;
 
 export const ipWord = (family: Family): string => (family === 4 ? "ip" : "ip6");
 
@@ -85,34 +91,59 @@ function routes(vpp: Vpp): Handler {
       route: { table_id: table, prefix: toPrefix(prefix), src: sources.get(sourceOf(spec)), paths: wire },
     });
   };
-  const read = async (source: string, { id, family }: VppTable): Promise<VppRoute[]> => {
-    const src = sources.get(source);
-    const found: VppRoute[] = [];
-    for await (const { route } of src === undefined
-      ? []
-      : api.ip_route_v2_dump({ src, table: { table_id: id, is_ip6: family === 6 } })) {
-      const prefix = fromPrefix(route.prefix);
-      // VPP fills in a host prefix as its own next hop.
-      const bare = (each: Path): Path =>
-        each.gateway && hostPrefix(each.gateway) === prefix ? { ...each, gateway: undefined } : each;
-      const spec = { table: id, prefix, paths: sortPaths(route.paths.map((each) => bare(fromFibPath(vpp, each)))) };
-      const dead = spec.paths.some(({ link = "" }) => vpp.unrouted.has(link));
-      if (source === TAG || isOnLink(spec.paths)) found.push(dead && source === TAG ? { ...spec, paths: [] } : spec);
-    }
-    return found;
+  /** Gives `undefined` for a route that is not ours. */
+  const fromWire = (source: string, route: IpRouteV2): VppRoute | undefined => {
+    const prefix = fromPrefix(route.prefix);
+    // VPP fills in a host prefix as its own next hop.
+    const bare = (each: Path): Path =>
+      each.gateway && hostPrefix(each.gateway) === prefix ? { ...each, gateway: undefined } : each;
+    const paths = sortPaths(route.paths.map((each) => bare(fromFibPath(vpp, each))));
+    if (source !== TAG && !isOnLink(paths)) return undefined;
+    const dead = source === TAG && paths.some(({ link = "" }) => vpp.unrouted.has(link));
+    return { table: route.table_id, prefix, paths: dead ? [] : paths };
+  };
+  /** Returns a request for each table and each source that may hold routes of ours. */
+  const dumps = async (): Promise<{ source: string; request: Init<IpRouteV2Dump> }[]> => {
+    if (!sources.has(TAG)) for await (const { src } of api.fib_source_dump()) sources.set(src.name, src.id);
+    const all = [...FAMILIES.map((family) => ({ id: 0, family })), ...(await ownTables(vpp))];
+    return all.flatMap(({ id, family }) =>
+      [TAG, "API"]
+        .filter((source) => sources.has(source))
+        .map((source) => ({
+          source,
+          request: { src: sources.get(source), table: { table_id: id, is_ip6: family === 6 } },
+        })),
+    );
   };
   return handle(vppRoute, {
     async list() {
-      if (!sources.has(TAG)) for await (const { src } of api.fib_source_dump()) sources.set(src.name, src.id);
-      const all = [...FAMILIES.map((family) => ({ id: 0, family })), ...(await ownTables(vpp))];
-      return (await Promise.all(all.flatMap((table) => [read(TAG, table), read("API", table)]))).flat();
+      const found: VppRoute[] = [];
+      const read = async (source: string, request: Init<IpRouteV2Dump>): Promise<void> => {
+        for await (const { route } of api.ip_route_v2_dump(request)) {
+          const spec = fromWire(source, route);
+          if (spec) found.push(spec);
+        }
+      };
+      await Promise.all((await dumps()).map(({ source, request }) => read(source, request)));
+      return found;
+    },
+    async get({ table, prefix }) {
+      const lookup = api.ip_route_lookup_v2({ table_id: table, exact: 1, prefix: toPrefix(prefix) });
+      const { route } = (await ignoringRefusal(["NO_SUCH_ENTRY", "NO_SUCH_FIB"], lookup)) ?? {};
+      const source = [TAG, "API"].find((each) => sources.get(each) === route?.src);
+      return route && source ? fromWire(source, route) : undefined;
+    },
+    async fingerprint() {
+      const digests = (await dumps()).map(({ request }) => vpp.fingerprint(OPERATIONS.ip_route_v2_dump, request));
+      return (await Promise.all(digests)).join();
     },
     create: (spec) => change(true, spec),
     async update(spec, current) {
-      // Replacing would find the same dead paths in VPP's cache.
-      if (current.paths.length === 0) await change(false, current);
+      // A new interface gets the index of a deleted one, so replacing would find the same dead paths in VPP's cache.
+      const dead = current.paths.length === 0 || current.paths.some(({ link }) => link && !vpp.interfaces.has(link));
+      if (dead) await change(false, current);
       await change(true, spec);
-      if (sourceOf(spec) !== sourceOf(current)) await change(false, current);
+      if (!dead && sourceOf(spec) !== sourceOf(current)) await change(false, current);
     },
     remove: (spec) => change(false, spec),
     showCommand: ({ table, prefix }) => `vppctl show ${ipWord(familyOf(prefix))} fib table ${table} ${prefix}`,
@@ -123,7 +154,7 @@ export function neighbourRequest(
   vpp: Vpp,
   { link, address, mac }: Omit<VppNeighbour, "routed">,
   flags: number,
-): object {
+): Init<IpNeighbor> {
   return { sw_if_index: vpp.index(link), ip_address: toAddress(address), mac_address: macToBytes(mac), flags };
 }
 
@@ -133,26 +164,36 @@ function neighbours(vpp: Vpp): Handler {
       is_add,
       neighbor: neighbourRequest(vpp, spec, STATIC | (spec.routed ? 0 : NOT_ROUTED)),
     });
-  return handle(vppNeighbour, {
-    async list() {
-      const rows = await Promise.all(FAMILIES.map((family) => vpp.api.ip_neighbor_dump({ af: af(family) }).toArray()));
-      return rows.flat().flatMap(({ neighbor: { sw_if_index, flags, ip_address, mac_address } }) => {
-        const link = vpp.name(sw_if_index);
-        if (!link || !(flags & STATIC)) return [];
-        return {
-          link,
-          address: fromAddress(ip_address),
-          mac: macFromBytes(mac_address),
-          routed: !(flags & NOT_ROUTED),
-        };
+  const read = async (family: Family, index = NONE): Promise<VppNeighbour[]> => {
+    const found: VppNeighbour[] = [];
+    for await (const { neighbor } of vpp.api.ip_neighbor_dump({ sw_if_index: index, af: af(family) })) {
+      const { sw_if_index, flags, ip_address, mac_address } = neighbor;
+      const link = vpp.name(sw_if_index);
+      if (!link || !(flags & STATIC)) continue;
+      found.push({
+        link,
+        address: fromAddress(ip_address),
+        mac: macFromBytes(mac_address),
+        routed: !(flags & NOT_ROUTED),
       });
+    }
+    return found;
+  };
+  const digest = (family: Family): Promise<string> =>
+    vpp.fingerprint(OPERATIONS.ip_neighbor_dump, { sw_if_index: NONE, af: af(family) }, AGE_BYTES);
+  return handle(vppNeighbour, {
+    list: async () => (await Promise.all(FAMILIES.map((family) => read(family)))).flat(),
+    async get({ link, address }) {
+      const onLink = vpp.interfaces.has(link) ? await read(familyOf(address), vpp.index(link)) : [];
+      return onLink.find((each) => each.address === address);
     },
+    fingerprint: async () => (await Promise.all(FAMILIES.map(digest))).join(),
     create: change(true),
     async update(spec, current) {
       if (spec.routed !== current.routed) await change(false)(current);
       await change(true)(spec);
     },
-    remove: vpp.unlessGone((spec) => unlessRefused(change(false)(spec))),
+    remove: vpp.unlessGone((spec) => ignoringRefusal(["NO_SUCH_ENTRY"], change(false)(spec))),
     showCommand: ({ link }) => `vppctl show ip neighbors ${link}`,
   });
 }

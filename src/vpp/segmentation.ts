@@ -6,8 +6,9 @@
 import { hasTso4, setTso4 } from "../linux/ethtool.ts";
 import { ignoring } from "../linux/libc.ts";
 import { Namespace } from "../linux/namespace.ts";
-import { inPod } from "../linux/pod-link.ts";
+import { inPod, unseenError } from "../linux/pod-link.ts";
 import { type Pod, podKey } from "../model/pod.ts";
+import { mapInSlices } from "../model/slices.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 
 interface Segmentation {
@@ -26,12 +27,18 @@ function at<T>({ pod }: Segmentation, action: () => T): T | undefined {
 }
 
 export function segmentations(): Handler {
-  const put = (spec: Segmentation): void => at(spec, () => setTso4(spec.link, spec.offloaded));
+  const put = (spec: Segmentation): void => {
+    const done = at(spec, () => {
+      setTso4(spec.link, spec.offloaded);
+      return true;
+    });
+    if (spec.pod && !done) throw unseenError(spec.pod);
+  };
   return handle(segmentation, {
     list: (wanted) =>
-      [...wanted].flatMap((spec) => {
+      mapInSlices(wanted, (spec) => {
         const offloaded = at(spec, () => ignoring(["ENODEV"], () => hasTso4(spec.link)));
-        return offloaded === undefined ? [] : { ...spec, offloaded };
+        return offloaded === undefined ? undefined : { ...spec, offloaded };
       }),
     create: put,
     update: put,

@@ -1,21 +1,42 @@
+import { createHash } from "node:crypto";
 import type { SwInterfaceDetails } from "../../vpp-api/generated/interface.ts";
-import type { VppClient } from "../../vpp-api/index.ts";
+import { IfStatusFlags } from "../../vpp-api/generated/types.ts";
+import type { Dump, Init, VppClient } from "../../vpp-api/index.ts";
+import { macFromBytes } from "../model/address.ts";
 import { type Api, CORE_OPERATIONS, OPERATIONS, PLUGIN_OPERATIONS } from "./api.ts";
 
 /** An interface is ours if its tag starts so. The tag goes on last, so it also says that creation finished. */
 export const TAG = "tapwright";
 
+export interface VppInterface {
+  readonly sw_if_index: number;
+  readonly tag: string;
+  readonly mtu: number;
+  readonly up: boolean;
+  readonly mac: string;
+}
+
+const describe = ({ sw_if_index, tag, mtu, flags, l2_address }: SwInterfaceDetails): VppInterface => ({
+  sw_if_index,
+  tag,
+  mtu: mtu[1] || mtu[2] || (mtu[0] ?? 0),
+  up: (flags & IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP) !== 0,
+  mac: macFromBytes(l2_address),
+});
+
 /** One connection to one VPP process, with the interface indexes that belong to it. */
 export class Vpp {
   readonly api: Api;
   readonly client: VppClient;
-  /** Ours, by name, as of the last `readInterfaces`. */
-  readonly interfaces = new Map<string, SwInterfaceDetails>();
-  /** Made, and not yet given a route. A route from before such an interface looks right in a dump, but drops. */
+  /** Our interfaces by name, as of the last `readInterfaces`. */
+  readonly interfaces = new Map<string, VppInterface>();
+  /** The interfaces that were made and have no route yet. A route from before one looks right in a dump, but drops. */
   readonly unrouted = new Set<string>();
-  /** Every name that this session has made an interface under. */
-  readonly made = new Set<string>();
+  /** The interfaces that this session has known, and that someone else has deleted. */
+  readonly vanished = new Set<string>();
   readonly #names = new Map<number, string>();
+  #generation = 0;
+  #interfacesDigest: string | undefined;
 
   constructor(client: VppClient) {
     this.client = client;
@@ -33,11 +54,45 @@ export class Vpp {
     return [...this.client.incompatibilities(CORE_OPERATIONS).map(mismatch), ...plugins];
   }
 
+  /** This changes whenever `interfaces` does. */
+  get generation(): string {
+    return String(this.#generation);
+  }
+
+  /**
+   * Digests a dump without decoding it, together with the state of the interfaces that its rows refer to by index.
+   * `skip` leaves out so many bytes at the start of each row.
+   */
+  async fingerprint<A, B>(dump: Dump<A, B>, request?: Init<A>, skip = 0): Promise<string> {
+    const hash = createHash("sha1").update(this.generation);
+    await this.client.rawRows(dump, request, (bytes) => hash.update(skip ? bytes.subarray(skip) : bytes));
+    return hash.digest("hex");
+  }
+
+  /** Brings `interfaces` up to date. Most kinds name their interface by index, so a pass does this first. */
   async readInterfaces(): Promise<void> {
-    const all = await this.api.sw_interface_dump().toArray();
-    this.interfaces.clear();
-    this.#names.clear();
-    for (const details of all) if (details.tag.startsWith(TAG)) this.#note(details);
+    const hash = createHash("sha1");
+    await this.client.rawRows(OPERATIONS.sw_interface_dump, {}, (bytes) => hash.update(bytes));
+    const digest = hash.digest("hex");
+    if (digest === this.#interfacesDigest) return;
+    const missing = new Set(this.interfaces.keys());
+    for await (const details of this.api.sw_interface_dump()) {
+      if (!details.tag.startsWith(TAG)) continue;
+      missing.delete(details.interface_name);
+      this.#note(details);
+    }
+    for (const name of missing) {
+      this.vanished.add(name);
+      this.forget(name);
+    }
+    this.#interfacesDigest = digest;
+  }
+
+  /** Reads one of our interfaces afresh, and leaves `interfaces` as it is. */
+  async readInterface(name: string): Promise<VppInterface | undefined> {
+    const { sw_if_index } = this.interfaces.get(name) ?? {};
+    const [details] = sw_if_index === undefined ? [] : await this.api.sw_interface_dump({ sw_if_index }).toArray();
+    return details?.interface_name === name ? describe(details) : undefined;
   }
 
   index(name: string): number {
@@ -58,17 +113,20 @@ export class Vpp {
 
   /** Finishes a new interface. VPP segments for it whatever it cannot take whole. */
   async adopt(sw_if_index: number, name: string, tag: string, segments = true): Promise<void> {
-    if (segments) await this.api.feature_gso_enable_disable({ sw_if_index, enable_disable: true });
-    await this.api.sw_interface_set_interface_name({ sw_if_index, name });
+    await Promise.all([
+      segments ? this.api.feature_gso_enable_disable({ sw_if_index, enable_disable: true }) : undefined,
+      this.api.sw_interface_set_interface_name({ sw_if_index, name }),
+    ]);
     await this.api.sw_interface_tag_add_del({ is_add: true, sw_if_index, tag });
     this.unrouted.add(name);
-    this.made.add(name);
     for await (const details of this.api.sw_interface_dump({ sw_if_index })) this.#note(details);
   }
 
   forget(name: string): void {
-    this.#names.delete(this.interfaces.get(name)?.sw_if_index ?? -1);
+    const { sw_if_index = -1 } = this.interfaces.get(name) ?? {};
+    if (this.#names.get(sw_if_index) === name) this.#names.delete(sw_if_index);
     this.interfaces.delete(name);
+    this.#changed();
   }
 
   /** Indexes by name, ours or not: finds what a creation that was cut short left behind. */
@@ -78,7 +136,14 @@ export class Vpp {
   }
 
   #note(details: SwInterfaceDetails): void {
-    this.interfaces.set(details.interface_name, details);
-    this.#names.set(details.sw_if_index, details.interface_name);
+    const { interface_name: name, sw_if_index } = details;
+    this.forget(name);
+    this.interfaces.set(name, describe(details));
+    this.#names.set(sw_if_index, name);
+  }
+
+  #changed(): void {
+    this.#generation++;
+    this.#interfacesDigest = undefined;
   }
 }

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
 import { packaged, type RunPaths } from "../model/paths.ts";
-import type { Config } from "../model/settings.ts";
+import type { Settings } from "../model/settings.ts";
 import { PLUGIN_OPERATIONS } from "./api.ts";
 import { REASSEMBLY_BUFFERS } from "./reassembly/limits.ts";
 
@@ -29,7 +29,7 @@ export function buffersFor(pods: number, rings: readonly number[], hugepages: bo
 export const podsFor = (buffers: number, uplinks: number): number =>
   Math.max(0, Math.floor((buffers * YIELD - 1024 - uplinks * HOST_RING) / POD_RING));
 
-export function startupConfig({ vpp, maxPods, uplinks }: Config, paths: RunPaths): string {
+export function startupConfig({ vpp, maxPods, uplinks }: Settings, paths: RunPaths): string {
   const wanted = new Set([
     ...Object.keys(PLUGIN_OPERATIONS),
     ...vpp.plugins.map((name) => name.replace(/_plugin$/, "")),

@@ -19,12 +19,12 @@ export const toPrefix = (prefix: string): Init<Prefix> => ({
 export const fromAddress = ({ af: family, un }: Address): string => fromBytes(family === 0 ? un.ip4 : un.ip6);
 export const fromPrefix = ({ address, len }: Prefix): string => `${fromAddress(address)}/${len}`;
 
-/** Gives `undefined` if VPP refuses the call: for asking about, or removing, what may not be there. */
-export async function unlessRefused<T>(call: Promise<T>): Promise<T | undefined> {
+/** Gives `undefined` if VPP refuses the call with one of `codes`: for asking about, or removing, what may not be there. */
+export async function ignoringRefusal<T>(codes: readonly string[], call: Promise<T>): Promise<T | undefined> {
   try {
     return await call;
   } catch (error) {
-    if (error instanceof VppError) return undefined;
+    if (error instanceof VppError && codes.includes(error.code)) return undefined;
     throw error;
   }
 }

@@ -23,8 +23,8 @@ describeWithVpp("the API client on real VPP", () => {
   beforeEach(async () => {
     machine = Machine.namespaces();
     folder = mkdtempSync(`${tmpdir()}/tapwright-vpp-`);
-    const config = parseConfig("{ node: a, uplinks: [{ name: eth0 }], maxPods: 1 }");
-    writeFileSync(`${folder}/startup.conf`, startupConfig(config, { vpp: folder, instance: "test" }));
+    const { settings } = parseConfig("{ node: a, uplinks: [{ name: eth0 }], maxPods: 1 }");
+    writeFileSync(`${folder}/startup.conf`, startupConfig(settings, { vpp: folder, instance: "test" }));
     await startVpp();
     client = await VppClient.connect({ path: `${folder}/api.sock`, waitMs: 30_000, reconnect: true });
     api = client.service({ ...interfaces, ...ip });
@@ -58,6 +58,8 @@ describeWithVpp("the API client on real VPP", () => {
   });
 
   it("reads a cursor stream to its end", async () => {
+    // Without a route each, all the entries would hang on the default route, which VPP walks for every new one.
+    await addRoutes(5000);
     const { sw_if_index } = await api.create_loopback();
     expect(await api.ip_path_mtu_get().toArray()).toEqual([]);
     await Promise.all(

@@ -115,22 +115,6 @@ describeWithVpp("crashes", () => {
     await lab.until(() => lab.delivers("a", "ext", Lab.EXT[0]));
   });
 
-  it.each([
-    ["truncated", "truncate -s 100", /takeover\.json is damaged/],
-    ["deleted", "rm", /does not describe it/],
-  ])("touches nothing when its record is %s", async (_, damage, message) => {
-    const { lab, a, vpp, restored } = await running();
-    await a.stop("KILL");
-    await lab.machine.sh(`cp ${a.runDir}/takeover.json /run/lab/saved; ${damage} ${a.runDir}/takeover.json`);
-    for (const command of ["run", "release"])
-      expect(await a.cli(command)).toMatchObject({ code: 1, stderr: expect.stringMatching(message) });
-    expect(await a.vppPids()).toEqual([vpp]);
-    await lab.tcp("ext", "a", a.addresses[0]);
-    await lab.machine.sh(`cp /run/lab/saved ${a.runDir}/takeover.json`);
-    await a.cli("release", "--run-dir", a.runDir);
-    await restored();
-  });
-
   it("gets the NIC back by the manual's script when the record is lost", async () => {
     const { lab, a } = await running();
     await a.stop("KILL");

@@ -32,11 +32,13 @@ function driftSuite(dataplane) {
     "%s (%#): verify fails with a command that runs, and the agent repairs it",
     async (check, damage) => {
       const { lab, a } = shared;
+      // After this one, only a fingerprint that differs makes the next resync read a kind.
+      await a.resyncAndWait();
       await a.signal("STOP");
       await damage(a);
       const { code, stdout } = await a.cli("verify", "--json");
       await a.signal("CONT");
-      await a.fullPass();
+      await a.resync();
       expect(code).toBe(1);
       const [{ command }] = JSON.parse(stdout).checks.find((row) => row.check === check).differences;
       await expectHealthy();
@@ -44,11 +46,11 @@ function driftSuite(dataplane) {
     },
   );
 
-  it("logs a repair that a link event, and not the timer, led to", async () => {
+  it("logs a repair that an event of the uplink, and not the timer, led to", async () => {
     const { lab, a } = shared;
     const { length } = await a.log();
     await a.signal("STOP");
-    await a.sh("ip -6 route flush proto 119; ip link add one type veth peer name other; ip link del one");
+    await a.sh(`ip -6 route flush proto 119; ip link set eth0 alias changed-at-${length}`);
     await a.signal("CONT");
     await lab.until(async () => /repaired: create linux-route fd10:/.test((await a.log()).slice(length)));
     await expectHealthy();
@@ -59,7 +61,7 @@ function driftSuite(dataplane) {
     const { lab, a } = shared;
     const { length } = await a.log();
     await damage(a);
-    await a.fullPass();
+    await a.resync();
     await lab.until(async () => pattern.test((await a.log()).slice(length)));
     await expectHealthy();
   }

@@ -35,5 +35,10 @@ syncBuiltinESMExports();
 const { pass } = Reconciler.prototype;
 Reconciler.prototype.pass = function (options) {
   const seen = new Set();
-  return pass.call(this, { ...options, onStep: ({ kind }) => seen.size < seen.add(kind).size && step(kind) });
+  const onStep = ({ kind }) => {
+    if (seen.has(kind)) return;
+    seen.add(kind);
+    step(kind);
+  };
+  return pass.call(this, { ...options, onStep });
 };

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { ROOT } from "./machine.js";
 
 export const CLI = `${ROOT}dist/src/cli/main.js`;
@@ -73,9 +74,21 @@ export class LabNode {
     this.pid = await this.machine.call("spawn", { argv, log: this.logFile, env: environment });
   }
 
-  /** In a lab without the periodic pass, asks for one now. */
-  fullPass() {
+  /** In a lab without the periodic resync, asks for one now. */
+  resync() {
     return this.signal("USR2");
+  }
+
+  /** The number of passes that have read the whole dataplane. The figure may be a second old. */
+  async fullPasses() {
+    return Number(/reconcile_seconds_count\{scope="full"\} (\d+)/.exec((await this.get("/metrics")).body)[1]);
+  }
+
+  /** The plugin's answer comes from the same writer as the resync, and so after it. */
+  async resyncAndWait() {
+    await this.resync();
+    await sleep(20);
+    await this.cni("CHECK", "nobody");
   }
 
   async start(env) {

@@ -3,7 +3,7 @@ import { parseConfig } from "../../src/config/load.ts";
 import { fillPlaceholders } from "../../src/config/placeholders.ts";
 import { STOCK_ENVIRONMENT } from "../rig/calico.js";
 
-const read = (changes, file = "") => parseConfig(file, { ...STOCK_ENVIRONMENT, ...changes });
+const read = (changes, file = "") => parseConfig(file, { ...STOCK_ENVIRONMENT, ...changes }).settings;
 const interfaces = (...uplinkInterfaces) => ({ CALICOVPP_INTERFACES: JSON.stringify({ uplinkInterfaces }) });
 
 describe("Calico VPP's environment", () => {
@@ -47,8 +47,9 @@ describe("Calico VPP's environment", () => {
 
   it("fills in an annotation only if it is plain text", () => {
     const config = read({ CALICOVPP_HOOK_VPP_RUNNING: "echo __NODE_ANNOTATION:example.org/rack__" });
-    expect(fillPlaceholders(config, { "example.org/rack": "r 7" }).hooks.vppRunning).toBe("echo r 7");
-    expect(() => fillPlaceholders(config, { "example.org/rack": "$(id)" })).toThrow("not plain text");
-    expect(() => fillPlaceholders(config)).toThrow("stands for nothing");
+    const fill = (annotations) => fillPlaceholders(config, { annotations });
+    expect(fill({ "example.org/rack": "r 7" }).hooks.vppRunning).toBe("echo r 7");
+    expect(() => fill({ "example.org/rack": "$(id)" })).toThrow("not plain text");
+    expect(() => fill()).toThrow("stands for nothing");
   });
 });

@@ -26,7 +26,7 @@ function problemsOf(content) {
 
 describe("the config", () => {
   it("needs only node and uplinks", () => {
-    expect(parseConfig(MINIMAL)).toMatchObject({
+    expect(parseConfig(MINIMAL).settings).toMatchObject({
       dataplane: "auto",
       runDir: "/run/tapwright",
       maxPods: 110,
@@ -55,9 +55,32 @@ describe("the config", () => {
   });
 
   it("keeps names that look like numbers as they were typed", () => {
-    expect(parseConfig("node: 007\nuplinks: [{ name: 1e3 }]")).toMatchObject({
-      self: { name: "007" },
+    expect(parseConfig("node: 007\nuplinks: [{ name: 1e3 }]").settings).toMatchObject({
+      node: "007",
       uplinks: [{ name: "1e3" }],
+    });
+  });
+
+  describe("with anchors", () => {
+    const withServices = (ports) =>
+      `${MINIMAL}cluster: { serviceCidrs: [10.96.0.0/12] }\nservices:\n${ports
+        .map((each, n) => `- { name: s${n}, clusterIPs: [10.96.${n >> 8}.${n & 255}], ports: ${each} }\n`)
+        .join("")}`;
+    const port = (backends, number = 80) => `{ port: ${number}, backends: ${backends} }`;
+
+    it("reads the same as when it is written out", () => {
+      const list = '["10.244.1.2:8080", "10.244.1.3:8080"]';
+      const shared = [`[${port(`&web ${list}`)}]`, ...Array(499).fill(`[${port("*web")}]`)];
+      expect(load(withServices(shared))).toEqual(load(withServices(Array(500).fill(`[${port(list)}]`))));
+    });
+
+    it("is refused when they stand for too much, or for themselves", () => {
+      const many = JSON.stringify(Array.from({ length: 1000 }, (_, n) => `10.244.1.2:${n + 1}`));
+      const ports = Array.from({ length: 900 }, (_, n) => port(n ? "*b" : `&b ${many}`, n + 1));
+      expect(problemsOf(withServices([`&p [${ports.join()}]`, ...Array(500).fill("*p")]))).toEqual([
+        "its aliases stand for more than 1000000 values, at *p",
+      ]);
+      expect(problemsOf(`${MINIMAL}policy: &self [*self]`)).toEqual([expect.stringContaining("*self does not follow")]);
     });
   });
 

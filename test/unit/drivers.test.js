@@ -51,7 +51,7 @@ function addNic(id, driver, files) {
 const configFor = (uplink) =>
   parseConfig(
     JSON.stringify({ node: "a", uplinks: [{ name: "eth0", ...uplink }], vpp: { binary: `${sysfs.root}/vpp/bin/vpp` } }),
-  );
+  ).settings;
 
 function select(uplink, failed) {
   const host = { links: new Map(kernel.links.entries()), link: () => kernel.links[0] };

@@ -3,46 +3,84 @@ import { dirname, join } from "node:path";
 import { expect, it } from "vitest";
 import { ROOT } from "../rig/machine.js";
 
-const FEATURE = ["src/model", "src/config", "src/reconcile", "src/linux", "src/vpp", "vpp-api"];
+const PURE = ["src/model"];
+const BASE = [...PURE, "src/reconcile", "src/linux"];
+const VPP = [...BASE, "src/vpp", "vpp-api"];
+const EBPF = [...BASE, "src/ebpf"];
+const FEATURES = ["src/pod", "src/peer", "src/service", "src/policy"];
+const HOST_PATH = ["src/uplink", "src/tap", "src/punt"];
+const CONTRACT = [...BASE, ...FEATURES, "src/dataplane"];
+
+/** What each folder may import, besides itself. The longest name that a file's path starts with is its folder. */
 const MAY_IMPORT = {
   "vpp-api": [],
   "binapi-gen": ["vpp-api"],
   "src/model": [],
-  "src/config": ["src/model"],
-  "src/reconcile": [],
-  "src/linux": ["src/model", "src/reconcile"],
-  "src/vpp": ["src/model", "src/reconcile", "src/linux", "vpp-api"],
-  "src/uplink": FEATURE,
-  "src/tap": FEATURE,
-  "src/punt": FEATURE,
-  "src/pod": FEATURE,
-  "src/overlay": FEATURE,
-  "src/policy": FEATURE,
-  "src/service": FEATURE,
-  "src/ebpf": ["src/model", "src/reconcile", "src/linux"],
-  "src/selftest": ["src/model"],
-  "src/kube": ["src/model"],
-  "src/cni": ["src/model"],
+  "src/reconcile": PURE,
+  "src/selftest": PURE,
+  "src/linux": BASE,
+  "src/store": BASE,
+  "src/config": [...PURE, "src/reconcile"],
+  "src/kube": [...PURE, "src/store"],
+  "src/cni": [...BASE, "src/pod"],
+  "src/vpp": VPP,
+  "src/ebpf": [...EBPF, "src/store"],
+  "src/uplink": [...VPP, "src/store"],
+  "src/tap": VPP,
+  "src/punt": VPP,
+  ...Object.fromEntries(FEATURES.map((feature) => [feature, [...VPP, ...EBPF, "src/store"]])),
+  "src/dataplane": [...CONTRACT, ...VPP, ...EBPF, "src/store", "src/uplink", "src/dataplane/vpp", "src/dataplane/ebpf"],
+  "src/dataplane/vpp": [...CONTRACT, ...VPP, ...HOST_PATH],
+  "src/dataplane/ebpf": [...CONTRACT, ...EBPF],
+  "src/agent": [...CONTRACT, "src/cni"],
 };
-const WIRING = ["src/agent", "src/cli"];
+MAY_IMPORT["src/cli"] = Object.keys(MAY_IMPORT);
 
-const layerOf = (path) => /^(src\/)?[^/]+/.exec(path)[0];
+/** These files are held to less than their folders. */
+const FILE_MAY_IMPORT = [
+  [/\/compile\.ts$/, PURE],
+  [/^src\/(pod|peer|service|policy)\/vpp[^/]*$/, VPP],
+  [/^src\/(pod|peer|service|policy)\/ebpf[^/]*$/, EBPF],
+  [/^src\/dataplane\/(contract|supervisor|sync|desired-state-builder|choice|errors|deadline|hooks)\.ts$/, CONTRACT],
+];
+
+const folderOf = (path) =>
+  Object.keys(MAY_IMPORT)
+    .filter((folder) => path.startsWith(`${folder}/`))
+    .sort((a, b) => b.length - a.length)[0];
+
+const FILES = ["src", "vpp-api", "binapi-gen"]
+  .flatMap((top) => readdirSync(`${ROOT}${top}`, { recursive: true }).map((name) => join(top, name)))
+  .filter((file) => file.endsWith(".ts"));
+
+function importsOf(file, pattern = /(?:^(?:import|export|\}).* from |^import |\bimport\()"([^"]+)"/gm) {
+  const targets = [...readFileSync(`${ROOT}${file}`, "utf8").matchAll(pattern)].map(([, target]) => target);
+  return targets.map((target) => (target.startsWith(".") ? join(dirname(file), target) : target));
+}
+
+it("has a rule for every folder", () => {
+  expect(FILES.filter((file) => folderOf(file) === undefined)).toEqual([]);
+});
 
 it("imports only in the directions that the architecture allows", () => {
-  const files = ["src", "vpp-api", "binapi-gen"].flatMap((top) =>
-    readdirSync(`${ROOT}${top}`, { recursive: true }).map((name) => join(top, name)),
-  );
-  const imports = files
-    .filter((file) => file.endsWith(".ts") && !WIRING.includes(layerOf(file)))
-    .flatMap((file) =>
-      [...readFileSync(`${ROOT}${file}`, "utf8").matchAll(/^(?:import|export|\}).* from "([^"]+)";$/gm)].map(
-        ([, target]) => ({ file, target }),
-      ),
-    );
+  const imports = FILES.flatMap((file) => importsOf(file).map((target) => ({ file, target })));
   const wrong = imports.filter(({ file, target }) => {
-    if (!target.startsWith(".")) return layerOf(file) === "vpp-api" && !target.startsWith("node:");
-    return ![layerOf(file), ...MAY_IMPORT[layerOf(file)]].includes(layerOf(join(dirname(file), target)));
+    if (!target.endsWith(".ts")) return folderOf(file) === "vpp-api" && !/^(node:|koffi$)/.test(target);
+    const allowed = FILE_MAY_IMPORT.find(([pattern]) => pattern.test(file))?.[1] ?? MAY_IMPORT[folderOf(file)];
+    return ![folderOf(file), ...allowed].includes(folderOf(target));
   });
-  expect(imports.length).toBeGreaterThan(100);
+  expect(imports.length).toBeGreaterThan(500);
   expect(wrong).toEqual([]);
+});
+
+it.each([
+  ["src/dataplane/supervisor.ts", []],
+  ["src/cli/status.ts", []],
+  ["src/cli/commands.ts", ["commander", "ipaddr.js"]],
+])("loads few packages for %s", (start, packages) => {
+  const loaded = new Set([start]);
+  for (const file of loaded)
+    for (const target of file.endsWith(".ts") ? importsOf(file, /^import (?!type )[^;]*?"([^"]+)";$/gm) : [])
+      loaded.add(target);
+  expect([...loaded].filter((name) => !/^node:|\.ts$/.test(name)).sort()).toEqual(packages);
 });

@@ -1,13 +1,16 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { reloadProblems } from "../../src/cli/reload.ts";
 import { parseConfig } from "../../src/config/load.ts";
+import { previewConfig, writeConfig } from "../../src/config/write.ts";
 import { joinService, slimNode, slimService, slimSlice } from "../../src/kube/objects.ts";
 import { ClusterState } from "../../src/kube/state.ts";
+import { NodeModel } from "../../src/model/node.ts";
 import { nodeObject, serviceObjects } from "../rig/kubernetes.js";
 
-const CONFIG = parseConfig(
-  "{ node: n0, uplinks: [{ name: eth0 }], kubernetes: {}, cluster: { serviceCidrs: [10.96.0.0/12] } }",
-);
+const configWith = (cluster) =>
+  parseConfig(`{ node: n0, uplinks: [{ name: eth0 }], kubernetes: {}, cluster: { ${cluster} } }`);
+const CONFIG = configWith("serviceCidrs: [10.96.0.0/12]");
 
 describe("the cluster's state", () => {
   const node = (n, address) => ({
@@ -17,36 +20,71 @@ describe("the cluster's state", () => {
     ),
     created: n,
   });
-  const byName = ({ tunnels }) => new Map(tunnels.map(({ peer, local, remote }) => [peer.name, `${local} ${remote}`]));
+  const tunnelsOf = ({ peers }) =>
+    new Map(Array.from(peers.values(), ({ peer, local, remote }) => [peer.name, `${local} ${remote}`]));
+  const storedOf = (state) => JSON.parse([...state.toJsonPieces()].join(""));
 
-  it("comes out the same change by change as all at once, and names every peer that changed", () => {
+  async function modelOf(state, settings = CONFIG.settings) {
+    const model = new NodeModel(settings);
+    await state.writeTo(model);
+    return model;
+  }
+
+  it("comes out the same change by change as all at once, and names every peer that changed", async () => {
     const events = fc.array(fc.tuple(fc.nat(5), fc.option(fc.nat(3), { nil: undefined })), { maxLength: 30 });
-    const property = fc.property(events, (list) => {
+    const property = fc.asyncProperty(events, async (list) => {
       const state = new ClusterState("n0");
-      let config = state.over(CONFIG);
+      const model = await modelOf(state);
       for (const [n, address] of list) {
+        const before = tunnelsOf(model);
         state.put("nodes", `n${n}`, address === undefined ? undefined : node(n, address));
-        const [next, { peers }] = state.advance(config);
-        const [before, after] = [byName(config), byName(next)];
+        await state.writeTo(model);
+        const after = tunnelsOf(model);
         const changed = [...before.keys(), ...after.keys()].filter((name) => before.get(name) !== after.get(name));
-        expect([...peers]).toEqual(expect.arrayContaining(changed));
-        expect(after).toEqual(byName(new ClusterState("n0", state.stored).over(CONFIG)));
-        config = next;
+        expect([...model.peers.takeChanged()]).toEqual(expect.arrayContaining(changed));
+        expect(after).toEqual(tunnelsOf(await modelOf(await ClusterState.restore("n0", storedOf(state)))));
       }
     });
-    fc.assert(property, { seed: 8, numRuns: 100 });
+    await fc.assert(property, { seed: 8, numRuns: 200 });
   });
 
-  it("gives an address to the newer of two Nodes", () => {
+  it("gives an address to the newer of two Nodes", async () => {
     const nodes = [node(0, 1), node(2, 9), node(1, 9)].map((each) => [each.name, each]);
-    expect([...byName(new ClusterState("n0", { nodes }).over(CONFIG)).keys()]).toEqual(["n2"]);
+    const state = await ClusterState.restore("n0", { nodes, services: [], slices: [] });
+    expect([...tunnelsOf(await modelOf(state)).keys()]).toEqual(["n2"]);
   });
 
-  it("names a service that is outside the service ranges, and leaves it out", () => {
+  it("is stored whole, in however many pieces", async () => {
+    const nodes = Array.from({ length: 1200 }, (_, n) => [`n${n}`, { name: `n${n}` }]);
+    const stored = { nodes, services: [], slices: [["s", { service: "web" }]] };
+    expect(storedOf(await ClusterState.restore("n0", stored))).toEqual(stored);
+  });
+
+  it("leaves out a service that is outside the service ranges, by name, until a reload takes it in", async () => {
     const state = new ClusterState("n0");
     state.put("services", "default/web", slimService(serviceObjects("web", 1, [])[0]));
-    const { services, notices } = state.over(CONFIG);
-    expect([services.size, notices.at(-1)]).toEqual([0, expect.stringContaining("fd10:96::1:1 is outside")]);
+    const model = await modelOf(state);
+    expect([model.services.size, model.clusterNotices.at(-1)]).toEqual([
+      0,
+      expect.stringContaining("fd10:96::1:1 is outside"),
+    ]);
+    await writeConfig(model, configWith("serviceCidrs: [10.96.0.0/12, 'fd10:96::/108']"));
+    await state.writeTo(model);
+    expect([model.services.size, model.clusterNotices.join()]).toEqual([1, expect.not.stringContaining("outside")]);
+  });
+
+  it("is not touched by a reload that is only looked at, and lets cluster.podCidrs reload", async () => {
+    const state = new ClusterState("n0");
+    state.put("nodes", "n0", node(0, 1));
+    state.put("services", "default/web", slimService(serviceObjects("web", 1, [])[0]));
+    const model = await modelOf(state, configWith("serviceCidrs: [10.96.0.0/12, 'fd10:96::/108']").settings);
+    const next = await previewConfig(model, configWith("podCidrs: [10.244.0.0/16], serviceCidrs: [10.200.0.0/16]"));
+    expect([next.podCidrs, model.view.podCidrs, model.services.size]).toEqual([
+      ["10.244.0.0/16"],
+      ["10.244.0.0/24"],
+      1,
+    ]);
+    expect(reloadProblems(model, next, { link: () => undefined, links: new Map() })).toEqual([]);
   });
 });
 

@@ -5,7 +5,7 @@ import koffi from "koffi";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { addressBytes, pack } from "../../src/ebpf/layouts.ts";
 import { checked, libbpf, options } from "../../src/ebpf/libbpf.ts";
-import { Maps } from "../../src/ebpf/map-kind.ts";
+import { Maps } from "../../src/ebpf/maps.ts";
 import { loadDatapath, TAIL_CALLS } from "../../src/ebpf/object.ts";
 import { u32 } from "../../src/linux/attributes.ts";
 import { ROOT } from "../rig/machine.js";
@@ -43,8 +43,8 @@ describe("the BPF programs", () => {
   let object;
   let counters;
 
-  beforeAll(() => {
-    ({ object } = loadDatapath(LOAD, undefined));
+  beforeAll(async () => {
+    ({ object } = await loadDatapath(LOAD, undefined));
     const maps = object.mapFds();
     const put = (map, key, value) => checked(map, libbpf().bpf_map_update_elem(maps.get(map), key, value, 0));
     const addresses = { tunnel4: "10.244.1.1", tunnel6: "fd10:1::1", node4: "192.168.0.1", node6: "fd00::1" };
@@ -263,8 +263,8 @@ describe("the loader", () => {
     return { ...LOAD, path: `${folder}/out.o` };
   }
 
-  it("goes on without a fragment program that the verifier refuses, and says why", () => {
-    const { object, withoutFragments } = loadDatapath(
+  it("goes on without a fragment program that the verifier refuses, and says why", async () => {
+    const { object, withoutFragments } = await loadDatapath(
       variant("fragment.h", "if (!datagram)\n\t\treturn drop", "if (0)\n\t\treturn drop"),
       undefined,
     );
@@ -272,15 +272,15 @@ describe("the loader", () => {
     expect(withoutFragments).toMatch(/verifier's log[^]*invalid mem access/);
   });
 
-  it("fails with the verifier's log when another program is refused", () => {
-    expect(() => loadDatapath(variant("datapath.c", "if (!pod || pod->link", "if (pod->link"), undefined)).toThrow(
-      /verifier's log[^]*invalid mem access/,
-    );
+  it("fails with the verifier's log when another program is refused", async () => {
+    await expect(
+      loadDatapath(variant("datapath.c", "if (!pod || pod->link", "if (pod->link"), undefined),
+    ).rejects.toThrow(/verifier's log[^]*invalid mem access/);
   });
 
-  it("refuses an object whose structures are not the agent's", () => {
-    expect(() =>
+  it("refuses an object whose structures are not the agent's", async () => {
+    await expect(
       loadDatapath(variant("maps.h", "struct address local, remote;", "struct address remote, local;"), undefined),
-    ).toThrow(/struct peer is/);
+    ).rejects.toThrow(/struct peer is/);
   });
 });

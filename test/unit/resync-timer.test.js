@@ -1,47 +1,39 @@
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
-import { Sweeps } from "../../src/agent/resync-timer.ts";
+import { ResyncTimer } from "../../src/agent/resync-timer.ts";
 
-/** The pause after each pass, given its CPU time. Both are in ms. */
-async function pausesAfter(costs) {
+/** What falls due after `arrange`, and after how many milliseconds. */
+function nextAfter(arrange) {
   const due = vi.fn();
-  const sweeps = new Sweeps(due);
-  const pauses = [];
-  for (const cost of costs) {
-    vi.spyOn(process, "cpuUsage").mockReturnValue({ user: cost * 1000, system: 0 });
-    await sweeps.pace(() => Promise.resolve());
-    const start = Date.now();
-    vi.advanceTimersToNextTimer();
-    pauses.push(Date.now() - start);
-  }
-  expect(due).toHaveBeenCalledTimes(costs.length);
-  return pauses;
+  arrange(new ResyncTimer(due));
+  const start = Date.now();
+  vi.runAllTimers();
+  return [due.mock.calls.flat(), Date.now() - start];
 }
 
-const repeated = (cost) => Array(200).fill(cost);
+describe("the pace of reading the dataplane back", () => {
+  beforeEach(() => vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "Date", "performance"] }));
+  afterEach(() => vi.useRealTimers());
 
-describe("the pace of full passes", () => {
-  beforeEach(() => vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "Date"] }));
-  afterEach(() => {
-    vi.useRealTimers();
-    vi.restoreAllMocks();
+  it.each([
+    [100, 3100],
+    [10_000, 13_000],
+    [1_000_000, 25_000],
+  ])("pauses a node of %i resources for %i ms", (resources, pause) => {
+    expect(nextAfter((timer) => timer.schedule(resources))).toEqual([["resync"], pause]);
   });
 
-  it("stays at 3 s on a small node, some of whose passes are dear", async () => {
-    const costs = repeated([400, 120, 170, 90, 60, 130, ...Array(6).fill(20)]).flat();
-    expect(new Set(await pausesAfter(costs))).toEqual(new Set([3000]));
+  it("makes one full pass at once for many requests", () => {
+    const request = (timer) => [1, 2, 3].map(() => timer.requestFullPass());
+    expect(nextAfter(request)).toEqual([["full"], 0]);
   });
 
-  it("slows only a little when every pass is a little dear", async () => {
-    const pause = (await pausesAfter(repeated(110))).at(-1);
-    expect(pause).toBeGreaterThan(3000);
-    expect(pause).toBeLessThan(5000);
+  it("rests after a full pass, also for a request that came during it", () => {
+    const during = (timer) => [timer.requestFullPass(), timer.noteFullPass(500)];
+    const after = (timer) => [timer.noteFullPass(500), timer.requestFullPass()];
+    for (const arrange of [during, after]) expect(nextAfter(arrange)).toEqual([["full"], 2000]);
   });
 
-  it.each([1000, 2000, 4000])("keeps passes of %i ms under 0.7% of a core", async (cost) => {
-    expect(cost / (await pausesAfter(repeated(cost))).at(-1)).toBeLessThan(0.007);
-  });
-
-  it("pauses 10 minutes at most, and is back at 3 s after one cheap pass", async () => {
-    expect(await pausesAfter([60_000, 20])).toEqual([600_000, 3000]);
+  it("asks for nothing once it is stopped", () => {
+    expect(nextAfter((timer) => [timer.schedule(1), timer.requestFullPass(), timer.stop()])).toEqual([[], 0]);
   });
 });

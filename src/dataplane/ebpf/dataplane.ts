@@ -1,38 +1,31 @@
-/** The eBPF dataplane: loading, inspecting, trying out and releasing it. */
-import { DIRECTIONS, detachPinned, Hooks } from "../../ebpf/hook-kind.ts";
-import { HostRecord } from "../../ebpf/host-record.ts";
-import { Maps } from "../../ebpf/map-kind.ts";
-import { type Loaded, loadDatapath } from "../../ebpf/object.ts";
-import { Pins, programPin } from "../../ebpf/pins.ts";
+/** The eBPF dataplane: its kinds in order, around one set of pinned programs and maps. */
+import { Hooks } from "../../ebpf/hook-kind.ts";
+import { Maps } from "../../ebpf/maps.ts";
+import type { Pins } from "../../ebpf/pins.ts";
 import { forwardDroppers } from "../../linux/firewall.ts";
-import type { Host } from "../../linux/host.ts";
 import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
-import { deleteLink, listLinks } from "../../linux/link.ts";
-import { Namespace } from "../../linux/namespace.ts";
+import type { Link } from "../../linux/link.ts";
 import { podLinks } from "../../linux/pod-link.ts";
-import { deleteRoute, listRoutes, PROTOCOL } from "../../linux/route.ts";
-import { deleteFilter, filterProgram } from "../../linux/tc.ts";
-import type { RunPaths } from "../../model/paths.ts";
+import type { NodeView } from "../../model/node.ts";
 import type { Sample } from "../../model/sample.ts";
-import { type Config, Problems } from "../../model/settings.ts";
-import {
-  isOurTunnel,
-  LEGACY_TUNNEL,
-  TUNNEL,
-  vxlanAddresses,
-  vxlanDevices,
-  vxlanLinks,
-  vxlanPortOf,
-} from "../../peer/ebpf-device.ts";
-import { isPodVeth, podVeths, podVethsUp } from "../../pod/ebpf-veth.ts";
-import type { Handler } from "../../reconcile/kind.ts";
-import { masqueradeRules, removeMasquerade } from "../../service/ebpf-masquerade.ts";
-import type { Dataplane, DataplaneStatus, ResourceBuilder } from "../contract.ts";
-import { EbpfDesign } from "./resources.ts";
+import { peerHandlers } from "../../peer/ebpf.ts";
+import { TUNNEL, vxlanAddresses, vxlanDevices, vxlanLinks } from "../../peer/ebpf-device.ts";
+import { podEntries } from "../../pod/ebpf.ts";
+import { podVeths, podVethsUp } from "../../pod/ebpf-veth.ts";
+import type { CompiledPolicy } from "../../policy/compile.ts";
+import { policyHandler } from "../../policy/ebpf.ts";
+import type { Stage } from "../../reconcile/kind.ts";
+import { serviceHandlers } from "../../service/ebpf.ts";
+import { masqueradeRules } from "../../service/ebpf-masquerade.ts";
+import type { Dataplane, DataplaneStatus, Health, ResourceBuilder } from "../contract.ts";
+import type { LocalNode } from "../local-node.ts";
+import { settingsHandlers, tailCalls } from "./node-maps.ts";
+import { EbpfResourceBuilder } from "./resources.ts";
 
-interface Datapath {
+export interface Datapath {
   readonly pins: Pins | undefined;
   readonly dropReasons: readonly string[];
+  /** This says why the fragment program is not loaded, if it is not. */
   readonly withoutFragments: string | undefined;
 }
 
@@ -42,52 +35,69 @@ export const firewallWarnings = (): string[] =>
       `${chain} drops forwarded traffic, as Docker's does. New flows out of the cluster and oversized packets go through it. Accept traffic from and to the pod ranges there.`,
   );
 
-class EbpfNode implements Dataplane {
+export class EbpfDataplane implements Dataplane {
   readonly name = "ebpf";
-  readonly handlers: Handler[];
+  readonly stages: readonly Stage[];
+  readonly replaceableDrivers = [];
   readonly #datapath: Datapath;
-  readonly #record: HostRecord;
+  readonly #local: LocalNode;
   readonly #maps: Maps;
   readonly #hooks: Hooks;
   readonly #pinned: string[];
   readonly #firewall = firewallWarnings();
-  #design: EbpfDesign | undefined;
+  #uplinks: readonly Link[] = [];
 
-  constructor(datapath: Datapath, record: HostRecord) {
+  constructor(datapath: Datapath, local: LocalNode) {
+    const { pins } = datapath;
+    const maps = new Maps(pins);
     this.#datapath = datapath;
-    this.#record = record;
-    this.#maps = new Maps(datapath.pins);
-    this.#hooks = new Hooks(datapath.pins, record);
-    this.#pinned = datapath.pins?.names().filter((name) => !name.startsWith("link_")) ?? [];
-    this.handlers = [
-      record.sysctls(),
-      vxlanDevices(),
-      podVeths(),
-      ...this.#maps.handlers(),
-      this.#hooks.handler(),
-      masqueradeRules(),
-      vxlanLinks(),
-      vxlanAddresses(),
-      podVethsUp(),
-      linuxNeighbours(),
-      linuxRoutes(),
-      podLinks(),
+    this.#local = local;
+    this.#maps = maps;
+    this.#hooks = new Hooks(pins, local.ebpfRecord);
+    this.#pinned = pins?.names().filter((name) => !name.startsWith("link_")) ?? [];
+    this.stages = [
+      { name: "devices", handlers: [local.ebpfRecord.sysctls(), vxlanDevices(), podVeths()] },
+      // The maps are filled before a program is attached, and a device comes up only once it has its programs.
+      {
+        name: "maps",
+        handlers: [
+          ...settingsHandlers(maps),
+          policyHandler(maps),
+          ...serviceHandlers(maps),
+          ...peerHandlers(maps),
+          podEntries(maps),
+          tailCalls(maps, pins),
+        ],
+      },
+      { name: "programs", handlers: [this.#hooks.handler(), masqueradeRules()] },
+      { name: "links", handlers: [vxlanLinks(), vxlanAddresses(), podVethsUp()] },
+      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podLinks()] },
     ];
   }
 
-  design(config: Config, host: Host): ResourceBuilder {
-    this.#design = new EbpfDesign(config, host, this.#record, this.#datapath.withoutFragments === undefined);
-    return this.#design;
+  builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder {
+    const { host, ebpfRecord: record } = this.#local;
+    const builder = new EbpfResourceBuilder(node, policy, {
+      host,
+      record,
+      fragments: this.#datapath.withoutFragments === undefined,
+    });
+    this.#uplinks = builder.uplinks;
+    return builder;
   }
 
-  start(_config: Config, _host: Host, firstPass: () => Promise<void>): Promise<void> {
-    return firstPass();
+  async start(_node: NodeView, firstPass: () => Promise<void>): Promise<"running"> {
+    await firstPass();
+    return "running";
   }
 
-  broken(thorough: boolean): string | undefined {
-    const present = new Set(thorough ? this.#datapath.pins?.names() : this.#pinned);
-    const missing = this.#pinned.find((name) => !present.has(name));
-    return missing && `the pin ${missing} has been removed`;
+  health(): Health {
+    const missing = this.#pinned.find((name) => !this.#datapath.pins?.has(name));
+    return missing ? { working: false, reason: `the pin ${missing} has been removed` } : { working: true };
+  }
+
+  usesLink({ name, index }: Link): boolean {
+    return name === TUNNEL || this.#uplinks.some((uplink) => uplink.index === index || uplink.name === name);
   }
 
   status(): DataplaneStatus {
@@ -96,95 +106,21 @@ class EbpfNode implements Dataplane {
       ? [`the fragment program is not loaded, so only first fragments are judged: ${withoutFragments}`]
       : [];
     return {
-      uplinks: this.#design?.uplinks.map(({ name, mac, mtu }) => ({ name, driver: "kernel", mac, mtu })) ?? [],
+      uplinks: this.#uplinks.map(({ name, mac, mtu }) => ({ name, driver: "kernel", mac, mtu })),
       ebpf: { attachment: this.#hooks.mechanism, fragments: withoutFragments === undefined },
       drops: this.#maps.drops(dropReasons),
       warnings: [...degraded, ...this.#firewall],
     };
   }
 
-  samples(): Promise<Sample[]> {
+  async samples(): Promise<Sample[]> {
     const help = "Packets that the eBPF datapath dropped";
     const drops = Object.entries(this.#maps.drops(this.#datapath.dropReasons));
     const counted = drops.map(([reason, value]) => ({ name: "bpf_drops_total", help, labels: { reason }, value }));
-    return Promise.resolve([...counted, ...this.#maps.fill()]);
+    return [...counted, ...(await this.#maps.fill())];
   }
 
   close(): void {
     this.#maps.close();
   }
-}
-
-/** Devices of someone else's that the tunnel cannot live beside. */
-export function ebpfProblems({ overlay }: Config, host: Host): string[] {
-  const others = [...host.links.values()].filter(
-    ({ kind, name }) => kind === "vxlan" && name !== TUNNEL && name !== LEGACY_TUNNEL,
-  );
-  return others
-    .filter((link) => vxlanPortOf(link) === overlay.port)
-    .map(
-      ({ name }) =>
-        `the VXLAN device ${name} is in the way: it uses UDP port ${overlay.port}. Remove it, or set overlay.port.`,
-    );
-}
-
-function load(config: Config, pins: Pins | undefined): Loaded {
-  try {
-    return loadDatapath(config, pins);
-  } catch (error) {
-    throw new Problems([(error as Error).message]);
-  }
-}
-
-/** What keeps the programs from loading. They are attached nowhere, and gone afterwards. */
-export function tryEbpf(config: Config): readonly string[] {
-  try {
-    load(config, undefined).object.close();
-    return [];
-  } catch (error) {
-    return (error as Problems).problems;
-  }
-}
-
-/** Loads and pins new programs. Those already attached go on until the first pass swaps them. */
-export function openEbpf(config: Config, paths: RunPaths, reason: string): Dataplane {
-  const record = new HostRecord(paths);
-  const { object, withoutFragments } = load(config, Pins.find(paths));
-  try {
-    record.begin(reason);
-    const pins = Pins.ensure(paths);
-    object.pin(pins);
-    return new EbpfNode({ pins, dropReasons: object.dropReasons, withoutFragments }, record);
-  } finally {
-    object.close();
-  }
-}
-
-export function inspectEbpf(config: Config, paths: RunPaths): Dataplane {
-  const pins = Pins.find(paths);
-  const fragments = pins ? pins.names().includes(programPin("fragment")) : config.fragments.enabled;
-  return new EbpfNode(
-    { pins, dropReasons: [], withoutFragments: fragments ? undefined : "not pinned" },
-    new HostRecord(paths),
-  );
-}
-
-/** Removes every link, pin, route and device, and restores the host's settings. Says whether any was installed. */
-export function releaseEbpf(paths: RunPaths): boolean {
-  const { netlink } = Namespace.own;
-  const record = new HostRecord(paths);
-  const pins = Pins.find(paths);
-  if (record.reason === undefined && !pins) return false;
-  // The devices first: without their programs they would let anything through.
-  for (const link of listLinks(netlink)) if (isPodVeth(link) || isOurTunnel(link)) deleteLink(netlink, link.index);
-  for (const name of pins?.names() ?? []) if (pins && name.startsWith("link_")) detachPinned(pins, name);
-  for (const { index } of listLinks(netlink)) {
-    for (const direction of DIRECTIONS)
-      if (filterProgram(netlink, index, direction) !== undefined) deleteFilter(netlink, index, direction);
-  }
-  for (const route of listRoutes(netlink, PROTOCOL.OURS)) deleteRoute(netlink, route);
-  removeMasquerade();
-  Pins.remove(paths);
-  record.restore();
-  return true;
 }

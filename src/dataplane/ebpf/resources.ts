@@ -1,176 +1,161 @@
-/** Everything that an eBPF node should hold. */
-
+/** Everything that an eBPF node should hold, put together from its features. */
 import { hook } from "../../ebpf/hook-kind.ts";
 import { type HostRecord, sysctl } from "../../ebpf/host-record.ts";
-import {
-  frontendEntry,
-  nodeEntry,
-  peerEntry,
-  podEntry,
-  policyEntry,
-  settingsEntry,
-  tailCallEntry,
-  unmasqueradedEntry,
-  uplinkEntry,
-} from "../../ebpf/map-kind.ts";
 import { TAIL_CALLS } from "../../ebpf/object.ts";
 import type { Host } from "../../linux/host.ts";
-import { linuxNeighbour, linuxRoute } from "../../linux/kinds.ts";
+import { linuxRoute } from "../../linux/kinds.ts";
 import { ETHERNET, type Link } from "../../linux/link.ts";
-import { podLink } from "../../linux/pod-link.ts";
 import { PROTOCOL } from "../../linux/route.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
 import {
   addressOf,
   defaultPrefix,
+  FAMILIES,
   type Family,
   familyOf,
-  hostPrefix,
   isLinkLocal6,
   ofFamily,
 } from "../../model/address.ts";
-import { type Tunnel, tunnelAddress, tunnelOverhead } from "../../model/cluster.ts";
-import type { Pod } from "../../model/pod.ts";
-import { flatRules } from "../../model/policy.ts";
-import type { Frontend } from "../../model/service.ts";
-import { type Config, translates } from "../../model/settings.ts";
-import { MAX_MTU, TUNNEL, vxlanAddress, vxlanDevice, vxlanLink } from "../../peer/ebpf-device.ts";
-import { podVeth, podVethUp, vethName } from "../../pod/ebpf-veth.ts";
+import { tunnelAddress } from "../../model/cluster.ts";
+import type { NodeView } from "../../model/node.ts";
+import { translates } from "../../model/settings.ts";
+import type { CompiledPeer } from "../../peer/compile.ts";
+import { peerResources, tunnelResources } from "../../peer/ebpf.ts";
+import { TUNNEL } from "../../peer/ebpf-device.ts";
+import type { CompiledPod } from "../../pod/compile.ts";
+import { podResources } from "../../pod/ebpf.ts";
+import type { CompiledPolicy } from "../../policy/compile.ts";
+import { policyResources } from "../../policy/ebpf.ts";
 import type { Resource } from "../../reconcile/kind.ts";
-import { listOf } from "../../service/ebpf.ts";
+import type { Frontend } from "../../service/compile.ts";
+import { frontendResources, masqueradeExceptions } from "../../service/ebpf.ts";
 import { MASQUERADE } from "../../service/ebpf-masquerade.ts";
+import type { ResourceBuilder } from "../contract.ts";
+import { settingsEntry, tailCallEntry, uplinkEntry } from "./node-maps.ts";
 
-export class EbpfDesign {
-  readonly podMtu: number;
+export interface EbpfSite {
+  readonly host: Host;
+  readonly record: HostRecord;
+  /** Whether the fragment program is loaded. */
+  readonly fragments: boolean;
+}
+
+export class EbpfResourceBuilder implements ResourceBuilder {
+  readonly uplinkMtu: number;
   readonly addresses: readonly string[];
+  readonly basis: unknown;
   readonly uplinks: readonly Link[];
-  readonly #config: Config;
+  readonly #node: NodeView;
+  readonly #policy: CompiledPolicy;
   readonly #host: Host;
   readonly #record: HostRecord;
   readonly #fragments: boolean;
-  readonly #uplinkMtu: number;
   readonly #tunnelAddresses: string[];
 
-  constructor(config: Config, host: Host, record: HostRecord, fragments: boolean) {
-    this.uplinks = config.uplinks.map(({ name }) => {
+  constructor(node: NodeView, policy: CompiledPolicy, { host, record, fragments }: EbpfSite) {
+    this.uplinks = node.settings.uplinks.map(({ name }) => {
       const link = host.link(name);
       if (!link) throw new Error(`${name}: no such interface`);
       return link;
     });
-    this.#config = config;
+    this.#node = node;
+    this.#policy = policy;
     this.#host = host;
     this.#record = record;
     this.#fragments = fragments;
-    this.#uplinkMtu = Math.min(...this.uplinks.map(({ mtu }) => mtu));
-    this.#tunnelAddresses = config.self.podCidrs.map(tunnelAddress);
+    this.#tunnelAddresses = node.self.podCidrs.map(tunnelAddress);
     const held = this.uplinks.flatMap(({ index }) => host.addressesOf(index).map(({ prefix }) => addressOf(prefix)));
+    this.uplinkMtu = Math.min(...this.uplinks.map(({ mtu }) => mtu));
     this.addresses = held.filter((address) => !isLinkLocal6(address));
-    this.podMtu = this.#uplinkMtu - config.overhead;
+    this.basis = [this.uplinkMtu, this.addresses, FAMILIES.map((family) => this.#sourceOn(this.uplinks[0], family))];
   }
 
-  node(): Resource[] {
-    const { self, overlay, fragments, policy, failsafes, masquerade, serviceCidrs } = this.#config;
-    const [main] = this.uplinks;
-    const tunnel = (family: Family): string | undefined => ofFamily(this.#tunnelAddresses, family)[0];
-    const source = (link: Link | undefined, family: Family): string =>
-      this.#sourceOn(link, family) ?? tunnel(family) ?? "::";
-    const settings = {
-      tunnel_link: TUNNEL,
-      main_uplink: main?.index ?? 0,
-      vni: overlay.vni,
-      port: overlay.port,
-      mac: self.mac,
-      pod_mtu: this.podMtu,
-      fragment_seconds: fragments.timeoutSeconds ?? Math.max(1, Number(readSysctl("ipv4/ipfrag_time"))),
-      tunnel4: tunnel(4) ?? "::",
-      tunnel6: tunnel(6) ?? "::",
-      node4: source(main, 4),
-      node6: source(main, 6),
-      overlay_failsafe: Number(failsafes.includes("overlay")),
-      translates: Number(translates(this.#config)),
-      masquerades: Number(masquerade.enabled),
+  node(): Record<string, Resource[]> {
+    return {
+      sysctls: this.#sysctls(),
+      // These are one part, so that no program is attached and no device comes up without what it reads.
+      datapath: [
+        ...this.#nodeEntries(),
+        ...policyResources(this.#policy),
+        ...masqueradeExceptions(this.#node.settings),
+        ...tunnelResources(this.#node),
+        ...this.uplinks.flatMap(({ name: link }) => [
+          hook({ link, direction: "egress", program: "to_uplink" }),
+          hook({ link, direction: "ingress", program: "from_uplink" }),
+        ]),
+      ],
+      routes: this.#routes(),
     };
-    const hostPrefixes = [...this.#host.localPrefixes(), ...this.#tunnelAddresses.map(hostPrefix)];
-    return [
-      ...this.#sysctls(),
-      vxlanDevice({ name: TUNNEL, port: overlay.port, conforms: true }),
-      settingsEntry({ key: "0", value: settings }),
-      policyEntry({ key: "0", value: policy.length > 0 ? flatRules(this.#config, hostPrefixes) : [] }),
-      ...TAIL_CALLS.flatMap((program, slot) =>
-        program !== "fragment" || this.#fragments ? tailCallEntry({ key: String(slot), value: { program } }) : [],
-      ),
-      hook({ link: TUNNEL, direction: "ingress", program: "from_tunnel" }),
-      hook({ link: TUNNEL, direction: "egress", program: "to_tunnel" }),
-      ...this.uplinks.flatMap((link) => [
-        uplinkEntry({ key: String(link.index), value: { source4: source(link, 4), source6: source(link, 6) } }),
-        hook({ link: link.name, direction: "egress", program: "to_uplink" }),
-        hook({ link: link.name, direction: "ingress", program: "from_uplink" }),
-      ]),
-      vxlanLink({ mac: self.mac, mtu: MAX_MTU, offload: overlay.offload, up: true }),
-      ...this.#tunnelAddresses.map((address) => vxlanAddress({ prefix: hostPrefix(address) })),
-      ...masquerade.except.map((key) => unmasqueradedEntry({ key, value: true })),
-      // The host's requests reach the programs on the tunnel's device.
-      ...serviceCidrs.flatMap((prefix) => {
-        const from = this.#sourceOn(main, familyOf(prefix));
-        return from
-          ? linuxRoute({ prefix, link: TUNNEL, gateway: undefined, onlink: false, source: from, mtu: this.podMtu })
-          : [];
-      }),
-      // Without it, a packet for an address that no pod holds would follow the default route out of the node.
-      ...self.podCidrs.map((prefix) =>
-        linuxRoute({ prefix, link: undefined, gateway: undefined, onlink: false, source: undefined, mtu: undefined }),
-      ),
-    ];
   }
 
   /** A kernel without nftables still has a cluster. */
   extras(): Resource[] {
-    return this.#config.masquerade.enabled ? [MASQUERADE] : [];
+    return this.#node.settings.masquerade.enabled ? [MASQUERADE] : [];
   }
 
   frontend(frontend: Frontend): Resource[] {
-    const { list, entry } = listOf(frontend);
-    return [...list, frontendEntry(entry)];
+    return frontendResources(frontend);
   }
 
-  peer({ peer, local, remote }: Tunnel): Resource[] {
-    const mtu = this.#uplinkMtu - tunnelOverhead(familyOf(remote));
-    const value = { local, remote, mtu, mac: peer.mac };
+  peer(peer: CompiledPeer): Resource[] {
+    return peerResources(peer, this.#tunnelAddresses);
+  }
+
+  pod(pod: CompiledPod): Resource[] {
+    const sourceFor = (family: Family): string | undefined => this.#sourceOn(this.uplinks[0], family);
+    return podResources(pod, { translating: translates(this.#node.settings), sourceFor });
+  }
+
+  get #podMtu(): number {
+    return this.uplinkMtu - this.#node.overhead;
+  }
+
+  #nodeEntries(): Resource[] {
+    const { self, settings } = this.#node;
+    const [main] = this.uplinks;
+    const tunnel = (family: Family): string | undefined => ofFamily(this.#tunnelAddresses, family)[0];
+    const source = (link: Link | undefined, family: Family): string =>
+      this.#sourceOn(link, family) ?? tunnel(family) ?? "::";
+    const value = {
+      tunnel_link: TUNNEL,
+      main_uplink: main?.index ?? 0,
+      vni: settings.overlay.vni,
+      port: settings.overlay.port,
+      mac: self.mac,
+      pod_mtu: this.#podMtu,
+      fragment_seconds: settings.fragments.timeoutSeconds ?? Math.max(1, Number(readSysctl("ipv4/ipfrag_time"))),
+      tunnel4: tunnel(4) ?? "::",
+      tunnel6: tunnel(6) ?? "::",
+      node4: source(main, 4),
+      node6: source(main, 6),
+      overlay_failsafe: Number(this.#policy.sparesOverlay),
+      translates: Number(translates(settings)),
+      masquerades: Number(settings.masquerade.enabled),
+    };
     return [
-      ...peer.addresses.map((key) => nodeEntry({ key, value })),
-      ...peer.podCidrs.flatMap((prefix) => {
-        const gateway = tunnelAddress(prefix);
-        // From the tunnel address, so that the answer comes back by the tunnel too.
-        const [source] = ofFamily(this.#tunnelAddresses, familyOf(prefix));
-        return [
-          peerEntry({ key: prefix, value }),
-          linuxNeighbour({ link: TUNNEL, address: gateway, mac: peer.mac }),
-          linuxRoute({ prefix, link: TUNNEL, gateway, onlink: true, source, mtu }),
-        ];
-      }),
+      settingsEntry({ key: "0", value }),
+      ...TAIL_CALLS.flatMap((program, slot) =>
+        program !== "fragment" || this.#fragments ? tailCallEntry({ key: String(slot), value: { program } }) : [],
+      ),
+      ...this.uplinks.map((link) =>
+        uplinkEntry({ key: String(link.index), value: { source4: source(link, 4), source6: source(link, 6) } }),
+      ),
     ];
   }
 
-  pod(pod: Pod): Resource[] {
-    const link = vethName(pod);
-    const mtu = this.podMtu;
+  #routes(): Resource[] {
+    const { self, settings } = this.#node;
+    const direct = { gateway: undefined, onlink: false };
     return [
-      podVeth({ name: link, pod }),
-      hook({ link, direction: "ingress", program: "from_pod" }),
-      ...(translates(this.#config) ? [hook({ link, direction: "egress", program: "host_to_pod" })] : []),
-      podVethUp({ name: link }),
-      ...pod.addresses.flatMap((key) => [
-        podEntry({ key, value: { link } }),
-        linuxRoute({
-          prefix: hostPrefix(key),
-          link,
-          gateway: undefined,
-          onlink: false,
-          source: this.#sourceOn(this.uplinks[0], familyOf(key)),
-          mtu,
-        }),
-      ]),
-      podLink({ pod, mtu, configured: true }),
+      // The host's requests reach the programs on the tunnel's device.
+      ...settings.serviceCidrs.flatMap((prefix) => {
+        const source = this.#sourceOn(this.uplinks[0], familyOf(prefix));
+        return source ? linuxRoute({ prefix, link: TUNNEL, ...direct, source, mtu: this.#podMtu }) : [];
+      }),
+      // Without these, a packet for an address that no pod holds would follow the default route out of the node.
+      ...self.podCidrs.map((prefix) =>
+        linuxRoute({ prefix, link: undefined, ...direct, source: undefined, mtu: undefined }),
+      ),
     ];
   }
 
@@ -178,11 +163,11 @@ export class EbpfDesign {
   #sourceOn(link: Link | undefined, family: Family): string | undefined {
     const usable = this.#host.usableAddressesOf(link?.index ?? 0).map(({ prefix }) => addressOf(prefix));
     const held = ofFamily(usable, family).filter((address) => !isLinkLocal6(address));
-    return held.find((address) => this.#config.self.addresses.includes(address)) ?? held[0];
+    return held.find((address) => this.#node.self.addresses.includes(address)) ?? held[0];
   }
 
   #sysctls(): Resource[] {
-    const families = new Set(this.#config.self.podCidrs.map(familyOf));
+    const families = new Set(this.#node.self.podCidrs.map(familyOf));
     const number = (name: string): number => Number(readSysctl(name) ?? 0);
     const wanted: [string, string][] = [];
     if (families.has(4)) {

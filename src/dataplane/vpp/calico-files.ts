@@ -1,10 +1,10 @@
 /** What tools written for Calico VPP look for in its folder: the sockets, the pid file and the info file. */
 import { mkdirSync, rmSync, symlinkSync } from "node:fs";
 import { relative } from "node:path";
+import { writeAtomically } from "../../linux/files.ts";
 import type { Host } from "../../linux/host.ts";
 import { addressOf, bitsOf, type Family, familyOf, fromNumber, lengthOf, toBytes } from "../../model/address.ts";
 import type { RunPaths } from "../../model/paths.ts";
-import { writeAtomically } from "../../store/records.ts";
 import { gatewayOf } from "../../tap/resources.ts";
 import type { Vpp } from "../../vpp/session.ts";
 import { globalPrefixes, HOST_HOP, type UplinkView } from "../../vpp/uplink-view.ts";

@@ -1,23 +1,24 @@
 /** The VPP dataplane: its kinds in order, around one running VPP. */
 
 import { unmirroredRoutes } from "../../linux/dependents.ts";
-import type { Host } from "../../linux/host.ts";
 import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
-import { requireLink } from "../../linux/link.ts";
+import { type Link, requireLink } from "../../linux/link.ts";
 import type { Namespace } from "../../linux/namespace.ts";
 import { isPermanent, type Neighbour } from "../../linux/neighbour.ts";
 import { podLinks } from "../../linux/pod-link.ts";
 import { retireStandIns } from "../../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../../model/address.ts";
-import type { RunPaths } from "../../model/paths.ts";
+import type { NodeView } from "../../model/node.ts";
 import type { Sample } from "../../model/sample.ts";
-import type { Config } from "../../model/settings.ts";
+import type { Settings } from "../../model/settings.ts";
 import { vppTunnels } from "../../peer/vpp.ts";
 import { podPortNames, podPorts } from "../../pod/vpp.ts";
+import type { CompiledPolicy } from "../../policy/compile.ts";
 import { aclHandlers } from "../../policy/vpp.ts";
 import { localStacks } from "../../punt/local-stack.ts";
 import { multicastRoutes, SORTER } from "../../punt/multicast.ts";
-import type { Handler } from "../../reconcile/kind.ts";
+import type { Stage } from "../../reconcile/kind.ts";
+import { StepFailed } from "../../reconcile/outcome.ts";
 import { mssClamps } from "../../service/vpp-clamp-kind.ts";
 import { sourceAddresses, steerings, translations } from "../../service/vpp-kinds.ts";
 import { LOOP } from "../../service/vpp-loop.ts";
@@ -27,13 +28,13 @@ import { Carriers, watchNics } from "../../uplink/carrier.ts";
 import { checksumBridges } from "../../uplink/checksum-bridge.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { relayFrames } from "../../uplink/frame-relay.ts";
-import { answeringGateways, expectGateways } from "../../uplink/gateway-probe.ts";
+import { answeringGateways, expectGateways, SilentGateway } from "../../uplink/gateway-probe.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
 import { parkedNic, parkedTap } from "../../uplink/parking.ts";
 import { relayInlet, relayPorts } from "../../uplink/relay-port.ts";
 import { portReservations } from "../../uplink/reserved-ports.ts";
 import type { Selected } from "../../uplink/selection.ts";
-import type { Takeover, UplinkPlan } from "../../uplink/takeover.ts";
+import type { UplinkPlan } from "../../uplink/takeover-record.ts";
 import { vppFilters } from "../../vpp/classifier/filter-kind.ts";
 import { readCounters } from "../../vpp/counters.ts";
 import { features, linkHandlers } from "../../vpp/link-kinds.ts";
@@ -45,163 +46,174 @@ import { neighbourRequest, routeHandlers, tables } from "../../vpp/route-kinds.t
 import { segmentations } from "../../vpp/segmentation.ts";
 import type { Vpp } from "../../vpp/session.ts";
 import type { UplinkView } from "../../vpp/uplink-view.ts";
-import { unlessRefused } from "../../vpp/wire.ts";
-import type { Dataplane, DataplaneStatus, ResourceBuilder } from "../contract.ts";
+import { ignoringRefusal } from "../../vpp/wire.ts";
+import type { Dataplane, DataplaneContext, DataplaneStatus, Health, ResourceBuilder } from "../contract.ts";
+import { type DriverChoice, DriverError } from "../errors.ts";
+import type { LocalNode } from "../local-node.ts";
 import { publishForCalico } from "./calico-files.ts";
-import { designVpp, viewUplinks } from "./resources.ts";
+import { replaceableOf } from "./drivers.ts";
+import { viewUplinks, vppResourceBuilder } from "./resources.ts";
 
 export interface VppParts {
   readonly vpp: Vpp;
-  readonly paths: RunPaths;
+  readonly local: LocalNode;
+  readonly settings: Settings;
   readonly parking: Namespace;
-  readonly takeover: Takeover;
   readonly mode: PortModes;
   /** The drivers that this VPP was started for. */
   readonly selected: readonly Selected[];
   readonly details: { readonly pid: number; readonly version: string };
-  /** For `plan` and `verify`. */
-  readonly inspecting: boolean;
-  readonly signal: AbortSignal;
-  readonly stale: () => void;
+  /** This is absent for `plan` and `verify`, which only look. */
+  readonly context: DataplaneContext | undefined;
   readonly onClose: () => void;
 }
 
 export const VETH_WARNING =
   "/dev/vhost-net or /dev/net/tun cannot be opened, so veths stand in for the tap and the tuns. They are slower and use more memory. Load the vhost_net module.";
 
-export class VppNode implements Dataplane {
+export class VppDataplane implements Dataplane {
   readonly name = "vpp";
-  readonly handlers: Handler[];
+  readonly stages: readonly Stage[];
+  readonly replaceableDrivers: readonly DriverChoice[];
   readonly #parts: VppParts;
   readonly #watchers: (() => void)[] = [];
   readonly #carriers: Carriers;
-  readonly #intended: UplinkPlan[] = [];
+  readonly #plans: UplinkPlan[] = [];
   #uplinks: readonly UplinkView[] = [];
   /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
   #learned: Neighbour[] = [];
+  #started = false;
 
   constructor(parts: VppParts) {
-    const { vpp, parking, takeover, mode } = parts;
+    const { vpp, parking, mode, settings } = parts;
+    const { takeover } = parts.local;
     const wires = (): string[] =>
       [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(UPLINK_TAG) ? name : []));
+    const taps = hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
+      parking,
+      parkedName: parkedTap(position),
+      mac: this.#uplinks[position]?.mac ?? "",
+      standing: takeover.standing(position, parking),
+    }));
+    const ports = new Ports(vpp, parking, mode.pods);
     this.#parts = parts;
     this.#carriers = new Carriers(vpp, takeover, parking);
-    this.handlers = [
-      // What needs no NIC comes before it is taken. The host is cut off from `nics` until `hostLinks`.
-      hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
-        parking,
-        parkedName: parkedTap(position),
-        mac: this.#uplinks[position]?.mac ?? "",
-        standing: takeover.standing(position, parking),
-      })),
-      localStacks(vpp),
-      proxyArps(vpp),
-      tables(vpp),
-      loopbacks(vpp),
-      sourceAddresses(vpp),
-      translations(vpp),
-      podPorts(vpp, new Ports(vpp, parking, mode.pods)),
-      ...guardHandlers(vpp, new Ports(vpp, parking, mode.pods), parking),
-      vppTunnels(vpp),
-      ...aclHandlers(vpp),
-      nics(takeover, parking, mode, (position) => this.#intended[position] as UplinkPlan),
-      checksumBridges(parking),
-      vppUplinks(vpp, takeover, parking),
-      relayPorts(vpp, parking),
-      ...linkHandlers(vpp, wires),
-      acceptedMacs(vpp, parts.inspecting),
-      ...routeHandlers(vpp),
-      puntRedirects(vpp),
-      vppFilters(vpp, () => podPortNames(vpp)),
-      multicastRoutes(vpp),
-      features(vpp),
-      mssClamps(vpp),
-      steerings(vpp),
-      portReservations(takeover, parking),
-      hostLinks(takeover, parking, (position) => this.#teach(position)),
-      this.#carriers.handler(),
-      probeFilters(),
-      segmentations(),
-      linuxNeighbours(),
-      linuxRoutes(),
-      podLinks(),
+    this.replaceableDrivers = replaceableOf(settings, parts.selected);
+    this.stages = [
+      // All that needs no NIC comes before it is taken. The host is cut off from "uplinks" until "host".
+      { name: "tables", handlers: [taps, localStacks(vpp), proxyArps(vpp), tables(vpp), loopbacks(vpp)] },
+      { name: "translations", handlers: [sourceAddresses(vpp), translations(vpp)] },
+      { name: "ports", handlers: [podPorts(vpp, ports), ...guardHandlers(vpp, ports, parking), vppTunnels(vpp)] },
+      { name: "policy", handlers: aclHandlers(vpp) },
+      {
+        name: "uplinks",
+        handlers: [
+          nics(takeover, parking, mode, (position) => this.#plans[position] as UplinkPlan),
+          checksumBridges(parking),
+          vppUplinks(vpp, takeover, parking),
+          relayPorts(vpp, parking),
+        ],
+      },
+      { name: "links", handlers: [...linkHandlers(vpp, wires), acceptedMacs(vpp, parts.context === undefined)] },
+      {
+        name: "forwarding",
+        handlers: [
+          ...routeHandlers(vpp),
+          puntRedirects(vpp),
+          vppFilters(vpp, () => podPortNames(vpp)),
+          multicastRoutes(vpp),
+          features(vpp),
+          mssClamps(vpp),
+          steerings(vpp),
+        ],
+      },
+      {
+        name: "host",
+        handlers: [
+          portReservations(takeover, parking),
+          hostLinks(takeover, parking, (position) => this.#teach(position)),
+          this.#carriers.handler(),
+          probeFilters(),
+          segmentations(),
+        ],
+      },
+      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podLinks()] },
     ];
   }
 
-  design(config: Config, host: Host): ResourceBuilder {
-    const uplinks = viewUplinks(config, host, this.#parts.takeover.record, this.#parts.selected);
-    this.#uplinks = uplinks;
-    return designVpp(config, host, uplinks, this.#parts.mode);
+  refresh(): Promise<void> {
+    return this.#parts.vpp.readInterfaces();
   }
 
-  async start(config: Config, host: Host, firstPass: () => Promise<void>): Promise<void> {
-    const { vpp, parking, takeover, selected, signal, stale } = this.#parts;
-    for (const [position, settings] of takeover.record ? [] : config.uplinks.entries()) {
-      const unproven = await answeringGateways(this.#uplinks[position] as UplinkView, host);
-      this.#intended.push({ ...(selected[position] as Selected), settings, unproven });
+  builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder {
+    const { local, mode } = this.#parts;
+    return vppResourceBuilder(node, policy, { host: local.host, uplinks: this.#viewUplinks(), ports: mode });
+  }
+
+  async start(_node: NodeView, firstPass: () => Promise<void>): Promise<"running" | "reopen"> {
+    const { vpp, local, settings, parking, selected, details } = this.#parts;
+    const { signal, stale } = this.#parts.context as DataplaneContext;
+    const { host, takeover } = local;
+    await host.refresh(true);
+    for (const uplink of takeover.record ? [] : this.#viewUplinks()) {
+      const { position } = uplink;
+      const unproven = await answeringGateways(uplink, host);
+      this.#plans.push({
+        ...(selected[position] as Selected),
+        settings: settings.uplinks[position] as UplinkPlan["settings"],
+        unproven,
+      });
     }
     // The gateways are left for VPP to find: that is the proof that it can.
     const defaults = FAMILIES.flatMap((family) => host.routes.get(defaultPrefix(family)) ?? []);
     const gateways = new Set(defaults.flatMap(({ hops }) => hops.map(({ gateway }) => gateway)));
     this.#learned = [...host.neighbours.values()].filter((each) => !isPermanent(each) && !gateways.has(each.address));
     signal.throwIfAborted();
-    await firstPass();
-    vpp.made.clear();
+    await firstPass().catch((error: unknown) => this.#blameDriver(error));
+    signal.throwIfAborted();
     const isWire = (index: number): boolean => this.#uplinks.some(({ wire }) => wire === vpp.name(index));
     this.#watchers.push(
       watchNics(parking, stale),
       vpp.api.sw_interface_event(({ sw_if_index }) => isWire(sw_if_index) && stale()),
     );
     await vpp.api.want_interface_events({ enable_disable: 1 });
-    for (const uplink of this.#uplinks) {
-      const { position, index, driver } = uplink;
-      const exit = requireLink(parking.netlink, (driverNamed[driver].binds ? relayInlet : parkedNic)(position));
-      this.#watchers.push(relayFrames(index, parking, exit.index));
-      const gateways = takeover.record?.uplinks[position]?.unproven ?? [];
-      if (gateways.length === 0) continue;
-      await expectGateways(
-        vpp,
-        this.#carriers,
-        { uplink, gateways, timeoutMs: config.vpp.gatewaySeconds * 1000 },
-        signal,
-      );
-      if (!this.#isStaged(position)) takeover.amend(position, { unproven: [] });
+    for (const uplink of this.#uplinks) await this.#prove(uplink, signal);
+    signal.throwIfAborted();
+    if (this.#uplinks.some(({ position }) => this.#isStaged(position))) return "reopen";
+    if (settings.calicoDir) {
+      const running = { vpp, pid: details.pid, uplinks: this.#uplinks, host };
+      this.#watchers.push(publishForCalico(settings.calicoDir, local.paths, running));
     }
-    if (config.calicoDir && !this.provisional) {
-      const running = { vpp, pid: this.#parts.details.pid, uplinks: this.#uplinks, host };
-      this.#watchers.push(publishForCalico(config.calicoDir, this.#parts.paths, running));
-    }
+    this.#started = true;
+    return "running";
   }
 
-  get provisional(): boolean {
-    return this.#uplinks.some(({ position }) => this.#isStaged(position));
-  }
-
-  broken(): string | undefined {
-    const { takeover, parking, vpp } = this.#parts;
+  health(): Health {
+    const { local, parking, vpp } = this.#parts;
+    if (!vpp.client.connected) return { working: false, reason: "VPP died" };
+    if (!this.#started) return { working: true };
     // Too much in VPP hangs on these to be mended piece by piece.
-    const remade = [SORTER, ...LOOP, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])].find((name) =>
-      vpp.made.has(name),
-    );
-    if (remade) return `${remade} has been removed from VPP`;
-    const lost = this.#uplinks.find(({ position }) => !takeover.standing(position, parking));
-    return lost && `${lost.name}: the tap or the NIC has been removed`;
+    const essential = [SORTER, ...LOOP, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])];
+    const vanished = essential.find((name) => vpp.vanished.has(name));
+    if (vanished) return { working: false, reason: `${vanished} has been removed from VPP` };
+    const lost = this.#uplinks.find(({ position }) => !local.takeover.standing(position, parking));
+    return lost ? { working: false, reason: `${lost.name}: the tap or the NIC has been removed` } : { working: true };
   }
 
-  died(): string | undefined {
-    return this.#parts.vpp.client.connected ? undefined : "VPP died";
+  usesLink(link: Link): boolean {
+    return this.#uplinks.some(({ index }) => index === link.index);
   }
 
   hostChanged(): void {
     for (const { position, index } of this.#uplinks) {
       retireStandIns(index);
-      this.#parts.takeover.remember(position, this.#parts.parking);
+      this.#parts.local.takeover.remember(position, this.#parts.parking);
     }
   }
 
   status(): DataplaneStatus {
-    const { mode, details, takeover } = this.#parts;
-    const unmirrored = (takeover.record?.uplinks ?? []).flatMap(({ snapshot }) =>
+    const { mode, details, local } = this.#parts;
+    const unmirrored = (local.takeover.record?.uplinks ?? []).flatMap(({ snapshot }) =>
       unmirroredRoutes(snapshot).map((what) => `${snapshot.link.name}: ${what}. It has no effect until release.`),
     );
     return {
@@ -212,18 +224,22 @@ export class VppNode implements Dataplane {
     };
   }
 
-  async samples(): Promise<Sample[]> {
+  async samples(): Promise<Iterable<Sample>> {
     const start = performance.now();
-    const { vpp, paths } = this.#parts;
+    const { vpp, local } = this.#parts;
     await vpp.api.control_ping();
     const value = (performance.now() - start) / 1000;
-    const latency = {
-      name: "vpp_api_latency_seconds",
-      help: "How long VPP took to answer a ping for this scrape",
-      labels: {},
-      value,
-    };
-    return [latency, ...(await readCounters(paths, (index) => vpp.name(index)))];
+    const counters = await readCounters(local.paths, (index) => vpp.name(index));
+    function* all(): Iterable<Sample> {
+      yield {
+        name: "vpp_api_latency_seconds",
+        help: "How long VPP took to answer a ping for this scrape",
+        labels: {},
+        value,
+      };
+      yield* counters;
+    }
+    return all();
   }
 
   close(): void {
@@ -231,9 +247,49 @@ export class VppNode implements Dataplane {
     this.#parts.onClose();
   }
 
+  #viewUplinks(): [UplinkView, ...UplinkView[]] {
+    const { settings, local, selected } = this.#parts;
+    const uplinks = viewUplinks(settings, local.host, local.takeover.record, selected);
+    this.#uplinks = uplinks;
+    return uplinks;
+  }
+
+  /** Starts an uplink's frame relay, and waits until the gateways that answered Linux have answered VPP. */
+  async #prove(uplink: UplinkView, signal: AbortSignal): Promise<void> {
+    const { vpp, local, parking, settings } = this.#parts;
+    const { position, index, driver } = uplink;
+    signal.throwIfAborted();
+    const exit = requireLink(parking.netlink, (driverNamed[driver].binds ? relayInlet : parkedNic)(position));
+    this.#watchers.push(relayFrames(index, parking, exit.index));
+    const gateways = local.takeover.record?.uplinks[position]?.unproven ?? [];
+    if (gateways.length === 0) return;
+    const probe = { uplink, gateways, timeoutMs: settings.vpp.gatewaySeconds * 1000 };
+    await expectGateways(vpp, this.#carriers, probe, signal).catch((error: unknown) => {
+      throw error instanceof SilentGateway ? this.#driverError(position, error.message, error) : error;
+    });
+    if (!this.#isStaged(position)) local.takeover.amend(position, { unproven: [] });
+  }
+
+  /** A step on an uplink's own interface in VPP fails by its driver's fault. Any other would fail with every driver. */
+  #blameDriver(error: unknown): never {
+    const uplink = error instanceof StepFailed && this.#uplinks.find(({ wire }) => wire === error.failure.key);
+    if (!uplink) throw error;
+    // A driver answers with a bare number, and gives its reason only to the log.
+    const { lastWords } = this.#parts.local.vppProcess;
+    throw this.#driverError(uplink.position, `${error.message}${lastWords && `. VPP's log ends: ${lastWords}`}`, error);
+  }
+
+  #driverError(position: number, message: string, cause: Error): DriverError {
+    return new DriverError(
+      message,
+      this.replaceableDrivers.find((choice) => choice.position === position),
+      { cause },
+    );
+  }
+
   /** Whether af_packet only stands in until VPP has been started again. */
   #isStaged(position: number): boolean {
-    const taken = this.#parts.takeover.record?.uplinks[position];
+    const taken = this.#parts.local.takeover.record?.uplinks[position];
     return taken !== undefined && taken.settings.driver !== "auto" && taken.settings.driver !== taken.driver;
   }
 
@@ -243,8 +299,10 @@ export class VppNode implements Dataplane {
     const requests = this.#learned
       .filter(({ link }) => link === index)
       .map(({ address, mac = "" }) => neighbourRequest(vpp, { link: wire ?? "", address, mac }, 0));
+    // VPP refuses to change a static neighbour into a learned one, with the code of a bad interface.
+    const refusals = ["INVALID_SW_IF_INDEX", "LIMIT_EXCEEDED"];
     await Promise.all(
-      requests.map((neighbor) => unlessRefused(vpp.api.ip_neighbor_add_del({ is_add: true, neighbor }))),
+      requests.map((neighbor) => ignoringRefusal(refusals, vpp.api.ip_neighbor_add_del({ is_add: true, neighbor }))),
     );
   }
 }

@@ -2,12 +2,14 @@
 import type { Host } from "../../linux/host.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
 import { addressOf } from "../../model/address.ts";
+import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
-import { type Config, translates } from "../../model/settings.ts";
+import { type Settings, translates } from "../../model/settings.ts";
 import { peerResources, tunnelName } from "../../peer/vpp.ts";
 import { dropPunted, podFilters, podResources, portName } from "../../pod/vpp.ts";
+import { type CompiledPolicy, isEnforced } from "../../policy/compile.ts";
 import { policed, policyResources, screened } from "../../policy/vpp.ts";
-import { puntResources } from "../../punt/resources.ts";
+import { puntResources, wireFilters } from "../../punt/resources.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import { steering, VppServices } from "../../service/vpp.ts";
 import { FROM_GATES, loopTables } from "../../service/vpp-loop.ts";
@@ -19,7 +21,7 @@ import { Mirror } from "../../uplink/mirror.ts";
 import { relayPortResources } from "../../uplink/relay-port.ts";
 import { CNAT_PORTS } from "../../uplink/reserved-ports.ts";
 import type { Selected } from "../../uplink/selection.ts";
-import type { TakeoverRecord } from "../../uplink/takeover.ts";
+import type { TakeoverRecord } from "../../uplink/takeover-record.ts";
 import { path } from "../../vpp/paths.ts";
 import { type PortModes, UNLIMITED_MTU } from "../../vpp/ports.ts";
 import { GUARD_PROGRAM } from "../../vpp/reassembly/kinds.ts";
@@ -30,12 +32,12 @@ import { globalPrefixes, tapName, type UplinkView, wireName } from "../../vpp/up
 import type { ResourceBuilder } from "../contract.ts";
 
 export function viewUplinks(
-  config: Config,
+  settings: Settings,
   host: Host,
   record: TakeoverRecord | undefined,
   selected: readonly Selected[],
 ): [UplinkView, ...UplinkView[]] {
-  const views = config.uplinks.map((uplink, position): UplinkView => {
+  const views = settings.uplinks.map((uplink, position): UplinkView => {
     // By index once taken: the operator may rename the tap.
     const taken = record?.uplinks[position]?.nic;
     const link = taken ? host.links.get(taken.index) : host.link(uplink.name);
@@ -62,68 +64,81 @@ export function viewUplinks(
   return views as [UplinkView, ...UplinkView[]];
 }
 
-function driverResources(config: Config, uplink: UplinkView): Resource[] {
+function driverResources({ settings, hasPeers }: NodeView, uplink: UplinkView): Resource[] {
   const { position, driver } = uplink;
   const { binds, maxMtu = UNLIMITED_MTU } = driverNamed[driver];
   if (binds) return relayPortResources(uplink);
-  const raw = driver === "af_packet" && config.tunnels.length === 0 && config.uplinks[position]?.offloads !== false;
+  const raw = driver === "af_packet" && !hasPeers && settings.uplinks[position]?.offloads !== false;
   return [checksumBridge({ position, finishing: !raw, mtu: maxMtu })];
 }
 
-export function designVpp(
-  config: Config,
-  host: Host,
-  uplinks: [UplinkView, ...UplinkView[]],
-  ports: PortModes,
+export interface VppSite {
+  readonly host: Host;
+  readonly uplinks: [UplinkView, ...UplinkView[]];
+  readonly ports: PortModes;
+}
+
+export function vppResourceBuilder(
+  node: NodeView,
+  policy: CompiledPolicy,
+  { host, uplinks, ports }: VppSite,
 ): ResourceBuilder {
+  const { settings, self } = node;
   const [main] = uplinks;
   const mirror = new Mirror(host, uplinks);
-  const mtu = Math.min(...uplinks.map((uplink) => uplink.mtu));
-  const podMtu = mtu - config.overhead;
+  const uplinkMtu = Math.min(...uplinks.map((uplink) => uplink.mtu));
+  const podMtu = uplinkMtu - node.overhead;
   // Without these, a packet for an address that nothing holds would follow the default route out of the node.
-  const unassigned = [...config.self.podCidrs, ...config.serviceCidrs];
-  const policing = config.policy.length > 0;
+  const unassigned = [...self.podCidrs, ...settings.serviceCidrs];
+  const policing = isEnforced(policy);
   const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
-  const offloaded = config.tunnels.length === 0 && uplinks.every(({ driver }) => driver === "af_packet");
+  const offloaded = !node.hasPeers && uplinks.every(({ driver }) => driver === "af_packet");
   const segment = (link: string, pod?: Pod): Resource[] =>
     (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
-  const own = host.localPrefixes();
-  const local = [...new Set([...config.self.podCidrs, ...own])];
   const addresses = uplinks.flatMap((uplink) => globalPrefixes(uplink).map(addressOf));
-  const services = translates(config) ? new VppServices(config, addresses, own) : undefined;
+  const services = translates(settings) ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
   return {
-    podMtu,
+    uplinkMtu,
     addresses,
-    frontend: (frontend) => services?.frontend(frontend) ?? [],
-    node: (exposed) => [
-      ...loopTables(),
-      ...(services ? [...services.node(uplinks, podMtu, exposed), CNAT_PORTS] : []),
-      ...reassemblyResources(uplinks, [FROM_GATES]),
-      ...mirror.uplinks(),
-      ...uplinks.flatMap((uplink) => driverResources(config, uplink)),
-      ...(policing ? policyResources(config, own, local) : []),
-      ...uplinks.flatMap(({ tap, name }) => [...police(tap), ...segment(name)]),
-      ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host)),
-      ...proxyRanges(uplinks),
-      ...puntResources(config, uplinks, {
-        forged: policing ? local : [],
+    basis: uplinks,
+    node: () => ({
+      services: [...loopTables(), ...(services ? [...services.node(uplinks, podMtu), CNAT_PORTS] : [])],
+      reassembly: reassemblyResources(uplinks, [FROM_GATES]),
+      uplinks: [...mirror.uplinks(), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
+      policy: policing ? [...policyResources(policy), ...uplinks.flatMap(({ tap }) => police(tap))] : [],
+      taps: [
+        ...uplinks.flatMap((uplink) => [...segment(uplink.name), ...tapResources(uplink, host, ports.host)]),
+        ...proxyRanges(uplinks),
+      ],
+      punt: puntResources(uplinks, policing ? self.podCidrs : []),
+      routes: [
+        ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
+        ...clusterRoutes(node, main, host, uplinkMtu),
+      ],
+    }),
+    exposure: (exposed) => [
+      ...(services?.sourceFilters(exposed) ?? []),
+      ...wireFilters(node, uplinks, {
+        forged: policy.trusted,
         claimed: (family) => services?.fromWire(family, exposed) ?? [],
       }),
-      ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
-      ...clusterRoutes(config, main, host, mtu),
     ],
     extras: () => [...uplinks.map(({ name }) => probeFilter({ link: name })), GUARD_PROGRAM],
-    peer: (tunnel) => [
-      ...peerResources(config, tunnel, main.wire, podMtu),
-      ...(policing && !services ? [screened({ link: tunnelName(tunnel.peer.name) })] : []),
-      ...(services ? steering(tunnelName(tunnel.peer.name), "peer") : []),
+    frontend: (frontend) => services?.frontend(frontend) ?? [],
+    peer: (peer) => [
+      ...peerResources(node, peer, main.wire, podMtu),
+      ...(policing && !services ? [screened({ link: tunnelName(peer.name) })] : []),
+      ...(services ? steering(tunnelName(peer.name), "peer") : []),
     ],
-    pod: (pod) => [
-      ...podResources(pod, podMtu, main.wire, ports.pods),
-      ...police(portName(pod)),
-      ...(services ? [...steering(portName(pod), "pod"), dropPunted(pod)] : podFilters(pod, addresses)),
-      ...segment(pod.ifName, pod),
-    ],
+    pod(compiled) {
+      const { pod } = compiled;
+      return [
+        ...podResources(compiled, main.wire, ports.pods),
+        ...police(portName(pod)),
+        ...(services ? [...steering(portName(pod), "pod"), dropPunted(pod)] : podFilters(pod, addresses)),
+        ...segment(pod.ifName, pod),
+      ];
+    },
     mirror: (prefix) => mirror.routes(prefix),
   };
 }

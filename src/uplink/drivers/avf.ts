@@ -1,11 +1,11 @@
 /** VPP's iavf driver, on an Intel virtual function: the uplink itself, or one of the uplink's. */
 import { service } from "../../../vpp-api/generated/dev.ts";
+import { VppError } from "../../../vpp-api/index.ts";
 import { driverInfo } from "../../linux/ethtool.ts";
 import { changeLink, IFF, isUp, listLinks, requireLink } from "../../linux/link.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import type { PciDevice } from "../../linux/pci.ts";
 import { readVf, setVf } from "../../linux/virtual-function.ts";
-import { unlessRefused } from "../../vpp/wire.ts";
 import { parkedNic } from "../parking.ts";
 import { ATTACH, type Candidate, type Driver, QUEUE_SIZE, type Site } from "./driver.ts";
 import { bind, bindingObjections, pciOf } from "./pci-steps.ts";
@@ -92,7 +92,10 @@ export const avf: Driver = {
     };
     const { sw_if_index } = await api.dev_create_port_if(port, ATTACH);
     // The frame size starts at 1,514 and is fixed once the port is up, so it is opened now for any later MTU.
-    await unlessRefused(vpp.api.hw_interface_set_mtu({ sw_if_index, mtu: JUMBO_MTU }));
+    await vpp.api.hw_interface_set_mtu({ sw_if_index, mtu: JUMBO_MTU }).catch((error: unknown) => {
+      // The device answers in codes of its own. One that takes no jumbo frames still serves the usual MTU.
+      if (!(error instanceof VppError)) throw error;
+    });
     // The driver has no other way to receive the groups of neighbour discovery.
     await vpp.api.sw_interface_set_promisc({ sw_if_index, promisc_on: true });
     return sw_if_index;

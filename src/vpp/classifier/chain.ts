@@ -2,7 +2,7 @@
 import { ClassifyAction } from "../../../vpp-api/generated/types.ts";
 import type { Family } from "../../model/address.ts";
 import type { Vpp } from "../session.ts";
-import { NONE, unlessRefused } from "../wire.ts";
+import { ignoringRefusal, NONE } from "../wire.ts";
 import { ETHERNET_HEADER, type Exit, type Stage, VECTOR } from "./match.ts";
 
 export interface Chain {
@@ -26,42 +26,93 @@ const SET_TABLE = {
   6: ClassifyAction.CLASSIFY_API_ACTION_SET_IP6_FIB_INDEX,
 };
 
-/** Returns the first table. Every match carries `mark`, by which `findMarked` knows the chain. */
-export async function createChain(
+/** What the matches of one chain have in common. */
+export interface Effects {
+  readonly exits: Exits;
+  readonly family: Family;
+  /** Every match carries the mark, by which `findMarked` knows the chain. */
+  readonly mark: number;
+  /** A match moves the packet's start by so many bytes. */
+  readonly advance: number;
+}
+
+function changeMatches(
   { api }: Vpp,
-  { stages, otherwise }: Chain,
-  exits: Exits,
-  { mark, advance, family }: { mark: number; advance: number; family: Family },
-): Promise<number> {
+  { exits, family, mark, advance }: Effects,
+  table: { table_index: number; is_add: boolean },
+  { verdict, matches }: Omit<Stage, "mask">,
+): Promise<unknown> {
+  const effect =
+    typeof verdict === "number"
+      ? { hit_next_index: PASS, opaque_index: verdict, action: SET_TABLE[family], metadata: verdict }
+      : { hit_next_index: exits[verdict], opaque_index: mark };
+  const session = { ...table, advance, ...effect };
+  return Promise.all(
+    matches.map((match) => api.classify_add_del_session({ ...session, match: Buffer.from(match, "hex") })),
+  );
+}
+
+/** Returns the first table. */
+export async function createChain(vpp: Vpp, { stages, otherwise }: Chain, effects: Effects): Promise<number> {
   let next = NONE;
-  for (const { mask, matches, verdict } of stages.toReversed()) {
-    const bytes = Buffer.from(mask, "hex");
+  for (const stage of stages.toReversed()) {
+    const bytes = Buffer.from(stage.mask, "hex");
     const skipped = Math.max(0, bytes.length / VECTOR - MAX_VECTORS);
-    if (bytes.subarray(0, skipped * VECTOR).some(Boolean)) throw new RangeError(`the mask ${mask} is too long for VPP`);
-    const { new_table_index } = await api.classify_add_del_table({
+    if (bytes.subarray(0, skipped * VECTOR).some(Boolean))
+      throw new RangeError(`the mask ${stage.mask} is too long for VPP`);
+    // VPP aborts when a table's memory runs out. There is memory for a match in each bucket, and room to double.
+    const nbuckets = Math.max(16, 2 ** Math.ceil(Math.log2(stage.matches.length * 2)));
+    const { new_table_index } = await vpp.api.classify_add_del_table({
       is_add: true,
-      nbuckets: Math.max(16, matches.length),
-      memory_size: TABLE_MEMORY + matches.length * MATCH_MEMORY,
+      nbuckets,
+      memory_size: TABLE_MEMORY + nbuckets * MATCH_MEMORY,
       skip_n_vectors: skipped,
       match_n_vectors: bytes.length / VECTOR - skipped,
       mask: bytes.subarray(skipped * VECTOR),
       next_table_index: next,
-      miss_next_index: exits[otherwise],
+      miss_next_index: effects.exits[otherwise],
       // From the IP header back, since drivers differ in where a frame starts in its buffer.
       current_data_flag: 1,
       current_data_offset: -ETHERNET_HEADER,
     });
     next = new_table_index;
-    const effect =
-      typeof verdict === "number"
-        ? { hit_next_index: PASS, opaque_index: verdict, action: SET_TABLE[family], metadata: verdict }
-        : { hit_next_index: exits[verdict], opaque_index: mark };
-    const session = { is_add: true, table_index: next, advance, ...effect };
-    await Promise.all(
-      matches.map((match) => api.classify_add_del_session({ ...session, match: Buffer.from(match, "hex") })),
-    );
+    await changeMatches(vpp, effects, { table_index: next, is_add: true }, stage);
   }
   return next;
+}
+
+function without(matches: readonly string[], others: readonly string[]): string[] {
+  const left = new Set(others);
+  return matches.filter((match) => !left.has(match));
+}
+
+/**
+ * Adds and deletes only the matches that differ, so that one NodePort costs VPP one call. Returns false, having changed
+ * nothing, if the two chains differ in their tables or one of those has no room.
+ */
+export async function updateChain(
+  vpp: Vpp,
+  first: number,
+  { current, wanted }: { current: Chain; wanted: Chain },
+  effects: Effects,
+): Promise<boolean> {
+  if (current.otherwise !== wanted.otherwise || current.stages.length !== wanted.stages.length) return false;
+  const tables: { table_index: number; verdict: Stage["verdict"]; added: string[]; deleted: string[] }[] = [];
+  let table_id = first;
+  for (const [position, { mask, verdict, matches }] of wanted.stages.entries()) {
+    const old = current.stages[position];
+    if (table_id === NONE || old?.mask !== mask || old.verdict !== verdict) return false;
+    const { nbuckets, active_sessions, next_table_index } = await vpp.api.classify_table_info({ table_id });
+    const added = without(matches, old.matches);
+    if (active_sessions !== old.matches.length || active_sessions + added.length > nbuckets) return false;
+    tables.push({ table_index: table_id, verdict, added, deleted: without(old.matches, matches) });
+    table_id = next_table_index;
+  }
+  for (const { table_index, verdict, added } of tables)
+    await changeMatches(vpp, effects, { table_index, is_add: true }, { verdict, matches: added });
+  for (const { table_index, verdict, deleted } of tables)
+    await changeMatches(vpp, effects, { table_index, is_add: false }, { verdict, matches: deleted });
+  return true;
 }
 
 export async function readChain({ api }: Vpp, first: number, exits: Exits): Promise<Chain | undefined> {
@@ -69,7 +120,7 @@ export async function readChain({ api }: Vpp, first: number, exits: Exits): Prom
     (Object.keys(exits) as Exit[]).find((verdict) => exits[verdict] === index) ?? "drop";
   const stages: Stage[] = [];
   for (let table_id = first; stages.length < 1000; ) {
-    const table = await unlessRefused(api.classify_table_info({ table_id }));
+    const table = await ignoringRefusal(["CLASSIFY_TABLE_NOT_FOUND"], api.classify_table_info({ table_id }));
     if (!table) break;
     const sessions = await api.classify_session_dump({ table_id }).toArray();
     const hex = (bytes: Uint8Array): string =>

@@ -2,8 +2,8 @@
 import { FAMILIES, type Family } from "../../model/address.ts";
 import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
 import type { Vpp } from "../session.ts";
-import { NONE, unlessRefused } from "../wire.ts";
-import { type Chain, createChain, deleteChain, type Exits, findMarked, PASS, readChain } from "./chain.ts";
+import { ignoringRefusal, NONE } from "../wire.ts";
+import { type Chain, createChain, deleteChain, type Exits, findMarked, PASS, readChain, updateChain } from "./chain.ts";
 import { ETHERNET_HEADER } from "./match.ts";
 
 export interface Filter extends Chain {
@@ -35,18 +35,20 @@ class Filters {
     return chain && (await this.#isHanging(spec)) ? [{ ...spec, ...chain }] : [];
   }
 
-  async put(spec: Filter): Promise<void> {
+  async put(spec: Filter, current?: Filter): Promise<void> {
     const old = await this.#find(spec);
-    // On output the buffer starts at the Ethernet header, and the nodes that a match leads to expect IP.
-    const matches = {
+    const effects = {
+      exits: await this.#exitsOf(spec),
       family: spec.family,
       mark: MARKS[spec.place] + spec.family,
+      // On output the buffer starts at the Ethernet header, and the nodes that a match leads to expect IP.
       advance: spec.place === "output" ? ETHERNET_HEADER : 0,
     };
-    const first = await createChain(this.#vpp, spec, await this.#exitsOf(spec), matches);
+    if (current && (await updateChain(this.#vpp, old, { current, wanted: spec }, effects))) return;
+    const first = await createChain(this.#vpp, spec, effects);
     // Sent in one write, so that no packet falls between the two.
     await Promise.all([
-      old === NONE ? undefined : unlessRefused(this.#hang(spec, old, false)),
+      old === NONE ? undefined : ignoringRefusal(["NO_SUCH_TABLE"], this.#hang(spec, old, false)),
       this.#hang(spec, first, true),
     ]);
     if (old !== NONE && old !== first) await deleteChain(this.#vpp, old);
@@ -116,8 +118,9 @@ export function vppFilters(vpp: Vpp, optional: () => string[]): Handler {
       const all = new Map([...places(), ...wanted].map((spec) => [vppFilter.key(spec), spec]));
       return (await Promise.all([...all.values()].map((spec) => filters.read(spec)))).flat();
     },
+    get: async (spec) => (await filters.read(spec))[0],
     create: (spec) => filters.put(spec),
-    update: (spec) => filters.put(spec),
+    update: (spec, current) => filters.put(spec, current),
     remove: (spec) => filters.remove(spec),
     showCommand: () => "vppctl show classify tables verbose",
     serial: true,

@@ -1,0 +1,63 @@
+/** From YAML text to plain values. */
+import { isAlias, isMap, isScalar, isSeq, parseDocument } from "yaml";
+import { ConfigProblems } from "../model/problems.ts";
+
+/** Aliases may stand for this many values in all. That is 10,000 services which share a list of 100 backends. */
+const MAX_ALIASED_VALUES = 1_000_000;
+/** A text counts as one value for each this many characters. */
+const TEXT_UNIT = 64;
+const MAX_DEPTH = 32;
+
+/** A value, and how many values it holds once its aliases are written out. */
+interface Sized {
+  readonly value: unknown;
+  readonly size: number;
+}
+
+/** The library limits how often an anchor is used. What has to be limited is how much the uses amount to. */
+function toPlain(root: unknown): unknown {
+  const anchors = new Map<string, Sized>();
+  let aliased = 0;
+  const follow = (name: string): Sized => {
+    const target = anchors.get(name);
+    if (!target) throw new ConfigProblems([`the alias *${name} does not follow a complete anchor &${name}`]);
+    aliased += target.size;
+    if (aliased > MAX_ALIASED_VALUES)
+      throw new ConfigProblems([`its aliases stand for more than ${MAX_ALIASED_VALUES} values, at *${name}`]);
+    return target;
+  };
+  const contentOf = (node: unknown, depth: number): Sized => {
+    let size = 1;
+    const member = (each: unknown): unknown => {
+      const converted = convert(each, depth + 1);
+      size += converted.size;
+      return converted.value;
+    };
+    let value: unknown = null;
+    if (isSeq(node)) value = node.items.map(member);
+    else if (isMap(node)) value = Object.fromEntries(node.items.map((pair) => [member(pair.key), member(pair.value)]));
+    else if (isScalar(node)) {
+      value = node.value;
+      size += Math.floor((node.source?.length ?? 0) / TEXT_UNIT);
+    }
+    return { value, size };
+  };
+  const convert = (node: unknown, depth: number): Sized => {
+    if (depth > MAX_DEPTH) throw new ConfigProblems([`it is nested more than ${MAX_DEPTH} levels deep`]);
+    if (isAlias(node)) return follow(node.source);
+    const sized = contentOf(node, depth);
+    const { anchor } = (node ?? {}) as { anchor?: string };
+    if (anchor) anchors.set(anchor, sized);
+    return sized;
+  };
+  return convert(root, 0).value;
+}
+
+export function parseYaml(source: string): unknown {
+  // Scalars stay text until the schema reads them: a node named 1e3 or 007 keeps its name.
+  const document = parseDocument(source.replace(/\r\n?/g, "\n"), { schema: "failsafe", customTags: ["null"] });
+  if (document.errors.length === 0) return toPlain(document.contents);
+  const unseen = source.split("\n").findIndex((line) => /^ *\t|\u00a0/.test(line));
+  const hint = unseen < 0 ? [] : [`line ${unseen + 1} has a tab or a no-break space where YAML needs plain spaces`];
+  throw new ConfigProblems([...hint, ...document.errors.map(({ message }) => message.replace(/:?\n[^]*/, ""))]);
+}

@@ -1,0 +1,61 @@
+/** What `run` would choose, and what would keep it from running. Nothing here changes anything. */
+import { machineProblems } from "../linux/privileges.ts";
+import type { NodeModel } from "../model/node.ts";
+import type { Selection } from "../uplink/selection.ts";
+import { availablePortMode } from "../vpp/ports.ts";
+import { missingBinary } from "../vpp/process.ts";
+import { findProgram } from "../vpp/startup.ts";
+import { type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
+import { firewallWarnings } from "./ebpf/dataplane.ts";
+import { ebpfInstallation, ebpfProblems } from "./ebpf/provider.ts";
+import type { LocalNode } from "./local-node.ts";
+import { bufferProblems, hostProblems, hostWarnings, takeoverProblems, takeoverWarnings } from "./preflight.ts";
+import { VETH_WARNING } from "./vpp/dataplane.ts";
+import { driversFor } from "./vpp/drivers.ts";
+import { tryVpp } from "./vpp/trial.ts";
+
+export interface Assessment extends Choice {
+  /** This is empty if the node can run. */
+  readonly problems: readonly string[];
+  readonly warnings: readonly string[];
+  /** This is given on a VPP node. */
+  readonly drivers?: Selection;
+}
+
+/** The host must have been read. */
+export async function assess(model: NodeModel, local: LocalNode): Promise<Assessment> {
+  const node = model.view;
+  const { settings } = node;
+  const { host } = local;
+  const machine = machineProblems();
+  const common = [...machine, ...hostProblems(node, host)];
+  if (machine.length > 0) {
+    const absent = settings.dataplane === "vpp" && !findProgram(settings.vpp.binary) ? [missingBinary(settings)] : [];
+    const dataplane = settings.dataplane === "vpp" ? "vpp" : "ebpf";
+    return { dataplane, reason: "", problems: [...common, ...absent], warnings: [] };
+  }
+  const warnings = [...settings.notices, ...model.clusterNotices, ...hostWarnings(model, host)];
+  const ebpf = ebpfInstallation(local);
+  let choice = settledChoice(settings, ebpf);
+  if (choice?.dataplane !== "ebpf") {
+    // An eBPF datapath is released before the takeover, and its own qdisc with it.
+    const untouched = !local.takeover.record && !ebpf;
+    const drivers = driversFor(settings, local, []);
+    const problems = [
+      ...drivers.problems,
+      ...bufferProblems(settings),
+      ...(untouched ? takeoverProblems(node, host) : []),
+      ...(await tryVpp(settings, local)),
+    ];
+    if (choice || problems.length === 0) {
+      warnings.push(
+        ...(untouched ? takeoverWarnings(settings, host) : []),
+        ...(availablePortMode() === "veth" ? [VETH_WARNING] : []),
+      );
+      return { ...(choice ?? VPP_CAN_RUN), problems: [...common, ...problems], warnings, drivers };
+    }
+    choice = insteadOfVpp(problems);
+  }
+  const problems = [...common, ...(await ebpfProblems(settings, host))];
+  return { ...choice, problems, warnings: [...warnings, ...firewallWarnings()] };
+}

@@ -1,0 +1,32 @@
+import { DIRECTIONS, detachPinned } from "../../ebpf/hook-kind.ts";
+import { Pins } from "../../ebpf/pins.ts";
+import { deleteLink, listLinks } from "../../linux/link.ts";
+import { Namespace } from "../../linux/namespace.ts";
+import { deleteRoute, listRoutes, PROTOCOL } from "../../linux/route.ts";
+import { deleteFilter, filterProgram } from "../../linux/tc.ts";
+import type { Log } from "../../model/log.ts";
+import { isOurTunnel } from "../../peer/ebpf-device.ts";
+import { isPodVeth } from "../../pod/ebpf-veth.ts";
+import { removeMasquerade } from "../../service/ebpf-masquerade.ts";
+import type { LocalNode } from "../local-node.ts";
+
+/** Removes every link, pin, route and device, and restores the host's settings. */
+export function releaseEbpf({ paths, ebpfRecord: record }: LocalNode, log: Log): void {
+  const { netlink } = Namespace.own;
+  const pins = Pins.find(paths);
+  if (record.reason === undefined) return;
+  // The devices first: without their programs they would let anything through.
+  for (const link of listLinks(netlink)) if (isPodVeth(link) || isOurTunnel(link)) deleteLink(netlink, link.index);
+  for (const name of pins?.names() ?? []) if (pins && name.startsWith("link_")) detachPinned(pins, name);
+  for (const { index } of listLinks(netlink)) {
+    for (const direction of DIRECTIONS)
+      if (filterProgram(netlink, index, direction) !== undefined) deleteFilter(netlink, index, direction);
+  }
+  for (const route of listRoutes(netlink, PROTOCOL.OURS)) deleteRoute(netlink, route);
+  removeMasquerade();
+  Pins.remove(paths);
+  if (record.lost)
+    log.warn("the eBPF record was lost, so forwarding, rp_filter and accept_ra keep their present values");
+  record.restore();
+  log.info("removed the eBPF datapath");
+}

@@ -1,0 +1,30 @@
+import type { Log } from "../../model/log.ts";
+import { Problems } from "../../model/problems.ts";
+import type { LocalNode } from "../local-node.ts";
+
+/** Gives the NICs back and ends VPP. This is safe to repeat, and to run after any crash. */
+export async function releaseVpp({ takeover, vppProcess, parking }: LocalNode, log: Log): Promise<void> {
+  const names = takeover.record?.uplinks.map(({ nic }) => nic.name) ?? [];
+  const warn = ({ message }: Error): void => void log.warn(`while restoring the host: ${message}`);
+  // This holds the namespace open, in case VPP is all that still keeps it alive.
+  parking.find();
+  if (takeover.hasUnrecordedNic) {
+    throw new Problems([
+      "VPP has a NIC that no record describes. Nothing has been changed. docs/operating.md says how to give it back by hand.",
+    ]);
+  }
+  if (takeover.source === "devices")
+    log.warn("the takeover record is lost, so the taps say what the NICs were. Reserved ports stay reserved.");
+  // Otherwise the NICs come first, since a VPP with many ports takes seconds to end.
+  if (takeover.needsVppStopped) await vppProcess.stop().catch(warn);
+  const { warnings, stranded } = await takeover.giveBack();
+  for (const warning of warnings) warn(warning);
+  await vppProcess.stop();
+  if (stranded.length > 0) throw new Problems(stranded.map(({ message }) => `cannot give a NIC back: ${message}`));
+  try {
+    parking.remove();
+  } catch (error) {
+    warn(error as Error);
+  }
+  if (names.length > 0) log.info(`gave ${names.join(", ")} back to Linux`);
+}

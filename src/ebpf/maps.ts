@@ -1,0 +1,63 @@
+import { u32 } from "../linux/attributes.ts";
+import type { Sample } from "../model/sample.ts";
+import { libbpf } from "./libbpf.ts";
+import { BpfMap } from "./map.ts";
+import type { Pins } from "./pins.ts";
+
+/** The maps whose fill an operator would want to watch. */
+const GROWING = [
+  "pods",
+  "peers",
+  "nodes",
+  "frontends",
+  "backends",
+  "connections",
+  "translations",
+  "affinities",
+  "datagrams",
+];
+
+/** The pinned maps, opened on first use. Without pins they read as empty. */
+export class Maps {
+  readonly #open = new Map<string, BpfMap>();
+  #pins: Pins | undefined;
+
+  constructor(pins: Pins | undefined) {
+    this.#pins = pins;
+  }
+
+  close(): void {
+    for (const map of this.#open.values()) map.close();
+    this.#pins = undefined;
+  }
+
+  /** Returns the drops by reason, summed over the CPUs. */
+  drops(reasons: readonly string[]): Record<string, number> {
+    const counts = Buffer.alloc(8 * libbpf().libbpf_num_possible_cpus());
+    const total = (reason: number): number => {
+      if (!this.get("drops").read(u32(reason), counts)) return 0;
+      return Array.from({ length: counts.length / 8 }, (_, cpu) => Number(counts.readBigUInt64LE(cpu * 8))).reduce(
+        (a, b) => a + b,
+      );
+    };
+    return Object.fromEntries(reasons.map((name, reason) => [name, total(reason)] as const).slice(1));
+  }
+
+  async fill(): Promise<Sample[]> {
+    const samples: Sample[] = [];
+    for (const name of GROWING) {
+      const [map, labels] = [this.get(name), { map: name }];
+      samples.push(
+        { name: "bpf_map_entries", help: "Entries in a BPF map", labels, value: await map.count() },
+        { name: "bpf_map_capacity", help: "Entries that a BPF map has room for", labels, value: map.capacity },
+      );
+    }
+    return samples;
+  }
+
+  get(name: string): BpfMap {
+    const map = this.#open.get(name) ?? new BpfMap(name, this.#pins);
+    this.#open.set(name, map);
+    return map;
+  }
+}

@@ -1,0 +1,8 @@
+/** Where messages for the operator go. No call ever waits for the reader. */
+export interface Log {
+  level: string;
+  error(message: string): unknown;
+  warn(message: string): unknown;
+  info(message: string): unknown;
+  debug(message: string): unknown;
+}

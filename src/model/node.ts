@@ -1,0 +1,99 @@
+/** All that the node is meant to serve. The config file, Kubernetes and the CNI plugin write it, and a dataplane reads it. */
+import { isDeepStrictEqual } from "node:util";
+import { ofFamily } from "./address.ts";
+import { type ClusterNode, derivedMac, type Tunnel, tunnelOverhead } from "./cluster.ts";
+import { Peers } from "./peers.ts";
+import type { Pod } from "./pod.ts";
+import type { Policy } from "./policy.ts";
+import type { Service } from "./service.ts";
+import type { Settings } from "./settings.ts";
+import { Table } from "./table.ts";
+
+/** The facts that hold for the whole node: its settings, and what follows from its place in the cluster. */
+export interface NodeView {
+  readonly settings: Settings;
+  readonly self: ClusterNode;
+  /** Every range that holds pods. Without `cluster.podCidrs`, these are the nodes' own ranges. */
+  readonly podCidrs: readonly string[];
+  readonly hasPeers: boolean;
+  /** The bytes that the largest tunnel adds to a packet. */
+  readonly overhead: number;
+}
+
+export class NodeModel {
+  /** The pods on this node, by `podKey`. */
+  readonly pods = new Table<Pod>();
+  /** The services by name. */
+  readonly services = new Table<Service>();
+  /** The policies by their source. The config file's is the only one. */
+  readonly policies = new Table<Policy>();
+  /** What Kubernetes holds that had to be passed over. */
+  clusterNotices: readonly string[] = [];
+  readonly #nodes = new Map<string, ClusterNode>();
+  readonly #peers = new Peers();
+  #settings: Settings;
+  #view: NodeView | undefined;
+
+  constructor(settings: Settings) {
+    this.#settings = settings;
+  }
+
+  get settings(): Settings {
+    return this.#settings;
+  }
+
+  /** Every node of the cluster by name, this one included. */
+  get nodes(): ReadonlyMap<string, ClusterNode> {
+    return this.#nodes;
+  }
+
+  /** The tunnels by the names of their peers. They follow from the nodes, so write those. */
+  get peers(): Omit<Table<Tunnel>, "set"> {
+    return this.#peers.table;
+  }
+
+  /** The same object is returned until a setting or a node changes. */
+  get view(): NodeView {
+    if (this.#view) return this.#view;
+    const self = this.#self;
+    const ranges = (): string[] => [...new Set([...this.#nodes.values()].flatMap((node) => node.podCidrs))];
+    // A node that has an IPv4 address tunnels over IPv6 only to peers that have none.
+    const onlyIPv6 = self.addresses.length > 0 && ofFamily(self.addresses, 4).length === 0;
+    this.#view = {
+      settings: this.#settings,
+      self,
+      podCidrs: this.#settings.podCidrs ?? ranges(),
+      hasPeers: this.peers.size > 0,
+      overhead: tunnelOverhead(onlyIPv6 || this.#peers.anyOverIPv6 ? 6 : 4),
+    };
+    return this.#view;
+  }
+
+  setSettings(settings: Settings): void {
+    if (isDeepStrictEqual(settings, this.#settings)) return;
+    const renamed = settings.node !== this.#settings.node;
+    this.#settings = settings;
+    this.#view = undefined;
+    if (renamed) this.#findAllPeers();
+  }
+
+  /** Writes a node or, given `undefined`, deletes it. Write this node first: each change to it touches every tunnel. */
+  setNode(name: string, node: ClusterNode | undefined): void {
+    if (isDeepStrictEqual(this.#nodes.get(name), node)) return;
+    if (node) this.#nodes.set(name, node);
+    else this.#nodes.delete(name);
+    this.#view = undefined;
+    if (name === this.#settings.node) this.#findAllPeers();
+    else this.#peers.set(this.#self, name, node);
+  }
+
+  get #self(): ClusterNode {
+    const { node: name } = this.#settings;
+    return this.#nodes.get(name) ?? { name, addresses: [], podCidrs: [], mac: derivedMac(name) };
+  }
+
+  #findAllPeers(): void {
+    const self = this.#self;
+    for (const [name, node] of this.#nodes) this.#peers.set(self, name, node);
+  }
+}

@@ -1,0 +1,12 @@
+/** This error lists what keeps the node from running. Each problem comes with its remedy. */
+export class Problems extends Error {
+  readonly problems: readonly string[];
+
+  constructor(problems: readonly string[]) {
+    super(problems.join("\n"));
+    this.problems = problems;
+  }
+}
+
+/** These problems are in the config or the command line, as opposed to the host. */
+export class ConfigProblems extends Problems {}

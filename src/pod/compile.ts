@@ -1,0 +1,15 @@
+/** What a pod means on this node. This module is pure, and both dataplanes only carry out its result. */
+import { hostPrefix } from "../model/address.ts";
+import type { Pod } from "../model/pod.ts";
+
+export interface CompiledPod {
+  readonly pod: Pod;
+  /** The MTU of the pod's device, and of the node's routes to it. */
+  readonly mtu: number;
+  /** The node routes each of these to the pod's port, and the pod may send from no other address. */
+  readonly routes: readonly { readonly address: string; readonly prefix: string }[];
+}
+
+export function compilePod(pod: Pod, mtu: number): CompiledPod {
+  return { pod, mtu, routes: pod.addresses.map((address) => ({ address, prefix: hostPrefix(address) })) };
+}

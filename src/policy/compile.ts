@@ -1,0 +1,99 @@
+/** What the policies mean on this node. This module is pure, and both dataplanes only carry out its result. */
+import { defaultPrefix, FAMILIES, hostPrefix } from "../model/address.ts";
+import { tunnelAddress } from "../model/cluster.ts";
+import type { NodeView } from "../model/node.ts";
+import {
+  type Action,
+  type Failsafe,
+  MAX_RULES,
+  type Policy,
+  type PortRange,
+  PROTOCOLS,
+  protocolsOf,
+  type Rule,
+  rangesOf,
+} from "../model/policy.ts";
+
+/** A rule whose lists have been multiplied out. */
+export interface FlatRule {
+  readonly action: Action;
+  readonly protocol: number | undefined;
+  /** For ICMP, these are types. */
+  readonly ports: PortRange | undefined;
+  /** The two prefixes are of one family. */
+  readonly from: string;
+  readonly to: string;
+}
+
+export interface CompiledPolicy {
+  /** The first rule that matches a new flow decides it, and a flow that none matches is allowed. Empty without a policy. */
+  readonly rules: readonly FlatRule[];
+  /** The sources inside the node. Their flows pass every rule, so the uplinks must let no packet in that claims one. */
+  readonly trusted: readonly string[];
+  /** Whether tunnel packets reach the node whatever the rules say. */
+  readonly sparesOverlay: boolean;
+}
+
+export const isEnforced = ({ rules }: CompiledPolicy): boolean => rules.length > 0;
+
+const only = (...ports: number[]): PortRange[] => ports.map((port) => [port, port]);
+
+function flatten(rule: Rule): FlatRule[] {
+  return FAMILIES.flatMap((family) =>
+    protocolsOf(rule, family).flatMap((protocol) =>
+      (rule.ports ?? [undefined]).flatMap((ports) =>
+        rangesOf(rule.from, family).flatMap((from) =>
+          rangesOf(rule.to, family).map((to) => ({ action: rule.action, protocol, ports, from, to })),
+        ),
+      ),
+    ),
+  );
+}
+
+function failsafeRules(failsafe: Failsafe, overlayPort: number, host: readonly string[]): Omit<Rule, "action">[] {
+  switch (failsafe) {
+    case "ssh":
+      return [{ protocol: PROTOCOLS.tcp, ports: only(22), to: host }];
+    case "apiserver":
+      return [{ protocol: PROTOCOLS.tcp, ports: only(6443), to: host }];
+    case "overlay":
+      return [{ protocol: PROTOCOLS.udp, ports: only(overlayPort), to: host }];
+    case "dhcp":
+      // An offer goes to an address that the host does not hold yet.
+      return [
+        { protocol: PROTOCOLS.udp, ports: only(68), to: [defaultPrefix(4)] },
+        { protocol: PROTOCOLS.udp, ports: only(546), to: ["fe80::/10"] },
+      ];
+    case "nd":
+      // With multicast listener discovery, without which a snooping switch withholds solicitations.
+      return [{ protocol: PROTOCOLS.icmpv6, ports: [[130, 137], ...only(143)] }];
+    default:
+      return [{ ...failsafe, to: failsafe.to ?? host }];
+  }
+}
+
+/** `hostPrefixes` lists the host's addresses, each as a prefix of full length. */
+export function compilePolicy(
+  policies: readonly Policy[],
+  { settings, self }: NodeView,
+  hostPrefixes: readonly string[],
+): CompiledPolicy {
+  const written = policies.flatMap((policy) => policy.rules);
+  const failsafes = policies.flatMap((policy) => policy.failsafes);
+  const sparesOverlay = failsafes.includes("overlay");
+  if (written.length === 0) return { rules: [], trusted: [], sparesOverlay };
+  const withFailsafesFor = (host: readonly string[]): FlatRule[] => {
+    const safe = failsafes
+      .flatMap((each) => failsafeRules(each, settings.overlay.port, host))
+      .map((rule): Rule => ({ ...rule, action: "allow" }));
+    return [...safe, ...written].flatMap(flatten);
+  };
+  const tunnelEnds = self.podCidrs.map(tunnelAddress).map(hostPrefix);
+  const rules = withFailsafesFor([...new Set([...hostPrefixes, ...tunnelEnds, "fe80::/10"])]);
+  return {
+    // With too many addresses to list, the failsafes open their ports on the pods too. That beats a lock-out.
+    rules: rules.length <= MAX_RULES ? rules : withFailsafesFor(FAMILIES.map(defaultPrefix)),
+    trusted: [...new Set([...self.podCidrs, ...hostPrefixes])],
+    sparesOverlay,
+  };
+}
