@@ -8,7 +8,7 @@ export async function killVpp(node, signal = "KILL") {
   return (seconds) => node.ready((status) => status.vpp?.pid !== pid, seconds);
 }
 
-/** What pods live through. Gives the lab builder, for more tests on the same machine. */
+/** What pods live through. */
 export function crashSuite(boot) {
   const build = labPerTest(boot);
 
@@ -54,6 +54,4 @@ export function crashSuite(boot) {
     await a.sh("ip neigh replace 192.168.0.9 lladdr 02:00:00:00:00:09 dev eth0");
     await lab.eventually(async () => expect(await a.state()).toBe(before), 3);
   });
-
-  return build;
 }
