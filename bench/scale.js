@@ -10,29 +10,35 @@ import { inLab, inTurns, median, ratio, timed } from "./measure.js";
 const FULL = { pods: 250, peers: 5000, services: 10_000 };
 const SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 const CLUSTER = { podCidrs: ["10.128.0.0/9"], serviceCidrs: ["10.96.0.0/16"] };
-/** Long enough to hold a full pass, however rare. */
-const IDLE_SECONDS = 300;
+/** This holds four periodic resyncs. */
+const IDLE_SECONDS = 100;
+const STALL_METER = { NODE_OPTIONS: `--import ${ROOT}bench/stall-meter.js` };
 const ROUNDS = 15;
 
 const range = (from, to) => Array.from({ length: to - from }, (_, n) => from + n);
 const pair = (n) => `${n >> 8}.${n & 255}`;
 const endpoints = (n) => [0, 1].map((host) => ({ addresses: [`10.${128 + (n >> 8)}.${n & 255}.${2 + host}`] }));
 
-const addNode = (node) => ["POST", "/api/v1/nodes", nodeObject(node)];
-const addPeer = (n) =>
+export const addNode = (node) => ["POST", "/api/v1/nodes", nodeObject(node)];
+export const addPeer = (n) =>
   addNode({
     name: `peer-${n}`,
     addresses: [`172.16.${pair(n + 1)}`],
     podCidrs: [`10.${128 + (n >> 8)}.${n & 255}.0/24`],
   });
 
-function addService(n) {
+/** Every fifth has a NodePort. */
+export function addService(n) {
   const metadata = { name: `service-${n}`, labels: { "kubernetes.io/service-name": `service-${n}` } };
+  const exposure =
+    n % 5 === 4
+      ? { type: "NodePort", ports: [{ port: 80, nodePort: 30_000 + (n - 4) / 5 }] }
+      : { ports: [{ port: 80 }] };
   return [
     [
       "POST",
       "/api/v1/namespaces/default/services",
-      { metadata, spec: { clusterIP: `10.96.${pair(n + 256)}`, ports: [{ port: 80 }] } },
+      { metadata, spec: { clusterIP: `10.96.${pair(n + 256)}`, ...exposure } },
     ],
     ["POST", SLICES, { metadata, addressType: "IPv4", ports: [{ name: "", port: 8080 }], endpoints: endpoints(n) }],
   ];
@@ -86,10 +92,36 @@ async function stage(api, nodes, from, to) {
     for (const n of range(from.pods, to.pods)) await node.addPod(`${node.name}-${n}`);
     await node.cli("release");
     await node.machine.sh(`rm ${node.runDir}/cluster.json`);
-    seconds.push(await timed(() => node.spawn().then(() => node.ready(() => true, 600))));
+    // The log is asked, since an answer to `status` at this size would take the CPU from the agent.
+    const { length } = await node.log();
+    const isReady = async () => (await node.log()).includes("ready on", length);
+    seconds.push(await timed(() => node.spawn(STALL_METER).then(() => node.machine.until(isReady, 600, 100))));
   }
-  await sleep(15_000);
+  await sleep(to === FULL ? 15_000 : 5000);
   return (await costs(api, nodes)).map((each, position) => ({ ...each, seconds: [seconds[position]] }));
+}
+
+/** The seconds for which drift lasts at worst: the second damage is done just after the resync that mended the first. */
+async function driftLasts(node) {
+  const repairs = async () => (await node.log()).split("repaired:").length;
+  const damage = () =>
+    node.config.dataplane === "vpp"
+      ? node.vppctl("set interface state vxlan-peer-4000 down")
+      : node.sh("ip route del 10.143.160.0/24");
+  const round = async () => {
+    const before = await repairs();
+    await damage();
+    return timed(() => node.machine.until(async () => (await repairs()) > before, 600, 250));
+  };
+  return Math.max(await round(), await round());
+}
+
+/** In milliseconds, through the start, the changes, the resyncs, a scrape and a `status`. The meter is off afterwards. */
+async function longestStall(node) {
+  await node.get("/metrics");
+  await node.status();
+  await node.signal("USR2");
+  return Number(await node.machine.until(() => node.machine.sh(`cat /run/lab/stall-${node.pid}`)));
 }
 
 export const scale = () =>
@@ -117,12 +149,19 @@ export const scale = () =>
     ];
     sizes.push({ pods: FULL.pods / 10, peers: FULL.peers / 10, services: FULL.services / 10 }, FULL);
     const stages = [];
+    let status;
     for (const [position, size] of sizes.slice(1).entries()) {
       if (position > 0) for (const node of nodes) await node.cli("release");
       stages.push(await stage(api, nodes, sizes[position], size));
+      if (position === 0) [status] = await inTurns(ROUNDS, () => timed(() => nodes[0].cli("status")));
     }
+    const drift = await Promise.all(nodes.map(driftLasts));
+    const stalls = [];
+    for (const node of nodes) stalls.push(await longestStall(node));
+    // The resync after a repair reads the repaired kind again, and is not an idle one.
+    await sleep(30_000);
     const idle = await cpuDuring(nodes, () => sleep(IDLE_SECONDS * 1000));
-    const rows = [];
+    const rows = [{ work: "tapwright status on the empty node", samples: status, unit: " s", atMost: 0.2 }];
     for (const [position, { config, pid }] of nodes.entries()) {
       const [empty, tenth, full] = stages.map((each) => each[position]);
       const [, peak, now] = /VmHWM:\s+(\d+)\s+kB\s+VmRSS:\s+(\d+)/.exec(
@@ -145,6 +184,9 @@ export const scale = () =>
           unit: "%",
           atMost: 1,
         },
+        { work: `${title}: drift lasts`, samples: [drift[position]], unit: " s", atMost: 30 },
+        { work: `${title}: the event loop's longest stall`, samples: [stalls[position]], unit: " ms", atMost: 100 },
+        { work: `${title}: converging`, samples: full.seconds, unit: " s", atMost: 15 },
         more("adding a pod", "pod", "ms", 1.5),
         more("adding a peer", "peer", "ms of CPU", 1.5),
         more("adding a route", "route", "ms of CPU", 1.5),
