@@ -19,8 +19,8 @@ const range = (from, to) => Array.from({ length: to - from }, (_, n) => from + n
 const pair = (n) => `${n >> 8}.${n & 255}`;
 const endpoints = (n) => [0, 1].map((host) => ({ addresses: [`10.${128 + (n >> 8)}.${n & 255}.${2 + host}`] }));
 
-export const addNode = (node) => ["POST", "/api/v1/nodes", nodeObject(node)];
-export const addPeer = (n) =>
+const addNode = (node) => ["POST", "/api/v1/nodes", nodeObject(node)];
+const addPeer = (n) =>
   addNode({
     name: `peer-${n}`,
     addresses: [`172.16.${pair(n + 1)}`],
@@ -28,7 +28,7 @@ export const addPeer = (n) =>
   });
 
 /** Every fifth has a NodePort. */
-export function addService(n) {
+function addService(n) {
   const metadata = { name: `service-${n}`, labels: { "kubernetes.io/service-name": `service-${n}` } };
   const exposure =
     n % 5 === 4

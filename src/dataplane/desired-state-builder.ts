@@ -53,6 +53,8 @@ export class DesiredStateBuilder {
   /** The exposed frontends, by owner. */
   readonly #exposed = new Map<string, Frontend[]>();
   #exposureChanged = false;
+  /** The names of the node's own parts, as they were last built. */
+  #nodeParts: readonly string[] = [];
   #current: Inputs | undefined;
 
   constructor(dataplane: Dataplane, model: NodeModel, host: Host, desired: DesiredState) {
@@ -152,7 +154,10 @@ export class DesiredStateBuilder {
     };
     this.problem = undefined;
     this.#current = { node, policy, own, builder, local, podMtu: builder.uplinkMtu - node.overhead };
-    for (const [part, resources] of Object.entries(builder.node())) this.#desired.set(`node ${part}`, resources);
+    const parts = builder.node();
+    for (const name of new Set([...Object.keys(parts), ...this.#nodeParts]))
+      this.#desired.set(`node ${name}`, parts[name] ?? []);
+    this.#nodeParts = Object.keys(parts);
     this.#desired.set("extras", builder.extras());
   }
 
