@@ -11,7 +11,7 @@ const FULL = { pods: 250, peers: 5000, services: 10_000 };
 const SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
 const CLUSTER = { podCidrs: ["10.128.0.0/9"], serviceCidrs: ["10.96.0.0/16"] };
 /** This holds four periodic resyncs. */
-const IDLE_SECONDS = 100;
+const IDLE_SECONDS = 109;
 const STALL_METER = { NODE_OPTIONS: `--import ${ROOT}bench/stall-meter.js` };
 const ROUNDS = 15;
 
@@ -141,7 +141,8 @@ export const scale = () =>
         masquerade: {},
         maxPods: FULL.pods + 1,
       });
-      node.environment = api.environment;
+      // Node reads extra certificates at each start, which would count against `status`.
+      node.environment = { ...api.environment, NODE_EXTRA_CA_CERTS: "" };
     }
     const sizes = [
       { pods: 0, peers: 0, services: 0 },
@@ -159,7 +160,7 @@ export const scale = () =>
     const stalls = [];
     for (const node of nodes) stalls.push(await longestStall(node));
     // The resync after a repair reads the repaired kind again, and is not an idle one.
-    await sleep(30_000);
+    await sleep(35_000);
     const idle = await cpuDuring(nodes, () => sleep(IDLE_SECONDS * 1000));
     const rows = [{ work: "tapwright status on the empty node", samples: status, unit: " s", atMost: 0.2 }];
     for (const [position, { config, pid }] of nodes.entries()) {

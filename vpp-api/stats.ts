@@ -1,6 +1,6 @@
 /** VPP's statistics segment. It is read with positional reads, so a segment that changes can never fault this process. */
 import { closeSync, readSync } from "node:fs";
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import { VppConnectionError } from "./errors.ts";
 
 /** Counters are summed over VPP's threads. Arrays go by index, as of interfaces. */
@@ -16,6 +16,8 @@ const ENTRY = 144;
 const TYPE = { SCALAR: 1, SIMPLE: 2, COMBINED: 3, NAMES: 4, SYMLINK: 6, GAUGE: 9 } as const;
 const MAX_READ = 256 * 2 ** 20;
 const TRIES = 200;
+/** Each interface adds a score of entries to the directory. The event loop gets a turn after so many. */
+const ENTRIES_AT_ONCE = 8192;
 
 interface Libc {
   socket(domain: number, type: number, protocol: number): number;
@@ -84,7 +86,7 @@ export class VppStats {
       this.#base = header.readBigUInt64LE(8);
       const isStable = (): boolean => header.readUInt32LE(24) === 0 && header.equals(this.#bytes(0, 40));
       try {
-        const stats = this.#entries(header.readBigUInt64LE(32), pattern);
+        const stats = await this.#entries(header.readBigUInt64LE(32), pattern);
         if (isStable()) return stats;
       } catch (error) {
         if (isStable()) throw error;
@@ -122,7 +124,7 @@ export class VppStats {
     return sums;
   }
 
-  #entries(pointer: bigint, pattern: RegExp): Map<string, Stat> {
+  async #entries(pointer: bigint, pattern: RegExp): Promise<Map<string, Stat>> {
     const directory = this.#vector(pointer, ENTRY);
     const known = new Map<number, Stat | undefined>();
     const valueAt = (at: number): Stat | undefined => {
@@ -156,6 +158,7 @@ export class VppStats {
       const name = directory.toString("utf8", at + 16, directory.indexOf(0, at + 16));
       const value = name.search(pattern) >= 0 ? valueAt(at) : undefined;
       if (value !== undefined) stats.set(name, value);
+      if ((at / ENTRY + 1) % ENTRIES_AT_ONCE === 0) await nextTurn();
     }
     return stats;
   }

@@ -15,7 +15,6 @@ import type { PodStore } from "../pod/store.ts";
 import { type Outcome, StepFailed } from "../reconcile/outcome.ts";
 import type { Scope } from "../reconcile/pass.ts";
 import { Writer } from "../reconcile/writer.ts";
-import { returnMemory } from "./memory.ts";
 import { Metrics } from "./metrics.ts";
 import { ResyncTimer } from "./resync-timer.ts";
 
@@ -163,7 +162,6 @@ export class Agent {
     try {
       await this.pods.forgetVanished();
       await this.#pass(scope);
-      await returnMemory();
     } finally {
       if (scope === "full") this.#resyncTimer.noteFullPass(performance.now() - start);
       if (this.sync) this.#resyncTimer.schedule(this.sync.reconciler.desired.size);

@@ -1,8 +1,8 @@
 /** Says when the dataplane is next read back, so that drift is found. */
 
 const SHORTEST_PAUSE_MS = 3000;
-/** This leaves a resync 5 s to finish in, so that drift lasts 30 s at most. */
-const LONGEST_PAUSE_MS = 25_000;
+/** This leaves a resync 3 s to finish in, so that drift lasts 30 s at most. */
+const LONGEST_PAUSE_MS = 27_000;
 /** Each resource lengthens the pause by this much, which keeps an idle agent's share of a core about level. */
 const PAUSE_PER_RESOURCE_MS = 1;
 /** After a full pass that an event asked for, the next waits this many times as long as that one took. */

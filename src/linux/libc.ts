@@ -83,7 +83,6 @@ export const libc = {
     "long syscall(long, long, bpf_request *, size_t)",
   ),
   _exit: call<[status: number]>("int _exit(int)"),
-  malloc_trim: call<[keep: number]>("int malloc_trim(size_t)"),
 };
 
 interface Poller {

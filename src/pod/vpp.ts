@@ -92,5 +92,4 @@ export function podFilters(pod: Pod, addresses: readonly string[]): Resource[] {
   return [...filter(4, when("punt", toHost)), ...filter(6, screenHeaderChains())];
 }
 
-export const podPortNames = (vpp: Vpp): string[] =>
-  [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(POD_TAG) ? name : []));
+export const podPortNames = (vpp: Vpp): string[] => vpp.tagged(POD_TAG).map(({ name }) => name);

@@ -90,7 +90,7 @@ export function translations(vpp: Vpp): Handler {
       }
       return specs;
     },
-    fingerprint: () => vpp.fingerprint(OPERATIONS.cnat_translation_dump),
+    fingerprint: () => vpp.digest(OPERATIONS.cnat_translation_dump),
     create: put,
     // How backends are chosen is fixed when a translation is made.
     update: (spec, current) => Promise.all([spec.sticky === current.sticky ? undefined : remove(current), put(spec)]),
@@ -155,8 +155,8 @@ export function steerings(vpp: Vpp): Handler {
     };
     return (await api.feature_is_enabled(feature)).is_enabled;
   };
-  const thoseOn = async <Place extends Omit<Spec, "gate">>(places: readonly Place[]): Promise<Place[]> => {
-    const found: Place[] = [];
+  const thoseOn = async (places: readonly Spec[]): Promise<Spec[]> => {
+    const found: Spec[] = [];
     for (let at = 0; at < places.length; at += QUESTIONS) {
       const some = places.slice(at, at + QUESTIONS);
       const answers = await Promise.all(some.map(isOn));
@@ -173,10 +173,8 @@ export function steerings(vpp: Vpp): Handler {
       const gates = vpp.interfaces.has(link) ? await readGates(vpp.index(link)) : undefined;
       return gates?.has(link) && (await isOn({ link, family })) ? { link, family, gate: gates.get(link) } : undefined;
     },
-    async fingerprint() {
-      const places = [...vpp.interfaces.keys()].flatMap((link) => FAMILIES.map((family) => ({ link, family })));
-      return `${(await thoseOn(places)).length} ${await vpp.fingerprint(OPERATIONS.l3xc_dump, { sw_if_index: NONE })}`;
-    },
+    // No command turns the feature off by itself. It goes only with its entry or its interface, and both show here.
+    fingerprint: () => vpp.fingerprint(OPERATIONS.l3xc_dump, { sw_if_index: NONE }),
     // An entry outlives its interface, and would keep the next one with that index from getting the feature.
     create: (spec) =>
       Promise.all([

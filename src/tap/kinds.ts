@@ -35,10 +35,7 @@ export interface TapSite {
 export function hostPorts(vpp: Vpp, ports: Ports, site: (position: number) => TapSite): Handler {
   const { netlink } = Namespace.own;
   return handle(hostPort, {
-    list() {
-      const ours = [...vpp.interfaces].filter(([, { tag }]) => tag.startsWith(HOST_TAG));
-      return ours.map(([name, { tag }]) => ({ position: Number(tag.slice(HOST_TAG.length)), name }));
-    },
+    list: () => vpp.tagged(HOST_TAG).map(({ name, rest }) => ({ position: Number(rest), name })),
     async create({ position, name }) {
       const { parking, parkedName, mac, standing } = site(position);
       const linux = standing

@@ -66,10 +66,7 @@ export function nics(
 
 export function vppUplinks(vpp: Vpp, takeover: Takeover, parking: Namespace): Handler {
   return handle(vppUplink, {
-    list: () =>
-      [...vpp.interfaces]
-        .filter(([, { tag }]) => tag.startsWith(UPLINK_TAG))
-        .map(([name, { tag }]) => ({ position: Number(tag.slice(UPLINK_TAG.length)), name })),
+    list: () => vpp.tagged(UPLINK_TAG).map(({ name, rest }) => ({ position: Number(rest), name })),
     async create({ position, name }) {
       const driver = driverNamed[takeover.record?.uplinks[position]?.driver ?? "af_packet"];
       const site = takeover.site(position, parking);

@@ -13,10 +13,7 @@ export const vppLoopback = defineKind<{ name: string; number: number }>("vpp-loo
 export function loopbacks(vpp: Vpp): Handler {
   const { api } = vpp;
   return handle(vppLoopback, {
-    list: () =>
-      [...vpp.interfaces].flatMap(([name, { tag }]) =>
-        tag.startsWith(LOOPBACK_TAG) ? { name, number: Number(tag.slice(LOOPBACK_TAG.length)) } : [],
-      ),
+    list: () => vpp.tagged(LOOPBACK_TAG).map(({ name, rest }) => ({ name, number: Number(rest) })),
     async create({ name, number }) {
       const request = {
         mac_address: macToBytes(LOOPBACK_MAC),

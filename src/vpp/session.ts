@@ -59,21 +59,21 @@ export class Vpp {
     return String(this.#generation);
   }
 
-  /**
-   * Digests a dump without decoding it, together with the state of the interfaces that its rows refer to by index.
-   * `skip` leaves out so many bytes at the start of each row.
-   */
-  async fingerprint<A, B>(dump: Dump<A, B>, request?: Init<A>, skip = 0): Promise<string> {
-    const hash = createHash("sha1").update(this.generation);
+  /** Digests a dump without decoding it. `skip` leaves out so many bytes at the start of each row. */
+  async digest<A, B>(dump: Dump<A, B>, request?: Init<A>, skip = 0): Promise<string> {
+    const hash = createHash("sha1");
     await this.client.rawRows(dump, request, (bytes) => hash.update(skip ? bytes.subarray(skip) : bytes));
     return hash.digest("hex");
   }
 
+  /** Digests a dump together with the state of the interfaces, to which its rows refer by index. */
+  async fingerprint<A, B>(dump: Dump<A, B>, request?: Init<A>, skip = 0): Promise<string> {
+    return `${this.generation} ${await this.digest(dump, request, skip)}`;
+  }
+
   /** Brings `interfaces` up to date. Most kinds name their interface by index, so a pass does this first. */
   async readInterfaces(): Promise<void> {
-    const hash = createHash("sha1");
-    await this.client.rawRows(OPERATIONS.sw_interface_dump, {}, (bytes) => hash.update(bytes));
-    const digest = hash.digest("hex");
+    const digest = await this.digest(OPERATIONS.sw_interface_dump, {});
     if (digest === this.#interfacesDigest) return;
     const missing = new Set(this.interfaces.keys());
     for await (const details of this.api.sw_interface_dump()) {
@@ -93,6 +93,14 @@ export class Vpp {
     const { sw_if_index } = this.interfaces.get(name) ?? {};
     const [details] = sw_if_index === undefined ? [] : await this.api.sw_interface_dump({ sw_if_index }).toArray();
     return details?.interface_name === name ? describe(details) : undefined;
+  }
+
+  /** Returns our interfaces whose tags start with `prefix`, each with the rest of its tag. */
+  tagged(prefix: string): { name: string; rest: string }[] {
+    const found = [];
+    for (const [name, { tag }] of this.interfaces)
+      if (tag.startsWith(prefix)) found.push({ name, rest: tag.slice(prefix.length) });
+    return found;
   }
 
   index(name: string): number {

@@ -44,6 +44,7 @@ export const DRIFT = {
     ["vpp-proxy-arp", vppctl("set arp proxy del table-id 0 start 192.168.0.2 end 255.255.255.255")],
     ["vpp-feature", vppctl("set interface feature tap0 arp-proxy arc arp disable")],
     ["vpp-filter", vppctl("set interface feature tap0 ip4-inacl arc ip4-unicast disable")],
+    ["vpp-steering", vppctl("l3xc del ip6 tun1 via fd00::1 tun1")],
     ["vpp-source-check", vppctl("set urpf ip4 rx off tun1")],
     ["vpp-local-stack", vppctl("set ip neighbor-config ip4 age 0")],
     ["vpp-acl-binding", vppctl("set acl-plugin interface tun1 input acl 0 del")],

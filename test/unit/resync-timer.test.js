@@ -17,7 +17,7 @@ describe("the pace of reading the dataplane back", () => {
   it.each([
     [100, 3100],
     [10_000, 13_000],
-    [1_000_000, 25_000],
+    [1_000_000, 27_000],
   ])("pauses a node of %i resources for %i ms", (resources, pause) => {
     expect(nextAfter((timer) => timer.schedule(resources))).toEqual([["resync"], pause]);
   });

@@ -87,8 +87,7 @@ export class VppDataplane implements Dataplane {
   constructor(parts: VppParts) {
     const { vpp, parking, mode, settings } = parts;
     const { takeover } = parts.local;
-    const wires = (): string[] =>
-      [...vpp.interfaces].flatMap(([name, { tag }]) => (tag.startsWith(UPLINK_TAG) ? name : []));
+    const wires = (): string[] => vpp.tagged(UPLINK_TAG).map(({ name }) => name);
     const taps = hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
       parking,
       parkedName: parkedTap(position),

@@ -134,12 +134,18 @@ export async function readChain({ api }: Vpp, first: number, exits: Exits): Prom
   return undefined;
 }
 
-/** The first tables of the chains that carry `mark`. */
-export async function findMarked({ api }: Vpp, mark: number): Promise<number[]> {
+/** Reports whether the table exists, and its matches carry `mark`. */
+export async function isMarked({ api }: Vpp, table_id: number, mark: number): Promise<boolean> {
+  const [session] = await api.classify_session_dump({ table_id }).toArray();
+  return session?.opaque_index === mark;
+}
+
+/** Returns the first tables of the chains that carry `mark`. This reads every match of every table. */
+export async function findMarked(vpp: Vpp, mark: number): Promise<number[]> {
+  const { api } = vpp;
   const marked = new Map<number, number>();
   for (const table_id of (await api.classify_table_ids()).ids) {
-    const [session] = await api.classify_session_dump({ table_id }).toArray();
-    if (session?.opaque_index === mark)
+    if (await isMarked(vpp, table_id, mark))
       marked.set(table_id, (await api.classify_table_info({ table_id })).next_table_index);
   }
   const following = new Set(marked.values());

@@ -3,7 +3,17 @@ import { FAMILIES, type Family } from "../../model/address.ts";
 import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
 import type { Vpp } from "../session.ts";
 import { ignoringRefusal, NONE } from "../wire.ts";
-import { type Chain, createChain, deleteChain, type Exits, findMarked, PASS, readChain, updateChain } from "./chain.ts";
+import {
+  type Chain,
+  createChain,
+  deleteChain,
+  type Exits,
+  findMarked,
+  isMarked,
+  PASS,
+  readChain,
+  updateChain,
+} from "./chain.ts";
 import { ETHERNET_HEADER } from "./match.ts";
 
 export interface Filter extends Chain {
@@ -24,6 +34,8 @@ const MARKS = { input: 0x74770100, output: 0x74770200, punt: 0x74770300 } as con
 class Filters {
   readonly #vpp: Vpp;
   readonly #exits = new Map<string, Promise<Exits>>();
+  /** Where each family's output filter was last found. */
+  readonly #outputs = new Map<Family, number>();
 
   constructor(vpp: Vpp) {
     this.#vpp = vpp;
@@ -45,6 +57,7 @@ class Filters {
       advance: spec.place === "output" ? ETHERNET_HEADER : 0,
     };
     if (current && (await updateChain(this.#vpp, old, { current, wanted: spec }, effects))) return;
+    this.#outputs.clear();
     const first = await createChain(this.#vpp, spec, effects);
     // Sent in one write, so that no packet falls between the two.
     await Promise.all([
@@ -79,9 +92,18 @@ class Filters {
     const { api } = this.#vpp;
     if (place === "punt") return (await api.punt_acl_get())[`ip${family}_table_index`];
     if (!this.#vpp.interfaces.has(link)) return NONE;
-    // VPP does not report an interface's output table. There is one such filter in each family, known by its mark.
-    if (place === "output") return (await findMarked(this.#vpp, MARKS.output + family))[0] ?? NONE;
+    if (place === "output") return this.#findOutput(family);
     return (await api.classify_table_by_interface({ sw_if_index: this.#vpp.index(link) }))[`ip${family}_table_id`];
+  }
+
+  /** VPP does not report an interface's output table. There is one such filter in each family, known by its mark. */
+  async #findOutput(family: Family): Promise<number> {
+    const mark = MARKS.output + family;
+    const known = this.#outputs.get(family) ?? NONE;
+    if (known !== NONE && (await isMarked(this.#vpp, known, mark))) return known;
+    const [first = NONE] = await findMarked(this.#vpp, mark);
+    this.#outputs.set(family, first);
+    return first;
   }
 
   async #isHanging({ place, family, link = "" }: Filter): Promise<boolean> {
