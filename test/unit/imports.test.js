@@ -39,8 +39,8 @@ MAY_IMPORT["src/cli"] = Object.keys(MAY_IMPORT);
 /** These files are held to less than their folders. */
 const FILE_MAY_IMPORT = [
   [/\/compile\.ts$/, PURE],
-  [/^src\/(pod|peer|service|policy)\/vpp[^/]*$/, VPP],
-  [/^src\/(pod|peer|service|policy)\/ebpf[^/]*$/, EBPF],
+  [new RegExp(`^(${FEATURES.join("|")})/vpp[^/]*$`), VPP],
+  [new RegExp(`^(${FEATURES.join("|")})/ebpf[^/]*$`), EBPF],
   [/^src\/dataplane\/(contract|supervisor|sync|desired-state-builder|choice|errors|deadline|hooks)\.ts$/, CONTRACT],
 ];
 
