@@ -90,6 +90,7 @@ async function runLocked(config: Config, file: string, local: LocalNode, log: Lo
   const { settings, digest } = config;
   const { paths, records } = local;
   const logError = (error: Error): void => void log.error(error.message);
+  records.warn = (message) => void log.warn(message);
   const stopping = new AbortController();
   let agent: Agent | undefined;
   const stop = (): void => {

@@ -34,6 +34,8 @@ const formatOf = ({ migrations }: RecordType<unknown>): number => migrations.len
 
 /** A process has one store, and hands it to whatever keeps a record. Names are paths from runDir. */
 export class RecordStore {
+  /** This is told when a spare copy cannot be written. */
+  warn: (message: string) => void = () => {};
   readonly #paths: Pick<RunPaths, "root" | "spare">;
   readonly #bootId = readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
 
@@ -71,8 +73,9 @@ export class RecordStore {
     writeAtomically(this.pathOf(name), text, 0o600, type.vital);
     try {
       if (type.vital) writeAtomically(this.#paths.spare(name), text);
-    } catch {
+    } catch (error) {
       // The spare is a second line of defence, and a read-only /run must not keep the node from starting.
+      this.warn(`cannot keep a spare copy of ${name}: ${(error as Error).message}`);
     }
   }
 

@@ -15,6 +15,14 @@ function store() {
 }
 
 describe("the record store", () => {
+  it("keeps a record whose spare cannot be written, and says so", () => {
+    const records = new RecordStore({ root: scratch(), spare: (name) => `/dev/null/${name}` });
+    const warnings = [];
+    records.warn = (message) => warnings.push(message);
+    records.write(FIRST, "a.json", { name: "a" });
+    expect([records.read(FIRST, "a.json"), warnings]).toEqual([{ name: "a" }, [expect.stringContaining("spare copy")]]);
+  });
+
   it("brings a record of any earlier format up to date", () => {
     const { records } = store();
     records.write(SECOND, "b.json", { names: ["b", "c"] });
