@@ -24,6 +24,20 @@ export function overlaySuite(boot, kinds, { bulk = 100_000_000, wire = "veth", u
       for (const [a, b, family] of flows()) await shared.lab.tcp(a.name, b.name, b.addresses[family], bulk / 2);
     });
 
+    it("moves TCP where Linux drops the forwarded packets that it cannot track, as kube-proxy has it do", async () => {
+      const strict = [shared.nodes[i], shared.nodes[j]].filter(({ kind }) => kind === "ebpf");
+      const chain = "chain forward { type filter hook forward priority 0; ct state invalid drop; }";
+      for (const node of strict) await node.sh(`nft 'table inet strict { ${chain}; }'`);
+      try {
+        for (const [a, b, family] of flows()) {
+          await shared.lab.tcp(a.name, b.name, b.addresses[family], 100_000);
+          await shared.lab.tcp(b.name, a.name, a.addresses[family], 100_000);
+        }
+      } finally {
+        for (const node of strict) await node.sh("nft delete table inet strict");
+      }
+    });
+
     it("delivers UDP, at the full MTU and in fragments", async () => {
       for (const [a, b, family] of flows()) {
         const full = mtu - (family ? 48 : 28);

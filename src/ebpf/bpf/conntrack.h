@@ -9,7 +9,7 @@
 struct connection {
 	/* In seconds since boot. */
 	__u32 seen;
-	/* Packets reach the pod from the uplink under its own address: nothing in the kernel translates this flow. */
+	/* Packets reach the pod under its own address: nothing in the kernel translates this flow. */
 	bool direct;
 	/* It was opened from outside, so the pod answers as itself. */
 	bool inbound;

@@ -156,7 +156,7 @@ INLINE int arrive(struct __sk_buff *skb, const struct packet *packet, const stru
 	}
 	maybe_nat(skb, packet, config, !pod);
 	/* Without the fragment program, later pieces pass: they make no datagram unless their first was allowed. */
-	enum verdict verdict = packet->fragment_offset ? ALLOW : apply_policy(skb, packet, pod && packet->origin == FROM_UPLINK);
+	enum verdict verdict = packet->fragment_offset ? ALLOW : apply_policy(skb, packet, pod != NULL);
 
 	return carry_out(skb, packet, verdict, pod, config->pod_mtu);
 }

@@ -236,7 +236,7 @@ INLINE int handle_fragment(struct __sk_buff *skb, struct packet *packet, const s
 	/* Pieces that are held are translated as a whole. */
 	if (!known || !known->held)
 		maybe_nat(skb, packet, config, true);
-	enum verdict verdict = first ? apply_policy(skb, packet, pod && packet->origin == FROM_UPLINK) : ALLOW;
+	enum verdict verdict = first ? apply_policy(skb, packet, pod != NULL) : ALLOW;
 	struct datagram fresh = { .expires = now + lifetime, .held = !first, .verdict = verdict, .first_end = end, .in_order = end };
 	struct datagram *datagram = find_or_add(&key, &fresh, lifetime);
 

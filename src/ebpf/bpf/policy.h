@@ -44,7 +44,10 @@ INLINE bool is_related(struct __sk_buff *skb, const struct packet *error)
 	return quoted && (find_connection(&quoted->flow) || has_socket(skb, &quoted->flow));
 }
 
-/* For a packet that has its transport header. `direct` says that it goes from the uplink straight to a pod. */
+/*
+ * For a packet that has its transport header. `direct` says that it goes straight to a pod, so that the answers must
+ * pass the kernel by too. Netfilter would find them invalid, and kube-proxy's rules drop what is.
+ */
 __noinline int apply_policy(struct __sk_buff *skb, const struct packet *packet, int direct)
 {
 	if (!packet)
