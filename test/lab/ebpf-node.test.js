@@ -160,6 +160,8 @@ function peersSuite(dataplane) {
     await a.configure({ ...a.config, nodes: [a.entry, b.entry, c.entry] });
     await a.ready(({ peers }) => peers.length === 2);
     await lab.until(() => reaches(c));
+    // Traffic may pass before the verdict is in the log, where the next reload would take it for its own.
+    await lab.eventually(async () => expect((await a.log()).match(/reloaded the config/g)).toHaveLength(2));
     expect(await a.reload({ nodes: [a.entry, b.entry, b.entry] })).toMatch(/kept the running config.*listed twice/);
     expect(await a.reload({ nodes: [a.entry], maxPods: 9 })).toMatch(
       /kept the running config.*maxPods changes only with a restart/,
