@@ -40,6 +40,10 @@ if [ ! -x "$cache/kubernetes/bin/coredns" ] && command -v micromamba >/dev/null;
   micromamba create -qy -p "$cache/kubernetes" -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd coredns ||
     rm -rf "$cache/kubernetes"
 fi
+if [ "$1" = test ] && [ ! -x "$cache/charts/bin/helm" ] && command -v micromamba >/dev/null; then
+  rm -rf "$cache/charts"
+  micromamba create -qy -p "$cache/charts" -c conda-forge kubernetes-helm prometheus || rm -rf "$cache/charts"
+fi
 # Unpacked and not installed: containerd's package would start a service on this computer.
 if [ "$1" != bench ] && [ ! -d "$cache/runtime" ]; then
   rm -rf "$cache/runtime.new"

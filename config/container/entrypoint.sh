@@ -1,17 +1,25 @@
 #!/bin/bash
-# The container's first process. Bash reaps whatever is orphaned to it, such as a VPP whose agent has crashed.
+# The container's first process. It runs the agent or, given `vpp` or `uninstall`, that command.
+# Bash reaps whatever is orphaned to it, such as a VPP whose agent has crashed.
 set -u
 # Log rotators send these. They would end this script, and with it the container and VPP.
 trap '' USR1 USR2
-cni=(--bin-dir /host/opt/cni/bin --conf-dir /host/etc/cni/net.d)
+# The host's folders are mounted below /host, under the paths that they have there.
+cni=(--bin-dir "/host${CNI_BIN_DIR:-/opt/cni/bin}" --conf-dir "/host${CNI_CONF_DIR:-/etc/cni/net.d}")
 
-# VPP dies with the container, so the NIC has to go back first. The config may be what is wrong.
+# A VPP of this container's dies with it, so the NIC has to go back first. The config may be what is wrong.
 release() {
+  set -- --vpp-only --unless-managed
   tapwright release "$@" || for folder in /run/tapwright /var/run/vpp/tapwright; do tapwright release --run-dir $folder "$@" || return; done
 }
 
+# So that a bare `vppctl` works.
+[ -e /run/vpp ] || ln -s tapwright/vpp /run/vpp
+
+[ "${1:-}" != vpp ] || exec tapwright "$@"
+
 if [ "${1:-}" = uninstall ]; then
-  tapwright cni uninstall "${cni[@]}" && release || exit 1
+  tapwright uninstall "${cni[@]}" || exit 1
   echo "tapwright is gone from this node"
   # A DaemonSet's pod must keep running.
   trap 'exit 0' TERM INT
@@ -23,9 +31,7 @@ fi
 agent='' stopping='' failures=()
 trap 'stopping=1; [ -z "$agent" ] || kill -TERM "$agent"' TERM INT
 trap '[ -z "$agent" ] || kill -HUP "$agent"' HUP
-if [ -d /host/opt/cni/bin ]; then tapwright cni install "${cni[@]}"; fi
-# So that a bare `vppctl` works.
-[ -e /run/vpp ] || ln -s tapwright/vpp /run/vpp
+if [ -d "${cni[1]}" ]; then tapwright cni install "${cni[@]}"; fi
 
 while [ -z "$stopping" ]; do
   tapwright run &
@@ -36,10 +42,10 @@ while [ -z "$stopping" ]; do
   [ "$status" != 0 ] || exit 0
   failures=("$SECONDS" "${failures[@]:0:4}")
   if [ "$status" = 2 ] || { [ "${#failures[@]}" = 5 ] && [ $((SECONDS - failures[4])) -lt 60 ]; }; then
-    release --vpp-only
+    release
     exit "$status"
   fi
   echo "the agent ended with status $status" >&2
   sleep 0.5
 done
-release --vpp-only
+release

@@ -1,4 +1,5 @@
 /** The running node's event loop: it turns every event into a job for the one writer. */
+import type { CniKeeper } from "../cni/keeper.ts";
 import { type PodNetwork, Pods } from "../cni/pods.ts";
 import type { Dataplane, DataplaneProvider } from "../dataplane/contract.ts";
 import { podOwner } from "../dataplane/desired-state-builder.ts";
@@ -7,6 +8,7 @@ import { runHook } from "../dataplane/hooks.ts";
 import { type State, Supervisor } from "../dataplane/supervisor.ts";
 import { DataplaneSync, failureOfPod } from "../dataplane/sync.ts";
 import type { Host } from "../linux/host.ts";
+import type { ClusterContact } from "../model/cluster.ts";
 import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
 import { podKey } from "../model/pod.ts";
@@ -15,8 +17,15 @@ import type { PodStore } from "../pod/store.ts";
 import { type Outcome, StepFailed } from "../reconcile/outcome.ts";
 import type { Scope } from "../reconcile/pass.ts";
 import { Writer } from "../reconcile/writer.ts";
+import { healthOf } from "./health.ts";
 import { Metrics } from "./metrics.ts";
 import { ResyncTimer } from "./resync-timer.ts";
+
+/** What the agent says of its dealings with the API server. */
+export interface ClusterStanding {
+  readonly contact: ClusterContact;
+  readonly warnings: readonly string[];
+}
 
 export interface AgentParts {
   readonly model: NodeModel;
@@ -28,6 +37,11 @@ export interface AgentParts {
   preflight(): Promise<readonly string[]>;
   /** This is called each time that a dataplane has become ready. */
   onReady(): void;
+  /** This is called when the host's own packets have begun to take another way. */
+  onNewPath(): void;
+  readonly cni: CniKeeper;
+  /** This is absent outside Kubernetes. */
+  readonly cluster: ClusterStanding | undefined;
 }
 
 /** A job that ends for one of these reasons has nothing to add to what the supervisor logs. */
@@ -39,6 +53,8 @@ export class Agent {
   readonly writer: Writer;
   readonly supervisor: Supervisor;
   readonly pods: Pods;
+  readonly cni: CniKeeper;
+  readonly cluster: ClusterStanding | undefined;
   readonly metrics = new Metrics();
   /** This says why the config file is not what runs, from a refused reload until one that is taken. */
   refusedReload: string | undefined;
@@ -63,7 +79,17 @@ export class Agent {
     this.host = host;
     this.writer = writer;
     this.#parts = parts;
-    this.pods = new Pods({ model, store, writer, log, network: () => this.#podNetwork() });
+    this.cni = parts.cni;
+    this.cluster = parts.cluster;
+    this.pods = new Pods({
+      model,
+      store,
+      writer,
+      log,
+      network: () => this.#podNetwork(),
+      blockers: () => healthOf(this).blockers,
+      chained: () => this.cni.chained,
+    });
     this.supervisor = new Supervisor({
       providers,
       writer,
@@ -82,9 +108,15 @@ export class Agent {
     return this.supervisor.dataplane && this.#sync;
   }
 
-  get ready(): boolean {
-    const { sync } = this;
-    return sync !== undefined && sync === this.#announced && sync.nodeIsWhole;
+  /** Whether a dataplane runs, has caught up with the host, and has been announced to the operator's hook. */
+  get isAnnounced(): boolean {
+    return this.sync !== undefined && this.sync === this.#announced;
+  }
+
+  /** Makes a full pass now. Rejects if no dataplane runs. */
+  async resync(): Promise<void> {
+    if (!this.sync) throw new Error(this.supervisor.waitsFor ?? "the dataplane is not running");
+    await this.writer.run(this.#jobs.full);
   }
 
   /** Runs the node until it is asked to stop. Rejects if it could not go on. */
@@ -141,6 +173,7 @@ export class Agent {
     clearTimeout(this.#retryTimer);
     if (state === "running") this.writer.mark(() => this.#catchUp());
     else this.#sync = this.#announced = undefined;
+    if (state === "running" || state === "released") this.#parts.onNewPath();
   }
 
   /** The first pass was built from the NIC, and the tap may already differ. */

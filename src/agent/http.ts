@@ -1,6 +1,7 @@
 /** The endpoints for probes and for Prometheus. */
 import { createServer } from "node:http";
 import type { Socket } from "node:net";
+import type { Health } from "../model/health.ts";
 import type { Log } from "../model/log.ts";
 import type { Settings } from "../model/settings.ts";
 import type { Agent } from "./agent.ts";
@@ -11,11 +12,22 @@ const MAX_CONNECTIONS = 128;
 const IDLE_MS = 30_000;
 /** Scrapes that come closer together get the same answer. */
 const SCRAPE_MS = 1000;
+const SHOWN_PROBLEMS = 10;
 
 type Answer = [status: number, body: string | Buffer, type?: string];
 
-/** `current` gives no agent while the cluster's state is still awaited. Returns what stops serving. */
-export function serveHttp({ address, port }: Settings["http"], current: () => Agent | undefined, log: Log): () => void {
+function readiness({ ready, problems }: Health): Answer {
+  return [ready ? 200 : 503, [ready ? "Ready" : "Not ready", ...problems.slice(0, SHOWN_PROBLEMS)].join("\n")];
+}
+
+export interface Served {
+  /** This is absent while the cluster's state is still awaited. */
+  readonly agent: Agent | undefined;
+  health(): Health;
+}
+
+/** Returns what stops serving. */
+export function serveHttp({ address, port }: Settings["http"], served: Served, log: Log): () => void {
   if (port === 0) return () => {};
   let scrape: Promise<Buffer> | undefined;
   const startScrape = (agent: Agent): Promise<Buffer> => {
@@ -28,10 +40,10 @@ export function serveHttp({ address, port }: Settings["http"], current: () => Ag
       .finally(() => setTimeout(forget, Math.max(0, start + SCRAPE_MS - performance.now())).unref());
   };
   const answer = async (path: string): Promise<Answer> => {
-    const agent = current();
-    // Killing an agent for being slow would take VPP with it. One that answers at all is alive.
+    const { agent } = served;
+    // Killing an agent for being slow could take VPP with it. One that answers at all is alive.
     if (path === "/liveness") return [200, "OK"];
-    if (path === "/readiness") return agent?.ready ? [200, "Ready"] : [503, "Not ready"];
+    if (path === "/readiness") return readiness(served.health());
     if (path !== "/metrics") return [404, "Try /liveness, /readiness or /metrics"];
     if (!agent) return [503, "Not ready"];
     scrape ??= startScrape(agent);

@@ -2,28 +2,29 @@
 import { hostWarnings } from "../dataplane/preflight.ts";
 import type { Sample } from "../model/sample.ts";
 import type { Agent } from "./agent.ts";
+import { healthOf } from "./health.ts";
 
 const MAX_PROBLEMS = 100;
 
-function problemsOf({ refusedReload, sync }: Agent): string[] {
-  const reload =
-    refusedReload === undefined
-      ? []
-      : [`the config file was refused, and the one before it still runs: ${refusedReload}`];
-  return [...reload, ...(sync?.problems ?? [])];
-}
-
-export function warningsOf({ model, host, supervisor }: Agent): string[] {
+export function warningsOf({ model, host, supervisor, cluster }: Agent): string[] {
   const { warnings = [] } = supervisor.dataplane?.status() ?? {};
-  return [...warnings, ...model.settings.notices, ...model.clusterNotices, ...hostWarnings(model, host)];
+  const { settings, clusterNotices } = model;
+  return [
+    ...warnings,
+    ...settings.notices,
+    ...clusterNotices,
+    ...(cluster?.warnings ?? []),
+    ...hostWarnings(model, host),
+  ];
 }
 
 export function statusOf(agent: Agent): object {
   const { model, supervisor } = agent;
   const { warnings: _, ...details } = supervisor.dataplane?.status() ?? {};
   const { self } = model.view;
+  const { ready, problems } = healthOf(agent);
   return {
-    ready: agent.ready,
+    ready,
     dataplane: supervisor.dataplane?.name ?? null,
     state: supervisor.state,
     reason: supervisor.reason,
@@ -49,7 +50,8 @@ export function statusOf(agent: Agent): object {
       ports: ports.map(({ port, nodePort, backends }) => ({ port, nodePort, backends: backends.length })),
     })),
     tunnelMac: self.mac,
-    problems: problemsOf(agent).slice(0, MAX_PROBLEMS),
+    ...(agent.cluster && { cluster: { ageSeconds: agent.cluster.contact.ageSeconds } }),
+    problems: problems.slice(0, MAX_PROBLEMS),
     warnings: warningsOf(agent),
   };
 }
@@ -57,9 +59,14 @@ export function statusOf(agent: Agent): object {
 export async function metricsOf(agent: Agent): Promise<string> {
   const { model } = agent;
   const gauge = (name: string, help: string, value: number): Sample => ({ name, help, labels: {}, value });
+  const { ready, blockers, problems } = healthOf(agent);
+  const age = agent.cluster?.contact.ageSeconds ?? 0;
   const own = [
-    gauge("ready", "1 if the node is ready", Number(agent.ready)),
-    gauge("problems", "Problems that status lists", problemsOf(agent).length),
+    gauge("ready", "1 if the node is ready", Number(ready)),
+    gauge("network_unavailable", "1 while a new pod would get no working network", Number(blockers.length > 0)),
+    gauge("problems", "Problems that status lists", problems.length),
+    gauge("cluster_state_age_seconds", "For how long the API server has not been heard", age),
+    gauge("dataplane_losses_total", "Times that the dataplane died or hung", agent.supervisor.losses),
     gauge("config_refused", "1 while the config file is refused", Number(agent.refusedReload !== undefined)),
     gauge("pods", "Pods on this node", model.pods.size),
     gauge("peers", "Nodes that it has a tunnel to", model.peers.size),

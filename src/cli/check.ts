@@ -1,10 +1,73 @@
+/** `tapwright check` says what would keep this config from running here, and what keeps traffic from passing. */
+import { installedFolders } from "../cni/install.ts";
+import { cniProblems } from "../cni/keeper.ts";
 import { assess } from "../dataplane/assess.ts";
-import { survey } from "./config.ts";
+import { podRangeProblems, uplinkProblem } from "../dataplane/traffic-problems.ts";
+import { ClusterFollower } from "../kube/follow.ts";
+import { ClusterState } from "../kube/state.ts";
+import { machineProblems } from "../linux/privileges.ts";
+import { ask } from "../linux/unix-socket.ts";
+import { Problems } from "../model/problems.ts";
+import type { Settings } from "../model/settings.ts";
+import { type Survey, survey } from "./config.ts";
+
+const POLL_MS = 50;
+
+/** Lists the cluster once. Returns why it cannot, at the first failure. */
+async function listCluster(settings: Settings): Promise<ClusterState | string> {
+  const follower = new ClusterFollower(new ClusterState(settings.node), undefined, { warn: () => {} });
+  let timer: NodeJS.Timeout | undefined;
+  try {
+    await follower.connect(settings);
+    return await new Promise((resolve) => {
+      follower.onChange = () => resolve(follower.state);
+      timer = setInterval(() => follower.contact.failure && resolve(follower.contact.failure), POLL_MS);
+    });
+  } catch (error) {
+    return (error as Error).message;
+  } finally {
+    clearInterval(timer);
+    await follower.stop();
+  }
+}
+
+/** Returns what the running agent finds wrong, or `undefined` if none runs. */
+async function problemsOfAgent({ local }: Survey): Promise<string[] | undefined> {
+  const silent = ({ message }: Error): string => JSON.stringify({ problems: [message] });
+  const answer = await ask(local.paths.control, "status").catch(silent);
+  return answer === undefined ? undefined : ((JSON.parse(answer) as { problems?: string[] }).problems ?? []);
+}
+
+async function trafficProblems(found: Survey, askedServer: boolean): Promise<string[]> {
+  const { model, local, cluster } = found;
+  const running = await problemsOfAgent(found);
+  const folders = installedFolders(local.records);
+  const present = model.settings.uplinks.filter(({ name }) => local.host.link(name));
+  // With no agent to keep it current, the record says nothing of whether the server can be reached.
+  const listed = model.settings.kubernetes && !running && !askedServer ? await listCluster(model.settings) : undefined;
+  return [
+    ...present.flatMap(({ name }) => uplinkProblem(name) ?? []),
+    ...(cluster ? podRangeProblems(model) : []),
+    ...(folders ? cniProblems(folders) : []),
+    ...(typeof listed === "string" ? [listed] : []),
+    ...(running ?? []),
+  ];
+}
 
 export async function check(file: string, json: boolean): Promise<number> {
-  const { model, local } = await survey(file);
-  const { reason, problems, warnings, drivers, ...choice } = await assess(model, local);
-  const dataplane = problems.length === 0 ? choice.dataplane : undefined;
+  let listed: ClusterState | string | undefined;
+  const unlisted = (): string[] => (typeof listed === "string" ? [listed] : []);
+  const found = await survey(file, async (settings) => {
+    listed = await listCluster(settings);
+    return typeof listed === "string" ? undefined : listed;
+  }).catch((error: unknown) => {
+    throw error instanceof Problems && unlisted().length > 0 ? new Problems([...unlisted(), ...error.problems]) : error;
+  });
+  const { model, local } = found;
+  const { reason, problems: fatal, warnings, drivers, ...choice } = await assess(model, local);
+  const others = machineProblems().length > 0 ? [] : await trafficProblems(found, listed !== undefined);
+  const problems = [...new Set([...fatal, ...unlisted(), ...others])];
+  const dataplane = fatal.length === 0 ? choice.dataplane : undefined;
   const uplinks = model.settings.uplinks.map(({ name }, position) => ({
     name,
     driver: dataplane && (drivers?.uplinks[position]?.driver ?? "kernel"),

@@ -1,10 +1,9 @@
 /** The commands and their flags. */
-import { readFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { Command, InvalidArgumentError, Option } from "commander";
 import { shieldFromSignals } from "../linux/signals.ts";
 import { parseAddress } from "../model/address.ts";
-import { packaged, RunPaths, realFolder } from "../model/paths.ts";
+import { ownVersion, RunPaths, realFolder } from "../model/paths.ts";
 import { ConfigProblems, Problems } from "../model/problems.ts";
 
 interface Flags {
@@ -14,6 +13,7 @@ interface Flags {
   confDir: string;
   runDir?: string;
   vppOnly: boolean;
+  unlessManaged: boolean;
   peer?: string;
   listen?: boolean;
   port: number;
@@ -21,11 +21,9 @@ interface Flags {
   seconds: number;
 }
 
-const { version } = JSON.parse(readFileSync(packaged("package.json"), "utf8")) as { version: string };
-
 const program = new Command("tapwright")
   .description("A node network agent for VPP and eBPF.")
-  .version(version)
+  .version(ownVersion())
   .option("-c, --config <file>", "the node's config", "/etc/tapwright/tapwright.yaml")
   .configureHelp({ showGlobalOptions: true })
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2));
@@ -55,7 +53,14 @@ function report(
   command(program, name, summary, act).option("--json", "print JSON", false);
 }
 
+async function anyRunDir({ runDir, config }: Flags): Promise<string> {
+  return runDir === undefined ? (await import("./run-dir.ts")).runDirOrDefault(config) : realFolder(resolve(runDir));
+}
+
 command(program, "run", "run the node in the foreground", async ({ config }) => (await import("./run.ts")).run(config));
+command(program, "vpp", "run the VPP manager, which keeps VPP while the agent is replaced", async (flags) =>
+  (await import("./vpp.ts")).manageVpp(await anyRunDir(flags), flags.config),
+).option("--run-dir <folder>", "the agent's runDir, if the config does not name it");
 report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
 report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
 report("status", "show the running node; exit 1 unless it is ready", async () => (await import("./status.ts")).status);
@@ -64,19 +69,21 @@ report(
   "compare the desired state with VPP, Linux and the BPF maps",
   async () => (await import("./verify.ts")).verify,
 );
+report("resync", "make a full pass now, and wait for it", async () => (await import("./resync.ts")).resync);
 report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
 
-command(program, "release", "give everything back to Linux", async ({ config, runDir, vppOnly }) => {
+command(program, "release", "give everything back to Linux", async ({ config, runDir, ...options }) => {
   // Moving the NIC can end the SSH session that asked for it, and that sends a signal.
   shieldFromSignals();
   const [{ release }, { locate }] = await Promise.all([import("./release.ts"), import("./run-dir.ts")]);
   return release(
     runDir === undefined ? await locate(config) : { runDir: realFolder(resolve(runDir)), logLevel: "info" },
-    vppOnly,
+    options,
   );
 })
   .option("--run-dir <folder>", "release this runDir without reading the config")
-  .option("--vpp-only", "leave an eBPF datapath forwarding", false);
+  .option("--vpp-only", "leave an eBPF datapath forwarding", false)
+  .option("--unless-managed", "do nothing while the VPP manager's VPP serves the node", false);
 
 const invalid = (expected: string): never => {
   throw new InvalidArgumentError(`Expected ${expected}.`);
@@ -111,16 +118,24 @@ withFolders(
       import("../cni/install.ts"),
       import("../config/load.ts"),
     ]);
-    for (const path of installCni(new RunPaths(loadConfig(config).settings.runDir), binDir, confDir))
+    const { runDir, cni: wanted } = loadConfig(config).settings;
+    for (const path of installCni(new RunPaths(runDir), { binDir, confDir }, wanted.chained))
       console.log(`wrote ${path}`);
     return 0;
   }),
 );
 withFolders(
   command(cni, "uninstall", "remove them", async ({ binDir, confDir }) => {
-    (await import("../cni/install.ts")).uninstallCni(binDir, confDir);
+    (await import("../cni/install.ts")).uninstallCni({ binDir, confDir });
     return 0;
   }),
+);
+
+withFolders(
+  command(program, "uninstall", "release the node, and remove the CNI plugin and the records", async (flags) => {
+    shieldFromSignals();
+    return (await import("./uninstall.ts")).uninstall(await anyRunDir(flags), flags.config, flags);
+  }).option("--run-dir <folder>", "the agent's runDir, if the config does not name it"),
 );
 
 await program.parseAsync();

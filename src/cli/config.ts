@@ -7,7 +7,8 @@ import { LocalNode } from "../dataplane/local-node.ts";
 import { lastKnownCluster } from "../kube/follow.ts";
 import type { ClusterState } from "../kube/state.ts";
 import { NodeModel } from "../model/node.ts";
-import type { UplinkConfig } from "../model/settings.ts";
+import { Problems } from "../model/problems.ts";
+import type { Settings, UplinkConfig } from "../model/settings.ts";
 import { busOf, nameUplinks } from "../uplink/matching.ts";
 
 /** Adds to a config what only the node and the cluster can tell. `running` has the uplinks of a running agent. */
@@ -18,7 +19,10 @@ export async function completeConfig(
   running?: readonly UplinkConfig[],
 ): Promise<Config> {
   const named = await nameUplinks(config.settings, () => local.takeover, running);
-  const values = { busOf: (name: string): string => busOf(name, local.takeover), annotations: cluster?.annotations };
+  const values = {
+    busOf: (name: string): string => busOf(name, local.takeover),
+    annotations: cluster?.node?.annotations,
+  };
   return { ...config, settings: fillPlaceholders(named, values) };
 }
 
@@ -35,14 +39,22 @@ export interface Survey {
   readonly config: Config;
   readonly model: NodeModel;
   readonly local: LocalNode;
+  readonly cluster: ClusterState | undefined;
 }
 
-/** Reads the file, the cluster's last known state and the host. */
-export async function survey(file: string): Promise<Survey> {
-  const config = loadConfig(file);
-  const { runDir, kubernetes, node } = config.settings;
+/** Reads the file, the host and the cluster's last known state. `askServer` stands in where none is known. */
+export async function survey(
+  file: string,
+  askServer?: (settings: Settings) => Promise<ClusterState | undefined>,
+): Promise<Survey> {
+  const first = loadConfig(file);
+  const { runDir, kubernetes, node } = first.settings;
   const local = new LocalNode(runDir);
-  const model = await modelOf(config, local, kubernetes && (await lastKnownCluster(local.records, node)));
+  const cluster = kubernetes && ((await lastKnownCluster(local.records, node)) ?? (await askServer?.(first.settings)));
+  if (first.hasOverrides && !cluster?.facts.labels)
+    throw new Problems([`the labels of the Node ${node} are not known, so neither is which of the overrides apply.`]);
+  const config = cluster ? loadConfig(file, process.env, cluster.facts) : first;
+  const model = await modelOf(config, local, cluster);
   await local.host.refresh();
-  return { config, model, local };
+  return { config, model, local, cluster };
 }

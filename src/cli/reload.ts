@@ -5,7 +5,8 @@ import { loadConfigInThread } from "../config/load-in-thread.ts";
 import { previewConfig, writeConfig } from "../config/write.ts";
 import type { LocalNode } from "../dataplane/local-node.ts";
 import { hostProblems } from "../dataplane/preflight.ts";
-import type { ClusterState } from "../kube/state.ts";
+import { noteAccess } from "../kube/access-record.ts";
+import type { ClusterFollower } from "../kube/follow.ts";
 import type { Host } from "../linux/host.ts";
 import { within } from "../model/address.ts";
 import type { Log } from "../model/log.ts";
@@ -23,7 +24,6 @@ const NEED_RESTART = [
   "maxPods",
   "logDir",
   "fragments",
-  "kubernetes",
   "http",
   "calicoDir",
 ] as const;
@@ -33,7 +33,9 @@ export function reloadProblems(model: NodeModel, next: NodeView, host: Host): st
   const now = model.view;
   // The watch knows this node's own object by the name that it started with.
   const keys = [...NEED_RESTART, ...(now.settings.kubernetes ? (["node"] as const) : [])];
-  const fixed = keys.filter((key) => !isDeepStrictEqual(next.settings[key], now.settings[key]));
+  const fixed: string[] = keys.filter((key) => !isDeepStrictEqual(next.settings[key], now.settings[key]));
+  // The way to the API server may change, but not whether there is one.
+  if (Boolean(next.settings.kubernetes) !== Boolean(now.settings.kubernetes)) fixed.push("kubernetes");
   const [heldNow, heldNext] = [within(now.self.podCidrs), within(next.self.podCidrs)];
   const orphans = [...model.pods.values()].filter(({ addresses }) =>
     addresses.some((address) => heldNow(address) && !heldNext(address)),
@@ -52,20 +54,25 @@ export interface ReloadParts {
   readonly digest: string;
   readonly agent: Agent;
   readonly local: LocalNode;
-  readonly cluster: ClusterState | undefined;
+  readonly follower: ClusterFollower | undefined;
   readonly log: Log;
 }
 
 /** Returns what reads the file again, and then either applies it or makes its refusal a problem. */
-export function reloader({ file, digest: first, agent, local, cluster, log }: ReloadParts): () => Promise<void> {
+export function reloader({ file, digest: first, agent, local, follower, log }: ReloadParts): () => Promise<void> {
   const { model } = agent;
+  const cluster = follower?.state;
   let digest = first;
   const apply = async (): Promise<void> => {
-    const read = await loadConfigInThread(file);
+    const read = await loadConfigInThread(file, cluster?.facts);
     await agent.change(async () => {
       const config = await completeConfig(read, local, cluster, model.settings.uplinks);
       const problems = reloadProblems(model, await previewConfig(model, config), local.host);
       if (problems.length > 0) throw new ConfigProblems(problems);
+      if (!isDeepStrictEqual(config.settings.kubernetes, model.settings.kubernetes)) {
+        await follower?.connect(config.settings);
+        noteAccess(local.records, config.settings);
+      }
       await writeConfig(model, config);
       await cluster?.writeTo(model);
       log.level = config.settings.logLevel;

@@ -37,3 +37,13 @@ export async function runDirOf(file: string): Promise<string> {
     namedIn(file) ?? (existsSync(file) && agentOfNamespace()?.runDir === DEFAULT_RUN_DIR ? DEFAULT_RUN_DIR : undefined);
   return guess && existsSync(new RunPaths(guess).control) ? guess : (await locate(file)).runDir;
 }
+
+/**
+ * This is for the manager and `uninstall`, which must work whatever the config says, even one for another release. Where
+ * the text names no runDir, the environment of Calico VPP may.
+ */
+export async function runDirOrDefault(file: string): Promise<string> {
+  const fromEnvironment = Object.keys(process.env).some((name) => name.startsWith("CALICOVPP_"));
+  const located = fromEnvironment ? await locate(file).catch(() => undefined) : undefined;
+  return located?.runDir ?? namedIn(file) ?? realFolder(DEFAULT_RUN_DIR);
+}

@@ -1,7 +1,7 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { ask } from "../agent/socket.ts";
 import { Namespace } from "../linux/namespace.ts";
+import { ask } from "../linux/unix-socket.ts";
 import { familyOf, ofFamily } from "../model/address.ts";
 import { packaged, type RunPaths } from "../model/paths.ts";
 import { attempt, checkTraffic, type Result, type Target } from "../selftest/traffic.ts";

@@ -1,4 +1,4 @@
-import { ask } from "../agent/socket.ts";
+import { ask } from "../linux/unix-socket.ts";
 import { RunPaths } from "../model/paths.ts";
 import { runDirOf } from "./run-dir.ts";
 

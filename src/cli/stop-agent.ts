@@ -1,8 +1,8 @@
 /** An agent that is running would put back what `release` takes away, so it is stopped first, by force if need be. */
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { ask } from "../agent/socket.ts";
-import { ignoring } from "../linux/libc.ts";
+import { killAndWait, progressOf, signal } from "../linux/processes.ts";
+import { ask } from "../linux/unix-socket.ts";
 import type { Log } from "../model/log.ts";
 import type { RunPaths } from "../model/paths.ts";
 import { Locked, lock } from "../store/lock.ts";
@@ -14,10 +14,10 @@ const POLL_MS = 50;
 const SILENT_MS = 10_000;
 /** One that answers, or another `release`, gets this long to finish. An agent's last hook may take a minute. */
 const STOP_MS = 90_000;
-/** A process that is frozen by its cgroup keeps its lock even when killed, but it will never run again. */
+/** A process that is stuck in the kernel keeps its lock even when killed, but it will never run again. */
 const KILLED_MS = 2000;
-
-const signal = (pid: number, name: NodeJS.Signals): void => void ignoring(["ESRCH"], () => process.kill(pid, name));
+/** An idle agent wakes every second, so one that has not run at all for this long is frozen. */
+const FROZEN_MS = 1500;
 
 /** Returns what lets go of the lock, or `undefined` if someone else has it. */
 function tryLock(paths: RunPaths): (() => void) | undefined {
@@ -32,17 +32,12 @@ function tryLock(paths: RunPaths): (() => void) | undefined {
 /** Resolves with what lets go of the lock, once nothing else can change the node. */
 export async function stopAgentAndLock(paths: RunPaths, log: Log): Promise<() => void> {
   const start = performance.now();
-  let [heard, killed]: [number, number | undefined] = [start, undefined];
+  let heard = start;
   for (; ; await sleep(POLL_MS)) {
     // The agent's lock may have been deleted with its runDir, so the agent is looked for as well.
     const agent = agentOf(paths);
     const unlock = agent === undefined ? tryLock(paths) : undefined;
     if (unlock) return unlock;
-    if (killed !== undefined) {
-      if (performance.now() - killed < KILLED_MS) continue;
-      log.warn(`going on without the lock on ${paths.root}`);
-      return () => {};
-    }
     const holders = agent === undefined ? holdersOf(paths.lock) : [agent];
     const answered = await ask(paths.control, "stop", ANSWER_MS).catch(() => undefined);
     // Another `release` has no socket, and is left to finish unless it has been suspended.
@@ -50,10 +45,31 @@ export async function stopAgentAndLock(paths: RunPaths, log: Log): Promise<() =>
     // An agent that was only suspended then stops in good order, and its service manager does not start another.
     if (!answered) for (const pid of holders) for (const name of ["SIGTERM", "SIGCONT"] as const) signal(pid, name);
     if (performance.now() - heard < SILENT_MS && performance.now() - start < STOP_MS) continue;
-    for (const pid of holders) {
-      log.warn(`pid ${pid} holds ${paths.root} and does not stop, so it is killed`);
-      signal(pid, "SIGKILL");
-    }
-    killed = performance.now();
+    await killHolders(holders, paths, log);
+    const afterwards = tryLock(paths);
+    if (!afterwards) log.warn(`going on without the lock on ${paths.root}`);
+    return afterwards ?? (() => {});
   }
+}
+
+/** Says whether they have all ended. */
+function killHolders(holders: readonly number[], paths: RunPaths, log: Log): Promise<boolean> {
+  for (const pid of holders) log.warn(`pid ${pid} holds ${paths.root} and does not stop, so it is killed`);
+  return killAndWait(holders, KILLED_MS);
+}
+
+/**
+ * Takes the lock for as long as this process lives, unless an agent or a `release` is at work, and says whether it has.
+ * A holder that is frozen is killed, so that it cannot wake and act on what is no longer true. With `stuck`, so is one
+ * that runs but does not answer.
+ */
+export async function lockUnlessAtWork(paths: RunPaths, log: Log, stuck: boolean): Promise<boolean> {
+  const holders = [...new Set([agentOf(paths) ?? [], holdersOf(paths.lock)].flat())];
+  if (holders.length === 0) return tryLock(paths) !== undefined;
+  const progress = (): string => holders.map(progressOf).join();
+  const before = progress();
+  const [answered] = await Promise.all([ask(paths.control, "ping", FROZEN_MS).catch(() => {}), sleep(FROZEN_MS)]);
+  if (answered || (!stuck && progress() !== before)) return false;
+  const ended = await killHolders(holders, paths, log);
+  return tryLock(paths) !== undefined || !ended;
 }

@@ -1,9 +1,23 @@
+/** The plugin and its network config, in the folders where the runtime looks for them. */
 import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
-import { packaged, type RunPaths } from "../model/paths.ts";
+import { basename, dirname, join, resolve } from "node:path";
+import { packaged, RunPaths } from "../model/paths.ts";
+import type { ChainedPlugin } from "../model/settings.ts";
+import { DamagedRecord, RecordStore, type RecordType } from "../store/records.ts";
 
-const PLUGIN = "tapwright";
-const NETWORK = "10-tapwright.conflist";
+export const PLUGIN = "tapwright";
+export const NETWORK = "10-tapwright.conflist";
+/** These are left by `uninstall` while pods remain. The config sorts last, so that any other network's is preferred. */
+export const FAREWELL = { network: "zz-tapwright-uninstalled.conflist", pods: ".tapwright-pods" } as const;
+
+export interface CniFolders {
+  readonly binDir: string;
+  readonly confDir: string;
+}
+
+/** The agent looks after the folders that this record names. */
+const INSTALLED: RecordType<CniFolders> = { migrations: [], vital: false };
+const RECORD_NAME = "cni.json";
 
 /** By renaming: a runtime may read the file, or be running the plugin, at any moment. */
 function place(path: string, content: string | Buffer, mode: number): string {
@@ -14,21 +28,77 @@ function place(path: string, content: string | Buffer, mode: number): string {
   return path;
 }
 
-/** The plugin goes first, since the runtime starts to call it once the network config appears. */
-export function installCni(paths: RunPaths, binDir: string, confDir: string): string[] {
-  // A runtime that knows `cniVersions` takes the highest that it can. Older ones would refuse 1.1.0.
-  const network = {
-    cniVersion: "1.0.0",
-    cniVersions: ["1.0.0", "1.1.0"],
-    name: "tapwright",
-    plugins: [{ type: "tapwright", socket: paths.cni, capabilities: { portMappings: true } }],
-  };
-  return [
-    place(join(binDir, PLUGIN), readFileSync(packaged("dist/native/tapwright-cni")), 0o755),
-    place(join(confDir, NETWORK), `${JSON.stringify(network, null, 2)}\n`, 0o644),
-  ];
+export const placePlugin = (binDir: string): string =>
+  place(join(binDir, PLUGIN), readFileSync(packaged("dist/native/tapwright-cni")), 0o755);
+
+export function placeNetwork(path: string, plugins: readonly ChainedPlugin[]): string {
+  // A runtime that knows `cniVersions` takes the highest that it can. Older ones would refuse 1.1.0, and so do the
+  // chained plugins that distributions ship.
+  const cniVersions = plugins.length > 1 ? ["1.0.0"] : ["1.0.0", "1.1.0"];
+  const network = { cniVersion: "1.0.0", cniVersions, name: "tapwright", plugins };
+  return place(path, `${JSON.stringify(network, null, 2)}\n`, 0o644);
 }
 
-export function uninstallCni(binDir: string, confDir: string): void {
-  for (const path of [join(confDir, NETWORK), join(binDir, PLUGIN)]) rmSync(path, { force: true });
+export const ownEntry = (paths: RunPaths): ChainedPlugin => ({
+  type: PLUGIN,
+  socket: paths.cni,
+  capabilities: { portMappings: true, bandwidth: true },
+});
+
+/** Returns the plugins of a network config, or `undefined` if the file is missing or is no such config. */
+export function pluginsIn(path: string): ChainedPlugin[] | undefined {
+  try {
+    const network = JSON.parse(readFileSync(path, "utf8")) as ChainedPlugin & { plugins?: ChainedPlugin[] };
+    const plugins = network.plugins ?? [network];
+    return plugins.every(({ type }) => typeof type === "string") ? plugins : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Returns the plugins that follow ours, or `undefined` if ours is not among them. */
+export function chainedAfterOurs(plugins: readonly ChainedPlugin[] = []): ChainedPlugin[] | undefined {
+  const position = plugins.findIndex(({ type }) => type === PLUGIN);
+  return position < 0 ? undefined : plugins.slice(position + 1);
+}
+
+export function installedFolders(records: RecordStore): CniFolders | undefined {
+  try {
+    return records.read(INSTALLED, RECORD_NAME);
+  } catch (error) {
+    if (error instanceof DamagedRecord) return undefined;
+    throw error;
+  }
+}
+
+function removeFarewell({ binDir, confDir }: CniFolders): void {
+  for (const path of [join(confDir, FAREWELL.network), join(binDir, FAREWELL.pods)])
+    rmSync(path, { force: true, recursive: true });
+}
+
+/** Without `chained`, the plugins that the operator has added to the file stay. Returns the paths that were written. */
+export function installCni(paths: RunPaths, folders: CniFolders, chained?: readonly ChainedPlugin[]): string[] {
+  const [binDir, confDir] = [resolve(folders.binDir), resolve(folders.confDir)];
+  const network = join(confDir, NETWORK);
+  const after = chained ?? chainedAfterOurs(pluginsIn(network)) ?? [];
+  // The plugin goes first, since the runtime starts to call it once the network config appears.
+  const written = [placePlugin(binDir), placeNetwork(network, [ownEntry(paths), ...after])];
+  removeFarewell(folders);
+  // Only root can write to a runDir, and anyone may install to folders of their own.
+  if (process.geteuid?.() === 0) new RecordStore(paths).write(INSTALLED, RECORD_NAME, { binDir, confDir });
+  return written;
+}
+
+/** Removes our network config, and keeps the agent from putting it back. The config itself says which agent that is. */
+export function withdrawNetwork(confDir: string): void {
+  const network = join(confDir, NETWORK);
+  const socket = pluginsIn(network)?.find(({ type }) => type === PLUGIN)?.socket;
+  if (typeof socket === "string") new RecordStore(new RunPaths(dirname(socket))).remove(INSTALLED, RECORD_NAME);
+  rmSync(network, { force: true });
+}
+
+export function uninstallCni(folders: CniFolders): void {
+  withdrawNetwork(folders.confDir);
+  removeFarewell(folders);
+  rmSync(join(folders.binDir, PLUGIN), { force: true });
 }

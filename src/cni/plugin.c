@@ -1,5 +1,7 @@
 /* The CNI plugin. Hosts have no Node, so this only carries a request to the agent and its answer back. */
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,6 +82,28 @@ static int send_request(int fd, size_t size)
 	return send_all(fd, "", 1) || send_all(fd, config, size) || shutdown(fd, SHUT_WR);
 }
 
+/* After an uninstall, a folder beside this program lists the pods that remain. The last DEL removes all that is left. */
+static int answer_uninstalled(const char *command, const char *network)
+{
+	const char *id = getenv("CNI_CONTAINERID");
+	char program[PATH_MAX] = "", list[PATH_MAX + 32];
+
+	if (!strcmp(command, "GC"))
+		return 0;
+	if (strcmp(command, "DEL"))
+		fail(strcmp(command, "STATUS") ? BAD_CONFIG : UNAVAILABLE, "tapwright has been uninstalled from this node",
+		     "install another network plugin");
+	if (!id || strchr(id, '/') || readlink("/proc/self/exe", program, sizeof program - 1) <= 0)
+		return 0;
+	snprintf(list, sizeof list, "%.*s/.tapwright-pods", (int)(strrchr(program, '/') - program), program);
+	unlinkat(open(list, O_RDONLY | O_DIRECTORY), id, 0);
+	if (!rmdir(list)) {
+		unlink(network);
+		unlink(program);
+	}
+	return 0;
+}
+
 int main(void)
 {
 	static const char path_characters[] =
@@ -87,7 +111,7 @@ int main(void)
 	struct sockaddr_un agent = { .sun_family = AF_UNIX, .sun_path = "/run/tapwright/cni.sock" };
 	struct timeval timeout = { .tv_sec = TIMEOUT_SECONDS };
 	const char *command = getenv("CNI_COMMAND");
-	char asked[sizeof version], status;
+	char asked[sizeof version], network[PATH_MAX], status;
 
 	if (!command || !*command)
 		fail(BAD_ENVIRONMENT, "CNI_COMMAND is not set", "this is a CNI plugin, for a container runtime to call");
@@ -102,6 +126,8 @@ int main(void)
 	}
 	if (config[strspn(config, " \t\r\n")] != '{')
 		fail(UNDECODABLE, "the network config is not a JSON object", "");
+	if (top_level_string("uninstalled", path_characters, network, sizeof network) > 0)
+		return answer_uninstalled(command, network);
 	if (top_level_string("socket", path_characters, agent.sun_path, sizeof agent.sun_path) < 0)
 		fail(BAD_CONFIG, "socket is not a plain path", "");
 

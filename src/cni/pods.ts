@@ -5,9 +5,12 @@ import { inPod, openNamespace, readPodLink, removePodDevice } from "../linux/pod
 import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
 import { type Pod, podKey, podName } from "../model/pod.ts";
+import type { ChainedPlugin } from "../model/settings.ts";
 import type { PodStore } from "../pod/store.ts";
 import type { Writer } from "../reconcile/writer.ts";
-import { type Attachment, CniError, CODE, type PodRequest, type PodService } from "./protocol.ts";
+import { chainProblem } from "./chain.ts";
+import { CniError, CODE } from "./error.ts";
+import type { Attachment, PodRequest, PodService } from "./protocol.ts";
 
 /** What is asked of the running dataplane. */
 export interface PodNetwork {
@@ -27,6 +30,10 @@ export interface PodsParts {
   readonly log: Log;
   /** Returns `undefined` while no dataplane runs. */
   network(): PodNetwork | undefined;
+  /** Says why a new pod would get no working network. */
+  blockers(): readonly string[];
+  /** Returns the plugins that the runtime calls after this one. */
+  chained(): readonly ChainedPlugin[];
 }
 
 /** Checks that the namespace can take the interface, and returns its cookie. */
@@ -54,9 +61,7 @@ export class Pods implements PodService {
   }
 
   unavailable(): string | undefined {
-    const { self } = this.#parts.model.view;
-    if (!this.#parts.network()) return "the dataplane is not running";
-    return self.podCidrs.length === 0 ? `node ${self.name} has no podCidrs in the config` : undefined;
+    return this.#parts.blockers().join(" ") || this.#lackOfRange();
   }
 
   add(request: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
@@ -106,16 +111,23 @@ export class Pods implements PodService {
     }
   }
 
+  #lackOfRange(): string | undefined {
+    const { settings, self } = this.#parts.model.view;
+    return self.podCidrs.length > 0
+      ? undefined
+      : `node ${self.name} has no podCidrs in ${settings.kubernetes ? "Kubernetes" : "the config"}`;
+  }
+
   #running(): PodNetwork {
     const network = this.#parts.network();
-    if (!network) throw new CniError(CODE.LATER, "the dataplane is not running");
+    if (!network) throw new CniError(CODE.LATER, this.#parts.blockers().join(" "));
     return network;
   }
 
   async #attach(request: PodRequest, network: PodNetwork): Promise<Pod> {
     const { model, store, log } = this.#parts;
     const { settings, self } = model.view;
-    const reason = this.unavailable();
+    const reason = this.#lackOfRange() ?? chainProblem(request, this.#parts.chained());
     if (reason) throw new CniError(CODE.CONFIG, reason);
     if (model.pods.size >= settings.maxPods)
       throw new CniError(CODE.LATER, `the node is full: maxPods is ${settings.maxPods}`);

@@ -1,35 +1,18 @@
 /** The CNI specification, 0.3.1 to 1.1.0: from a runtime's request to its answer. */
 import { z } from "zod";
-import { defaultPrefix, familyOf, hostPrefix, parseAddress } from "../model/address.ts";
+import { defaultPrefix, familyOf, hostPrefix } from "../model/address.ts";
 import type { Pod } from "../model/pod.ts";
-import { PROTOCOLS } from "../model/policy.ts";
-import type { HostPort } from "../model/service.ts";
+import { bandwidthOf, hostPortsOf } from "./capabilities.ts";
+import { CniError, CODE } from "./error.ts";
 
 /** The plugin answers VERSION itself, with the same list. */
 export const VERSIONS = ["0.3.1", "0.4.0", "1.0.0", "1.1.0"] as const;
 
-export const CODE = {
-  VERSION: 1,
-  UNKNOWN: 3,
-  ENVIRONMENT: 4,
-  DECODE: 6,
-  CONFIG: 7,
-  LATER: 11,
-  UNAVAILABLE: 50,
-  FAILED: 999,
-} as const;
-
-export class CniError extends Error {
-  readonly code: number;
-
-  constructor(code: number, message: string) {
-    super(message);
-    this.code = code;
-  }
-}
-
 export type Attachment = Pick<Pod, "containerId" | "ifName">;
-export type PodRequest = Pick<Pod, "containerId" | "ifName" | "netns" | "network" | "hostPorts" | "workload">;
+export type PodRequest = Pick<
+  Pod,
+  "containerId" | "ifName" | "netns" | "network" | "hostPorts" | "bandwidth" | "workload"
+>;
 
 /** What the agent does for the plugin. */
 export interface PodService {
@@ -50,41 +33,11 @@ const list = z.array(z.looseObject({})).nullish();
 const networkConfig = z.looseObject({
   cniVersion: z.string(),
   name: z.string().regex(/^[a-z0-9][\w.-]{0,254}$/i),
-  runtimeConfig: z.looseObject({ portMappings: z.unknown().optional() }).nullish(),
+  runtimeConfig: z.looseObject({ portMappings: z.unknown().optional(), bandwidth: z.unknown().optional() }).nullish(),
   prevResult: z.looseObject({ interfaces: list, ips: list, routes: list }).nullish(),
   "cni.dev/valid-attachments": z.array(z.object({ containerID: z.string(), ifname: z.string() })).nullish(),
 });
 type NetworkConfig = z.infer<typeof networkConfig>;
-
-const port = z.int().min(1).max(65535);
-/** Some runtimes write these keys with capitals. */
-const portMapping = z.preprocess(
-  (value) => Object.fromEntries(Object.entries(value ?? {}).map(([key, each]) => [key.toLowerCase(), each])),
-  z.object({
-    hostport: port,
-    containerport: port,
-    protocol: z
-      .string()
-      .toLowerCase()
-      .pipe(z.enum(["tcp", "udp", ""]))
-      .default("tcp"),
-    hostip: z
-      .string()
-      .refine((text) => !text || parseAddress(text), "expected an IP address")
-      .default(""),
-  }),
-);
-
-function hostPortsOf({ runtimeConfig }: NetworkConfig): { hostPorts?: HostPort[] } {
-  const parsed = z.array(portMapping).max(1000).nullish().safeParse(runtimeConfig?.portMappings);
-  if (!parsed.success) throw new CniError(CODE.CONFIG, `portMappings is not valid: ${z.prettifyError(parsed.error)}`);
-  const hostPorts = parsed.data?.map(({ hostport, containerport, protocol, hostip }) => {
-    const hostIP = parseAddress(hostip);
-    const specific = hostIP && hostIP !== "0.0.0.0" && hostIP !== "::" && { hostIP };
-    return { protocol: PROTOCOLS[protocol || "tcp"], hostPort: hostport, containerPort: containerport, ...specific };
-  });
-  return hostPorts?.length ? { hostPorts } : {};
-}
 
 const SINCE: Readonly<Record<string, string>> = {
   ADD: "0.3.1",
@@ -124,7 +77,8 @@ async function add(environment: Environment, config: NetworkConfig, pods: PodSer
     ...attachmentOf(environment),
     netns,
     network: config.name,
-    ...hostPortsOf(config),
+    ...hostPortsOf(config.runtimeConfig?.portMappings),
+    ...bandwidthOf(config.runtimeConfig?.bandwidth),
     ...workloadOf(environment),
   });
   const { cniVersion, prevResult: before } = config;
@@ -204,4 +158,10 @@ export async function answer(
       output: { cniVersion, code: error instanceof CniError ? error.code : CODE.FAILED, msg: (error as Error).message },
     };
   }
+}
+
+/** Stands in for the agent's pods while there are none to be had. The runtime shows the reason to the pod's owner. */
+export function refusingPods(why: () => string): PodService {
+  const refuse = (): Promise<never> => Promise.reject(new CniError(CODE.LATER, why()));
+  return { add: refuse, remove: refuse, check: refuse, keepOnly: refuse, unavailable: why };
 }

@@ -128,8 +128,14 @@ export function fromEnvironment(environment: Environment, standalone: boolean): 
     runDir: `${FOLDER}/tapwright`,
     calicoDir: FOLDER,
     logLevel: LOG_LEVELS[level ?? ""] ?? level,
-    uplinks: uplinksOf(variables),
-    cluster: { serviceCidrs: environment.SERVICE_PREFIX?.split(",").filter(Boolean) ?? [] },
+    // Calico VPP turns this on by itself. Here it has to be asked for, since it lets the NIC write to all memory.
+    uplinks: uplinksOf(variables).map((uplink) => ({
+      ...uplink,
+      ...defined({ unsafeNoIommu: environment.TAPWRIGHT_UNSAFE_NO_IOMMU }),
+    })),
+    cluster: defined({
+      serviceCidrs: environment.SERVICE_PREFIX && environment.SERVICE_PREFIX.split(",").filter(Boolean),
+    }),
     kubernetes: !standalone && environment.KUBERNETES_SERVICE_HOST && {},
     // Its kubelet probes the node's address.
     http: { address: "::", port: initial.take("healthCheckPort") || HEALTH_PORT },

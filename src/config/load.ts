@@ -1,10 +1,14 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import type { z } from "zod";
+import type { ClusterFacts } from "../model/cluster.ts";
 import { realFolder } from "../model/paths.ts";
+import { FAILSAFES } from "../model/policy.ts";
 import { ConfigProblems } from "../model/problems.ts";
 import { type Environment, fromEnvironment, isCalico } from "./calico.ts";
+import { overlay, valueOf } from "./layers.ts";
+import { selects } from "./overrides.ts";
 import { type Config, resolveConfig } from "./resolve.ts";
-import { configSchema } from "./schema.ts";
+import { type ConfigFile, configSchema } from "./schema.ts";
 import { parseYaml } from "./yaml.ts";
 
 const MAX_BYTES = 16 * 1024 * 1024;
@@ -21,31 +25,45 @@ function wording(issue: z.core.$ZodRawIssue): string | undefined {
   return issue.expected === "object" ? "expected keys with values" : "expected a single value";
 }
 
-type Mapping = Record<string, unknown>;
-
-const isMapping = (value: unknown): value is Mapping =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
-
-/** The file's keys win, in whatever case they are written. */
-function overlay(under: unknown, over: unknown): unknown {
-  if (!isMapping(under) || !isMapping(over)) return over ?? under;
-  const written = new Map(Object.keys(over).map((key) => [key.toLowerCase(), key]));
-  const merged = Object.entries(under).map(([key, value]) => {
-    const theirs = written.get(key.toLowerCase()) ?? key;
-    return [theirs, overlay(value, over[theirs])];
-  });
-  return { ...over, ...Object.fromEntries(merged) };
+function readFile(document: unknown, where = ""): ConfigFile {
+  const result = configSchema.safeParse(document, { error: wording });
+  if (!result.success) throw new ConfigProblems(result.error.issues.map((issue) => where + describe(issue)));
+  return result.data;
 }
 
-export function parseConfig(source: string, environment: Environment = {}): Config {
+/** The overrides may be all that name an uplink, so a layer that is read without them is lent one. */
+function withSomeUplink(document: unknown): unknown {
+  const uplinks = valueOf(document, "uplinks") ?? [];
+  return Array.isArray(uplinks) && uplinks.length === 0 ? overlay(document, { uplinks: [{ name: "any" }] }) : document;
+}
+
+/** Every override is checked on every node, so that a mistake shows before the node that it is for has joined. */
+function withOverrides(document: unknown, { labels }: ClusterFacts): unknown {
+  const written = valueOf(document, "overrides");
+  if (written === undefined || (Array.isArray(written) && written.length === 0)) return document;
+  const { overrides, kubernetes } = readFile(withSomeUplink(document));
+  if (!kubernetes)
+    throw new ConfigProblems(["overrides: a node's labels come from Kubernetes. Add the key kubernetes."]);
+  // The overrides have been read, and reading them again for each would cost the square of their number.
+  const base = overlay(document, { overrides: [] });
+  for (const [position, { config }] of overrides.entries())
+    readFile(withSomeUplink(overlay(base, config)), `overrides[${position}].config: `);
+  if (!labels) return withSomeUplink(document);
+  return overrides.reduce((under, each) => (selects(each, labels) ? overlay(under, each.config) : under), document);
+}
+
+/** Without the node's labels among the `facts`, no override applies. */
+export function parseConfig(source: string, environment: Environment = {}, facts: ClusterFacts = {}): Config {
   const file = parseYaml(source) ?? {};
-  const { settings, notices } = fromEnvironment(
-    environment,
-    isMapping(file) && Object.keys(file).some((key) => /^nodes$/i.test(key)),
-  );
-  const result = configSchema.safeParse(overlay(settings, file), { error: wording });
-  if (!result.success) throw new ConfigProblems(result.error.issues.map(describe));
-  return resolveConfig(result.data, notices);
+  const { settings, notices } = fromEnvironment(environment, valueOf(file, "nodes") !== undefined);
+  const written = overlay(settings, file);
+  const { podCidrs, serviceCidrs } = facts;
+  const onKubernetes = {
+    failsafes: FAILSAFES,
+    cluster: { podCidrs: podCidrs ?? null, serviceCidrs: serviceCidrs ?? null },
+  };
+  const document = valueOf(written, "kubernetes") ? overlay(onKubernetes, written) : written;
+  return resolveConfig(readFile(withOverrides(document, facts)), notices);
 }
 
 function withRealFolders(config: Config): Config {
@@ -55,15 +73,16 @@ function withRealFolders(config: Config): Config {
 }
 
 /** With Calico VPP's variables in the environment, the file may be absent. */
-export function loadConfig(path: string, environment: Environment = process.env): Config {
+export function loadConfig(path: string, environment: Environment = process.env, facts: ClusterFacts = {}): Config {
   const absent = isCalico(environment) && !existsSync(path);
   try {
-    if (absent) return withRealFolders(parseConfig("", environment));
-    const stat = statSync(path);
+    if (absent) return withRealFolders(parseConfig("", environment, facts));
+    const stat = statSync(path, { throwIfNoEntry: false });
+    if (!stat) throw new Error("there is no such file. Write the node's config there, or name another with --config.");
     if (!stat.isFile()) throw new Error("not a regular file");
     if (stat.size > MAX_BYTES) throw new Error(`larger than ${MAX_BYTES / 2 ** 20} MiB`);
     return withRealFolders(
-      parseConfig(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)), environment),
+      parseConfig(new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path)), environment, facts),
     );
   } catch (error) {
     const problems = error instanceof ConfigProblems ? error.problems : [(error as Error).message];

@@ -1,5 +1,5 @@
 /** Fills in the placeholders of Calico VPP's templates, in VPP's startup text, its exec script and the hooks. */
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { Problems } from "../model/problems.ts";
 import type { Settings } from "../model/settings.ts";
 
@@ -7,9 +7,9 @@ const PLACEHOLDER = /__(PCI_DEVICE_ID|VPP_DATAPLANE_IF)(?:_(\d+))?__|__CPUSET_CP
 /** Nothing that a shell or VPP would read as more than words. */
 const PLAIN = /^[\w .,:/@+=-]*$/;
 
-const CPUSET = "/sys/fs/cgroup/cpuset.cpus";
-
-const firstCpu = (): string => (existsSync(CPUSET) && /\d+/.exec(readFileSync(CPUSET, "utf8"))?.[0]) || "";
+/** The process's own list follows its cpuset under either version of cgroups, and is never empty. */
+const firstCpu = (): string | undefined =>
+  /^Cpus_allowed_list:\s+(\d+)/m.exec(readFileSync("/proc/self/status", "utf8"))?.[1];
 
 /** What only the node and the cluster can tell. */
 export interface PlaceholderValues {

@@ -15,6 +15,8 @@ export interface Config {
   readonly policy: Policy;
   readonly nodes: readonly ClusterNode[];
   readonly services: readonly Service[];
+  /** Whether the node's labels could change it. */
+  readonly hasOverrides: boolean;
   /** Two configs have the same digest if they say the same, however they are written. */
   readonly digest: string;
 }
@@ -55,7 +57,7 @@ function nodeProblems({ name, addresses, podCidrs }: ClusterNode, cluster: Confi
 }
 
 export function resolveConfig(
-  { node, nodes: listed, cluster, services, policy: rules, failsafes, ...settings }: ConfigFile,
+  { node, nodes: listed, cluster, services, policy: rules, failsafes, overrides, ...settings }: ConfigFile,
   notices: readonly string[],
 ): Config {
   const nodes = listed.map((each): ClusterNode => ({ ...each, mac: each.mac ?? derivedMac(each.name) }));
@@ -116,5 +118,6 @@ export function resolveConfig(
     nodes,
     services,
   };
-  return { ...config, digest: createHash("sha256").update(JSON.stringify(config)).digest("hex") };
+  const digest = createHash("sha256").update(JSON.stringify(config)).digest("hex");
+  return { ...config, hasOverrides: overrides.length > 0, digest };
 }

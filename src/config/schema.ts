@@ -1,7 +1,8 @@
 import type { z } from "zod";
 import { DEFAULT_RUN_DIR } from "../model/paths.ts";
-import { FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
+import { DEFAULT_FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
 import { HOOKS } from "../model/settings.ts";
+import { chainedPlugins } from "./cni.ts";
 import {
   address,
   addressOrNetwork,
@@ -15,6 +16,7 @@ import {
   section,
   text,
 } from "./fields.ts";
+import { override } from "./overrides.ts";
 import { failsafe, policyRule } from "./policy.ts";
 import { service } from "./service.ts";
 import { uplink } from "./uplink.ts";
@@ -68,13 +70,14 @@ export const configSchema = section({
     offload: flag.default(true),
   }).prefault({}),
   policy: list(policyRule, MAX_CONFIGURED_RULES).default([]),
-  failsafes: list(failsafe, 32).default([...FAILSAFES]),
+  failsafes: list(failsafe, 32).default([...DEFAULT_FAILSAFES]),
   fragments: section({
     enabled: flag.default(true),
     entries: integer(16, 1_000_000).default(8192),
     timeoutSeconds: integer(1, 600).optional(),
   }).prefault({}),
   vpp: section({
+    manager: choice("agent", "external").default("agent"),
     binary: text.min(1).default("vpp"),
     pluginPath: plainPath.optional(),
     plugins: list(text.regex(/^[\w-]+$/, "expected a plugin's name, such as dhcp"), 200).default([]),
@@ -85,6 +88,8 @@ export const configSchema = section({
     extraConfig: script.default(""),
     exec: script.default(""),
   }).prefault({}),
+  cni: section({ chained: chainedPlugins.optional() }).prefault({}),
+  overrides: list(override, 64).default([]),
 });
 
 export type ConfigFile = z.output<typeof configSchema>;

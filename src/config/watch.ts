@@ -12,8 +12,18 @@ const versionOf = (file: string): Promise<string> =>
     (error: Error) => error.message,
   );
 
-/** Calls `reload` on SIGHUP, and when the file has changed since it was last read. Returns what stops watching. */
-export function reloadOnChange(file: string, reload: () => Promise<void>, onError: (error: Error) => void): () => void {
+export interface ConfigWatch {
+  /** Asks for a reload although the file has not changed. */
+  request(): void;
+  stop(): void;
+}
+
+/** Calls `reload` on SIGHUP, and when the file has changed since it was last read. */
+export function reloadOnChange(
+  file: string,
+  reload: () => Promise<void>,
+  onError: (error: Error) => void,
+): ConfigWatch {
   let settling: NodeJS.Timeout | undefined;
   let lastRead: string | undefined;
   const attempt = async (signalled: boolean): Promise<void> => {
@@ -30,9 +40,14 @@ export function reloadOnChange(file: string, reload: () => Promise<void>, onErro
     clearTimeout(settling);
     settling = setTimeout(() => turns.mark(afterChange), SETTLE_MS);
   });
-  process.on("SIGHUP", () => turns.mark(afterSignal));
-  return () => {
-    clearTimeout(settling);
-    unwatchFile(file);
+  const request = (): void => turns.mark(afterSignal);
+  process.on("SIGHUP", request);
+  return {
+    request,
+    stop() {
+      clearTimeout(settling);
+      unwatchFile(file);
+      process.off("SIGHUP", request);
+    },
   };
 }

@@ -1,10 +1,10 @@
 /** What `run` would choose, and what would keep it from running. Nothing here changes anything. */
 import { machineProblems } from "../linux/privileges.ts";
 import type { NodeModel } from "../model/node.ts";
+import { Awaited } from "../model/problems.ts";
 import type { Selection } from "../uplink/selection.ts";
+import { missingBinary } from "../vpp/launch.ts";
 import { availablePortMode } from "../vpp/ports.ts";
-import { missingBinary } from "../vpp/process.ts";
-import { findProgram } from "../vpp/startup.ts";
 import { type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
 import { firewallWarnings } from "./ebpf/dataplane.ts";
 import { ebpfInstallation, ebpfProblems } from "./ebpf/provider.ts";
@@ -12,7 +12,7 @@ import type { LocalNode } from "./local-node.ts";
 import { bufferProblems, hostProblems, hostWarnings, takeoverProblems, takeoverWarnings } from "./preflight.ts";
 import { VETH_WARNING } from "./vpp/dataplane.ts";
 import { driversFor } from "./vpp/drivers.ts";
-import { tryVpp } from "./vpp/trial.ts";
+import { lacksBinary, tryVpp } from "./vpp/trial.ts";
 
 export interface Assessment extends Choice {
   /** This is empty if the node can run. */
@@ -30,7 +30,7 @@ export async function assess(model: NodeModel, local: LocalNode): Promise<Assess
   const machine = machineProblems();
   const common = [...machine, ...hostProblems(node, host)];
   if (machine.length > 0) {
-    const absent = settings.dataplane === "vpp" && !findProgram(settings.vpp.binary) ? [missingBinary(settings)] : [];
+    const absent = settings.dataplane === "vpp" && lacksBinary(settings) ? [missingBinary(settings.vpp.binary)] : [];
     const dataplane = settings.dataplane === "vpp" ? "vpp" : "ebpf";
     return { dataplane, reason: "", problems: [...common, ...absent], warnings: [] };
   }
@@ -45,7 +45,12 @@ export async function assess(model: NodeModel, local: LocalNode): Promise<Assess
       ...drivers.problems,
       ...bufferProblems(settings),
       ...(untouched ? takeoverProblems(node, host) : []),
-      ...(await tryVpp(settings, local)),
+      ...(await tryVpp(settings, local).catch((error: unknown) => {
+        if (!(error instanceof Awaited)) throw error;
+        // `auto` would wait for the manager too, so its absence is no reason to name eBPF.
+        common.push(...error.problems);
+        return [];
+      })),
     ];
     if (choice || problems.length === 0) {
       warnings.push(

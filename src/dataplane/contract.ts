@@ -45,6 +45,8 @@ export interface Dataplane extends Target {
   readonly name: DataplaneName;
   /** The NIC drivers in use that `driver: auto` chose, and could replace with a plainer one. */
   readonly replaceableDrivers: readonly DriverChoice[];
+  /** The host's names for the uplinks, as of the last pass. */
+  readonly uplinkNames: readonly string[];
   builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder;
   /**
    * Surrounds the first pass with whatever proves that it did no harm. "reopen" means that this one has only prepared
@@ -87,6 +89,8 @@ export interface Installation {
   readonly holdsUplinks: boolean;
   /** Whether it carries traffic without an agent. */
   readonly forwarding: boolean;
+  /** Whether it holds the NICs in the care of the VPP manager, so that the agent may stop without giving them back. */
+  readonly outlivesAgent?: boolean;
 }
 
 /** Brings one kind of dataplane onto the node, and takes it off again. */
@@ -99,6 +103,8 @@ export interface DataplaneProvider {
   problems(node: NodeView): Promise<readonly string[]>;
   /** Adopts what is installed, or else starts afresh. Throws `Problems`, having changed nothing, if it cannot. */
   open(node: NodeView, context: DataplaneContext): Promise<Dataplane>;
+  /** After `open` or `problems` has thrown `Awaited`, this resolves when it is worth trying again, or at the signal. */
+  arrival?(signal: AbortSignal): Promise<void>;
   /** Leaves the host as it was found. This is safe to repeat, and to call after any crash. */
   release(): Promise<void>;
 }

@@ -22,6 +22,9 @@ export class DriverError extends Error {
 /** The dataplane has died or hung. Another of its kind may work. */
 export class DataplaneLost extends Error {}
 
+/** VPP has to go because its manager is stopping. That is no crash, and does not count as one. */
+export class Handover extends DataplaneLost {}
+
 /** VPP has been lost too often to be worth starting again. */
 export class CrashLoop extends Error {}
 

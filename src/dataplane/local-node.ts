@@ -1,5 +1,6 @@
 import { HostRecord } from "../ebpf/host-record.ts";
 import { Pins } from "../ebpf/pins.ts";
+import { Guard } from "../guard/guard.ts";
 import { Host } from "../linux/host.ts";
 import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
@@ -20,6 +21,7 @@ export class LocalNode {
   readonly host = new Host();
   readonly vppProcess: VppProcess;
   readonly parking: Parking;
+  readonly guard: Guard;
   #takeover: Takeover | undefined;
   #ebpfRecord: HostRecord | undefined;
 
@@ -27,6 +29,7 @@ export class LocalNode {
     this.paths = new RunPaths(runDir);
     this.records = new RecordStore(this.paths);
     this.vppProcess = new VppProcess(this.paths);
+    this.guard = new Guard(this.paths);
     this.parking = new Parking(this.paths.parking, () => this.vppProcess.pids());
   }
 

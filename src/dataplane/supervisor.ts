@@ -1,20 +1,21 @@
 /**
  * Keeps a dataplane running and, when it cannot, leaves the host as it was. It knows dataplanes only by the contract.
  *
- *   stopped ──> starting ──> running ──> stopped     the agent stops, and eBPF goes on forwarding
+ *   stopped ──> starting ──> running ──> stopped     the agent stops, and eBPF or the manager's VPP goes on forwarding
  *                 │  ^          │  └───> released    the agent stops, and VPP gives the NICs back
  *                 │  └── lost <─┘                    the dataplane dies or hangs, also while it is starting
- *                 └────> released                    it cannot start; another driver or eBPF may be tried from here
+ *                 └────> released                    it cannot start; another driver or eBPF may be tried from here,
+ *                                                    and a VPP manager is waited for here
  */
 import type { Log } from "../model/log.ts";
 import type { NodeView } from "../model/node.ts";
-import { Problems } from "../model/problems.ts";
+import { Awaited, Problems } from "../model/problems.ts";
 import { type DataplaneName, DRIVERS, type HookName } from "../model/settings.ts";
 import type { Writer } from "../reconcile/writer.ts";
 import { type Choice, insteadOfVpp, settledChoice, VPP_CAN_RUN } from "./choice.ts";
 import type { Dataplane, DataplaneProvider, Installation } from "./contract.ts";
 import { bounded } from "./deadline.ts";
-import { CrashLoop, DataplaneLost, type DriverChoice, DriverError, Stopping } from "./errors.ts";
+import { CrashLoop, DataplaneLost, type DriverChoice, DriverError, Handover, Stopping } from "./errors.ts";
 
 export type State = "stopped" | "starting" | "running" | "lost" | "released";
 
@@ -22,6 +23,8 @@ export type State = "stopped" | "starting" | "running" | "lost" | "released";
 const CRASH_LIMIT = 5;
 const CRASH_WINDOW_MS = 60_000;
 const HEALTH_MS = 1000;
+/** `auto` waits this long for a VPP manager, and then takes eBPF. */
+const MANAGER_PATIENCE_MS = 120_000;
 /** While VPP has the NICs and is not watched, a hook is waited for this long. It then goes on in the background. */
 const HOOK_PATIENCE_MS = 2000;
 /** These limits are far above real use. They are for a step that hangs in a way that no watchdog sees. */
@@ -54,6 +57,10 @@ interface Attempt {
 export class Supervisor {
   /** Why the dataplane that runs was chosen. */
   reason = "starting";
+  /** This says what has to come before a dataplane can start, for as long as it is waited for. */
+  waitsFor: string | undefined;
+  /** How often a dataplane has died or hung. */
+  losses = 0;
   /** This settles when the supervisor has stopped, and rejects if it could not go on. */
   readonly done: Promise<void>;
   readonly #parts: SupervisorParts;
@@ -62,7 +69,9 @@ export class Supervisor {
   #state: State = "stopped";
   #attempt: Attempt | undefined;
   #lastDrivers: readonly DriverChoice[] = [];
-  #losses: number[] = [];
+  #recentLosses: number[] = [];
+  /** This is set from the end of a wait that nothing came of, until the next choice of a dataplane. */
+  #waitedInVain = false;
   #healthTimer: NodeJS.Timeout | undefined;
   #finish: (error?: Error) => void = () => {};
 
@@ -87,7 +96,14 @@ export class Supervisor {
     this.#parts.writer.mark(() => this.#bringUp(undefined));
   }
 
-  /** A VPP node gives its NICs back. An eBPF node keeps forwarding. */
+  /** Moves the node off a VPP whose manager is stopping: to the next manager's, or else back to Linux. */
+  async handOver(): Promise<void> {
+    if (this.#parts.providers.vpp.installation())
+      this.#lost(this.#attempt, new Handover("the VPP manager is stopping, and its VPP with it"));
+    await this.#parts.writer.run(async () => {});
+  }
+
+  /** A VPP node gives its NICs back, unless the manager keeps its VPP. An eBPF node keeps forwarding. */
   stop(): void {
     if (this.#stopping.signal.aborted) return;
     this.#stopping.abort(new Stopping());
@@ -131,18 +147,18 @@ export class Supervisor {
     const attempt = this.#attempt;
     try {
       const health = attempt?.dataplane?.health();
-      if (health && !health.working) this.#lost(attempt, health.reason);
+      if (health && !health.working) this.#lost(attempt, new DataplaneLost(health.reason));
     } catch (error) {
       // A dataplane that could not be asked, for lack of a descriptor say, may well be forwarding.
       this.#parts.log.warn(`cannot tell whether the dataplane works: ${(error as Error).message}`);
     }
   }
 
-  #lost(attempt: Attempt | undefined, reason: string): void {
+  #lost(attempt: Attempt | undefined, loss: DataplaneLost): void {
     if (!attempt || attempt !== this.#attempt) return;
     const name = this.dataplane?.name;
-    const loss = new DataplaneLost(reason);
-    this.#parts.log.error(reason);
+    this.#parts.log[loss instanceof Handover ? "info" : "error"](loss.message);
+    this.losses += Number(!(loss instanceof Handover));
     this.#abandon(loss);
     // While it is starting, the bring-up finds the loss in the signal.
     if (!name) return;
@@ -178,6 +194,7 @@ export class Supervisor {
       else await this.#bringUp(new DataplaneLost("the dataplane was lost as it started"));
     } catch (error) {
       if (error instanceof Stopping) return this.#shutDown();
+      if (error instanceof Awaited) return this.#waitForManager(error);
       this.#stopping.abort(new Stopping());
       // A start that is refused changes nothing, unless the NICs are held with nothing to serve them.
       const vpp = this.#vppInstallation();
@@ -185,6 +202,22 @@ export class Supervisor {
       else if (this.#state !== "released") this.#enter("stopped");
       this.#finish(error as Error);
     }
+  }
+
+  /** The host has its NICs meanwhile. The writer is free, so that the runtime and reloads get their answers. */
+  #waitForManager({ message }: Awaited): void {
+    const { providers, writer, log } = this.#parts;
+    const patience = new AbortController();
+    const mayFallBack = this.#parts.node().settings.dataplane === "auto";
+    const timer = mayFallBack ? setTimeout(() => patience.abort(), MANAGER_PATIENCE_MS) : undefined;
+    this.reason = this.waitsFor = message;
+    log.warn(message);
+    void providers.vpp.arrival?.(AbortSignal.any([this.#stopping.signal, patience.signal])).then(() => {
+      clearTimeout(timer);
+      this.waitsFor = undefined;
+      this.#waitedInVain = patience.signal.aborted;
+      writer.mark(() => this.#bringUp(undefined));
+    });
   }
 
   async #preflight(): Promise<void> {
@@ -198,9 +231,10 @@ export class Supervisor {
     const { log } = this.#parts;
     for (let loss = firstLoss; ; ) {
       try {
-        if (loss) this.#countLoss(loss);
+        if (loss && !(loss instanceof Handover)) this.#countLoss(loss);
         await this.#hookBeforeVpp("beforeVppRun");
         await this.#open(choice ?? VPP_CAN_RUN, loss === undefined);
+        this.#waitedInVain = false;
         return undefined;
       } catch (error) {
         if (error instanceof Stopping) throw error;
@@ -211,6 +245,8 @@ export class Supervisor {
         }
         // The error that led here is the one to report, so one in the release is only logged.
         await this.#release("vpp").catch((failure: Error) => log.error(failure.message));
+        if (error instanceof Awaited && !this.#waitedInVain) throw error;
+        this.#waitedInVain = false;
         await this.#parts.runHook("vppErrored");
         if (this.#ruleOutDrivers(error)) continue;
         if (choice) throw error;
@@ -257,7 +293,7 @@ export class Supervisor {
     this.#stopping.signal.throwIfAborted();
     this.#attempt = attempt;
     this.#enter("starting");
-    const lost = (reason: string): void => this.#lost(attempt, reason);
+    const lost = (reason: string): void => this.#lost(attempt, new DataplaneLost(reason));
     const context = {
       reason: this.reason,
       mayAdopt,
@@ -304,8 +340,8 @@ export class Supervisor {
 
   #countLoss({ message }: DataplaneLost): void {
     const now = performance.now();
-    this.#losses = [...this.#losses.filter((time) => now - time < CRASH_WINDOW_MS), now];
-    if (this.#losses.length >= CRASH_LIMIT)
+    this.#recentLosses = [...this.#recentLosses.filter((time) => now - time < CRASH_WINDOW_MS), now];
+    if (this.#recentLosses.length >= CRASH_LIMIT)
       throw new CrashLoop(
         `VPP was lost ${CRASH_LIMIT} times in ${CRASH_WINDOW_MS / 1000} s. The last time: ${message}`,
       );
@@ -323,7 +359,7 @@ export class Supervisor {
       // Crashes do not show whose fault they are. They earn one more try, with the plainest driver everywhere.
       const drivers = error instanceof CrashLoop ? DRIVERS : [driver];
       this.#ruledOut.push(...drivers.map((each) => ({ ...choice, driver: each })));
-      this.#losses = [];
+      this.#recentLosses = [];
     }
     return blamed.length > 0;
   }
@@ -351,7 +387,8 @@ export class Supervisor {
 
   async #shutDown(): Promise<void> {
     try {
-      if (this.#parts.providers.vpp.installation()) {
+      const vpp = this.#parts.providers.vpp.installation();
+      if (vpp && !vpp.outlivesAgent) {
         await this.#release("vpp");
         await this.#parts.runHook("vppDoneOk");
       } else if (this.#state !== "released") this.#enter("stopped");

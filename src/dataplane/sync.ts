@@ -52,8 +52,9 @@ export class DataplaneSync {
     return [...(this.builder.problem ? [this.builder.problem] : []), ...this.failures.map(describeFailure)];
   }
 
-  get nodeIsWhole(): boolean {
-    return this.builder.problem === undefined && !this.failures.some(concernsNode);
+  /** Those of the problems that are of the node's own resources. */
+  get nodeProblems(): string[] {
+    return [this.builder.problem ?? [], this.failures.filter(concernsNode).map(describeFailure)].flat();
   }
 
   /** Rejects with `StepFailed` at the first failure of the node's own resources. */

@@ -1,15 +1,19 @@
-/** GET requests to the API server. */
+/** Requests to the API server. */
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
-import type { IncomingMessage } from "node:http";
-import type { RequestOptions } from "node:https";
+import http, { type IncomingMessage } from "node:http";
+import https, { type RequestOptions } from "node:https";
 import { isIPv6 } from "node:net";
 import { text } from "node:stream/consumers";
 import { Problems } from "../model/problems.ts";
 import type { Settings } from "../model/settings.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
-const KEEP_ALIVE_MS = 30_000;
+/** Ten probes follow, a second apart, so a server that has vanished is noticed in 15 s. */
+const KEEP_ALIVE_MS = 5000;
+/** Linux would try for two minutes to reach an address that nothing answers. */
+const CONNECT_MS = 4000;
+const WRITE_MS = 10_000;
 
 interface Access {
   readonly server: string;
@@ -67,16 +71,42 @@ export class ApiClient {
     return new ApiClient(file ? await byKubeconfig(file, server) : asServiceAccount(server));
   }
 
-  /** Resolves once the answer's head has come, and throws `ApiError` unless it says 200. */
-  async get(path: string, query: Record<string, string>, signal: AbortSignal): Promise<IncomingMessage> {
-    const url = new URL(`${this.server}${path}?${new URLSearchParams(query).toString()}`);
-    const { get } = await (url.protocol === "http:" ? import("node:http") : import("node:https"));
-    const request = get(url, { ...(await this.#access.options()), signal });
-    const [response] = (await once(request, "response")) as [IncomingMessage];
+  /** Closes the connections that are kept for further requests. */
+  disconnect(): void {
+    for (const { globalAgent } of [http, https]) globalAgent.destroy();
+  }
+
+  /** Resolves once the answer's head has come, and throws `ApiError` unless it tells of success. */
+  get(path: string, query: Record<string, string>, signal: AbortSignal): Promise<IncomingMessage> {
+    return this.#request("GET", `${path}?${new URLSearchParams(query).toString()}`, signal);
+  }
+
+  /** A PATCH is a strategic merge, which changes one of a Node's conditions and leaves the others. */
+  async write(method: "POST" | "PATCH", path: string, body: object, limitMs = WRITE_MS): Promise<void> {
+    await text(await this.#request(method, path, AbortSignal.timeout(limitMs), JSON.stringify(body)));
+  }
+
+  async #request(method: string, path: string, signal: AbortSignal, body?: string): Promise<IncomingMessage> {
+    const url = new URL(this.server + path);
+    const request = (url.protocol === "http:" ? http : https).request(url, {
+      ...(await this.#access.options()),
+      method,
+      signal,
+    });
+    if (body)
+      request.setHeader("content-type", `application/${method === "PATCH" ? "strategic-merge-patch+" : ""}json`);
+    const timer = setTimeout(
+      () => request.destroy(new Error(`no connection within ${CONNECT_MS / 1000} s`)),
+      CONNECT_MS,
+    );
+    // The request is finished once it has been written, which is after the handshakes.
+    request.end(body, () => clearTimeout(timer));
+    const [response] = (await once(request, "response").finally(() => clearTimeout(timer))) as [IncomingMessage];
     // From here on the response reports what goes wrong.
     request.on("error", () => {});
     response.socket.setKeepAlive(true, KEEP_ALIVE_MS);
-    if (response.statusCode !== 200) throw new ApiError(response.statusCode ?? 0, await text(response));
+    const { statusCode = 0 } = response;
+    if (statusCode < 200 || statusCode > 299) throw new ApiError(statusCode, await text(response));
     return response;
   }
 }

@@ -1,8 +1,13 @@
 /** The cluster's last known state, kept in a record so that a node can start while the API server is away. */
+import { statSync } from "node:fs";
+import { utimes } from "node:fs/promises";
+import type { ClusterContact } from "../model/cluster.ts";
 import type { Log } from "../model/log.ts";
 import type { Settings } from "../model/settings.ts";
 import { DamagedRecord, type RecordStore, type RecordType } from "../store/records.ts";
-import { ClusterState, type Stored } from "./state.ts";
+import { ApiClient } from "./client.ts";
+import { ClusterState, type Collection, type Stored } from "./state.ts";
+import { type Bookmarks, watchCluster } from "./watch.ts";
 
 const CLUSTER_RECORD: RecordType<Stored> = { migrations: [], vital: false };
 const RECORD_NAME = "cluster.json";
@@ -10,6 +15,7 @@ const SAVE_MS = 500;
 /** A large cluster that keeps changing is saved less often, so that saving takes 1 part in this many of the time. */
 const SAVE_SHARE = 100;
 const MAX_SAVE_MS = 30_000;
+const TOUCH_MS = 15_000;
 
 export async function lastKnownCluster(records: RecordStore, self: string): Promise<ClusterState | undefined> {
   try {
@@ -21,34 +27,68 @@ export async function lastKnownCluster(records: RecordStore, self: string): Prom
   }
 }
 
+/** Returns when the record was last known to be current, in milliseconds since 1970. */
+export const lastContact = (records: RecordStore): number | undefined =>
+  statSync(records.pathOf(RECORD_NAME), { throwIfNoEntry: false })?.mtimeMs;
+
 /** Keeps a `ClusterState` and its record in step with the API server. */
 export class ClusterFollower {
   readonly state: ClusterState;
   /** This is called after each change, once the state is whole. */
   onChange: () => void = () => {};
-  readonly #records: RecordStore;
-  readonly #log: Log;
-  readonly #stopping = new AbortController();
+  readonly #records: RecordStore | undefined;
+  readonly #log: Pick<Log, "warn">;
+  readonly #bookmarks: Bookmarks = new Map();
+  readonly #failures = new Map<Collection, string>();
+  #watches = { stopping: new AbortController(), ended: Promise.resolve() };
+  #connection: { client: ApiClient; node: string } | undefined;
+  #currentAt: number | undefined;
+  #followed = false;
   #timer: NodeJS.Timeout | undefined;
+  #touchTimer: NodeJS.Timeout | undefined;
   #saving = Promise.resolve();
   #pauseMs = SAVE_MS;
 
-  constructor(state: ClusterState, records: RecordStore, log: Log) {
+  /** Without `records`, nothing is written. */
+  constructor(state: ClusterState, records: RecordStore | undefined, log: Pick<Log, "warn">) {
     this.state = state;
     this.#records = records;
     this.#log = log;
+    this.#currentAt = records && lastContact(records);
   }
 
-  /** Starts watching. `listed` is called when the server has given the whole cluster, and at each change after that. */
-  async start({ node, kubernetes = {} }: Settings, listed: () => void): Promise<void> {
-    const [{ ApiClient }, { watchCluster }] = await Promise.all([import("./client.ts"), import("./watch.ts")]);
-    const changed = (): void => {
-      this.#timer ??= setTimeout(() => void this.save(), this.#pauseMs).unref();
-      listed();
-      this.onChange();
+  get client(): ApiClient | undefined {
+    return this.#connection?.client;
+  }
+
+  get contact(): ClusterContact {
+    const [failure] = this.#failures.values();
+    const since = failure === undefined ? undefined : this.#currentAt;
+    return { failure, ageSeconds: since === undefined ? 0 : Math.max(0, Math.round((Date.now() - since) / 1000)) };
+  }
+
+  /** Starts watching, or changes to the server and the credentials that these settings give. */
+  async connect({ node, kubernetes = {} }: Settings): Promise<void> {
+    this.#connection = { client: await ApiClient.open(kubernetes), node };
+    this.#touchTimer ??= setInterval(() => this.#touch(), TOUCH_MS).unref();
+    this.reconnect();
+  }
+
+  /** Opens the watches anew, where they left off. A connection that the dataplane changed under would only hang. */
+  reconnect(): void {
+    if (!this.#connection) return;
+    const { client, node } = this.#connection;
+    const stopping = new AbortController();
+    const listener = {
+      signal: stopping.signal,
+      changed: () => this.#changed(),
+      contact: (collection: Collection, failure: string | undefined) => this.#noteContact(collection, failure),
     };
-    const warn = (message: string): void => void this.#log.warn(message);
-    watchCluster(await ApiClient.open(kubernetes), node, this.state, { signal: this.#stopping.signal, changed, warn });
+    this.#watches.stopping.abort();
+    client.disconnect();
+    const watch = (): Promise<void> =>
+      watchCluster(client, node, { state: this.state, bookmarks: this.#bookmarks }, listener);
+    this.#watches = { stopping, ended: this.#watches.ended.then(watch) };
   }
 
   /** Writes the record now. A failure is only logged. */
@@ -58,7 +98,7 @@ export class ClusterFollower {
     this.#saving = this.#saving.then(async () => {
       const start = performance.now();
       await this.#records
-        .writeInSlices(CLUSTER_RECORD, RECORD_NAME, this.state.toJsonPieces())
+        ?.writeInSlices(CLUSTER_RECORD, RECORD_NAME, this.state.toJsonPieces())
         .catch((error: Error) => this.#log.warn(`cannot write ${RECORD_NAME}: ${error.message}`));
       this.#pauseMs = Math.min(MAX_SAVE_MS, Math.max(SAVE_MS, (performance.now() - start) * SAVE_SHARE));
     });
@@ -66,7 +106,29 @@ export class ClusterFollower {
   }
 
   stop(): Promise<void> {
-    this.#stopping.abort();
+    this.#connection = undefined;
+    this.#watches.stopping.abort();
+    clearInterval(this.#touchTimer);
     return this.#timer ? this.save() : this.#saving;
+  }
+
+  #changed(): void {
+    this.#followed = true;
+    this.#timer ??= setTimeout(() => void this.save(), this.#pauseMs).unref();
+    this.onChange();
+  }
+
+  #noteContact(collection: Collection, failure: string | undefined): void {
+    if (this.#followed && this.#failures.size === 0) this.#currentAt = Date.now();
+    if (failure !== undefined && failure !== this.#failures.get(collection)) this.#log.warn(failure);
+    if (failure === undefined) this.#failures.delete(collection);
+    else this.#failures.set(collection, failure);
+  }
+
+  /** The record's time says how old its content is, also in a cluster where nothing changes. */
+  #touch(): void {
+    if (!this.#records || !this.#followed || this.#failures.size > 0) return;
+    const now = new Date();
+    void utimes(this.#records.pathOf(RECORD_NAME), now, now).catch(() => {});
   }
 }

@@ -1,13 +1,28 @@
 /** The little that tapwright keeps of Kubernetes' objects, and how that becomes the model. */
-import type { V1EndpointSlice, V1Node, V1Service } from "@kubernetes/client-node";
+import type { V1ConfigMap, V1EndpointSlice, V1Node, V1Service, V1ServiceCIDR } from "@kubernetes/client-node";
 import { familyOf, networkOf, parseAddress, parsePrefix } from "../model/address.ts";
 import { type ClusterNode, derivedMac } from "../model/cluster.ts";
 import { type Endpoint, MAX_BACKENDS, type Service } from "../model/service.ts";
 
 export interface KubeNode extends ClusterNode {
   readonly created: number;
-  /** Kept of this node only. */
+  /** These three are kept of this node only. */
   readonly annotations?: Readonly<Record<string, string>>;
+  readonly labels?: Readonly<Record<string, string>>;
+  readonly networkCondition?: NetworkCondition | undefined;
+}
+
+/** What a Node's condition NetworkUnavailable says. */
+export interface NetworkCondition {
+  readonly status: string;
+  readonly reason?: string | undefined;
+  readonly message?: string | undefined;
+}
+
+/** The ranges that one object states for the whole cluster. */
+export interface KubeRanges {
+  readonly pods: readonly string[];
+  readonly services: readonly string[];
 }
 
 export interface KubeService extends Omit<Service, "ports"> {
@@ -32,6 +47,27 @@ const addressesIn = (texts: readonly (string | undefined)[]): string[] => [
   ...new Set(texts.flatMap((text) => parseAddress(text ?? "") ?? [])),
 ];
 
+const rangesIn = (texts: readonly string[] = []): string[] =>
+  texts.flatMap((text) => parsePrefix(text.trim()) ?? []).map(networkOf);
+
+function ownParts({ metadata, status }: V1Node): Partial<KubeNode> {
+  const found = status?.conditions?.find(({ type }) => type === "NetworkUnavailable");
+  return {
+    annotations: metadata?.annotations ?? {},
+    labels: metadata?.labels ?? {},
+    ...(found && { networkCondition: { status: found.status, reason: found.reason, message: found.message } }),
+  };
+}
+
+export const slimServiceCidr = ({ spec }: V1ServiceCIDR): KubeRanges => ({ pods: [], services: rangesIn(spec?.cidrs) });
+
+/** kubeadm writes this ConfigMap itself, with one key on each line. */
+export function slimKubeadmConfig({ data }: V1ConfigMap): KubeRanges {
+  const subnets = (key: string): string[] =>
+    rangesIn(new RegExp(`^ +${key}: *["']?([\\w.:/, ]+)`, "m").exec(data?.ClusterConfiguration ?? "")?.[1]?.split(","));
+  return { pods: subnets("podSubnet"), services: subnets("serviceSubnet") };
+}
+
 export function slimNode({ metadata, spec, status }: V1Node, self: string): KubeNode {
   const name = metadata?.name ?? "";
   const ofType = (wanted: string): string[] =>
@@ -39,10 +75,10 @@ export function slimNode({ metadata, spec, status }: V1Node, self: string): Kube
   return {
     name,
     addresses: ofType("InternalIP").length > 0 ? ofType("InternalIP") : ofType("ExternalIP"),
-    podCidrs: (spec?.podCIDRs ?? []).flatMap((range) => parsePrefix(range) ?? []).map(networkOf),
+    podCidrs: rangesIn(spec?.podCIDRs),
     mac: derivedMac(name),
     created: new Date(metadata?.creationTimestamp ?? 0).getTime(),
-    ...(name === self && { annotations: metadata?.annotations ?? {} }),
+    ...(name === self && ownParts({ metadata: metadata ?? {}, status: status ?? {} })),
   };
 }
 

@@ -1,24 +1,37 @@
 /** What is known of the cluster's objects, as a writer of the node model. */
 import { isDeepStrictEqual } from "node:util";
-import { within } from "../model/address.ts";
+import { contains, within } from "../model/address.ts";
+import type { ClusterFacts } from "../model/cluster.ts";
 import type { NodeModel } from "../model/node.ts";
 import { forEachInSlices } from "../model/slices.ts";
-import { joinService, type KubeNode, type KubeService, type KubeSlice } from "./objects.ts";
+import { joinService, type KubeNode, type KubeRanges, type KubeService, type KubeSlice } from "./objects.ts";
 
 interface Objects {
   nodes: KubeNode;
   services: KubeService;
   slices: KubeSlice;
+  serviceCidrs: KubeRanges;
+  kubeadm: KubeRanges;
 }
 
 export type Collection = keyof Objects;
 export type Slim<Name extends Collection> = Objects[Name];
-export type Stored = { readonly [Name in Collection]: readonly (readonly [string, Objects[Name]])[] };
+export type Stored = { readonly [Name in Collection]?: readonly (readonly [string, Objects[Name]])[] };
 
-const COLLECTIONS = ["nodes", "services", "slices"] as const;
+/** A record always has these. It has the others where the cluster does. */
+const ESSENTIAL: readonly Collection[] = ["nodes", "services", "slices"];
+const COLLECTIONS: readonly Collection[] = [...ESSENTIAL, "serviceCidrs", "kubeadm"];
+const MAX_RANGES = 64;
 const MAX_NOTICES = 20;
 const OBJECTS_PER_PIECE = 500;
 const POLICY_NOTICE = "Kubernetes NetworkPolicy objects are not enforced. Only the config's own policy is.";
+
+/** ServiceCIDR objects may repeat or contain one another. Gives `undefined` for no range at all. */
+function outermost(ranges: readonly string[]): string[] | undefined {
+  const distinct = [...new Set(ranges)].sort();
+  const kept = distinct.filter((range) => !distinct.some((other) => other !== range && contains(other, range)));
+  return kept.length > 0 ? kept.slice(0, MAX_RANGES) : undefined;
+}
 
 export class ClusterState {
   readonly #self: string;
@@ -29,26 +42,42 @@ export class ClusterState {
   #changed = { nodes: new Set<string>(), services: new Set<string>() };
   /** The ranges that the services were last checked against. */
   #serviceCidrs: readonly string[] | undefined;
+  #facts: ClusterFacts = {};
 
   constructor(self: string) {
     this.#self = self;
-    this.#objects = { nodes: new Map(), services: new Map(), slices: new Map() };
+    this.#objects = {
+      nodes: new Map(),
+      services: new Map(),
+      slices: new Map(),
+      serviceCidrs: new Map(),
+      kubeadm: new Map(),
+    };
   }
 
   static async restore(self: string, stored: Stored): Promise<ClusterState> {
     const state = new ClusterState(self);
     for (const name of COLLECTIONS)
-      await forEachInSlices<Stored[Collection][number]>(stored[name], ([key, value]) => state.put(name, key, value));
+      await forEachInSlices<readonly [string, Slim<Collection>]>(stored[name] ?? [], ([key, value]) =>
+        state.put(name, key, value),
+      );
     return state;
   }
 
-  get annotations(): Readonly<Record<string, string>> {
-    return this.#objects.nodes.get(this.#self)?.annotations ?? {};
+  /** This node's own object. */
+  get node(): KubeNode | undefined {
+    return this.#objects.nodes.get(this.#self);
+  }
+
+  /** The same object is returned for as long as the facts are the same. */
+  get facts(): ClusterFacts {
+    return this.#facts;
   }
 
   /** Yields the JSON of `Stored` in pieces, as of the moment when the first is asked for. */
   *toJsonPieces(): Iterable<string> {
-    const lists = COLLECTIONS.map((name) => [name, [...this.#objects[name]]] as const);
+    const kept = COLLECTIONS.filter((name) => ESSENTIAL.includes(name) || this.#objects[name].size > 0);
+    const lists = kept.map((name) => [name, [...this.#objects[name]]] as const);
     for (const [position, [name, rows]] of lists.entries()) {
       yield `${position === 0 ? "{" : "],"}"${name}":[`;
       for (let at = 0; at < rows.length; at += OBJECTS_PER_PIECE)
@@ -65,7 +94,9 @@ export class ClusterState {
     if (value) objects.set(key, value);
     else objects.delete(key);
     if (collection === "slices") this.#moveSlice(key, before as KubeSlice | undefined, value as KubeSlice | undefined);
-    else this.#changed[collection === "nodes" ? "nodes" : "services"].add(key);
+    else if (collection === "services") this.#changed.services.add(key);
+    else if (collection === "nodes") this.#changed.nodes.add(key);
+    if (collection === "nodes" ? key === this.#self : !ESSENTIAL.includes(collection)) this.#findFacts();
     return true;
   }
 
@@ -88,10 +119,21 @@ export class ClusterState {
     const inRange = within(serviceCidrs);
     await forEachInSlices([this.#self, ...nodes], (name) => this.#writeNode(model, name));
     await forEachInSlices(services, (name) => this.#writeService(model, name, inRange));
-    const missing = this.#objects.nodes.has(this.#self) ? [] : [`Kubernetes has no Node named ${this.#self}.`];
-    const notices = [POLICY_NOTICE, ...missing];
+    const notices = [POLICY_NOTICE];
     for (const fault of this.#faults.values()) if (notices.length < MAX_NOTICES) notices.push(fault);
     model.clusterNotices = notices;
+  }
+
+  #findFacts(): void {
+    const { serviceCidrs, kubeadm } = this.#objects;
+    const [installed] = kubeadm.values();
+    const served = Array.from(serviceCidrs.values(), ({ services }) => services).flat();
+    const facts = {
+      labels: this.node?.labels,
+      podCidrs: outermost(installed?.pods ?? []),
+      serviceCidrs: outermost(served.length > 0 ? served : (installed?.services ?? [])),
+    };
+    if (!isDeepStrictEqual(facts, this.#facts)) this.#facts = facts;
   }
 
   #moveSlice(key: string, before: KubeSlice | undefined, after: KubeSlice | undefined): void {
@@ -106,8 +148,8 @@ export class ClusterState {
 
   #writeNode(model: NodeModel, name: string): void {
     const node = this.#objects.nodes.get(name);
-    // The annotations stay out of the model, where each change to this node would cost what the cluster holds.
-    const { annotations: _, ...plain } = node ?? {};
+    // What only this node has stays out of the model, where each change to this node would cost what the cluster holds.
+    const { annotations: _, labels: _labels, networkCondition: _condition, ...plain } = node ?? {};
     model.setNode(name, node?.annotations ? (plain as KubeNode) : node);
   }
 

@@ -1,11 +1,11 @@
-/** Lists and watches Nodes, Services and EndpointSlices. */
+/** Lists and watches Nodes, Services, EndpointSlices, and the objects that state the cluster's ranges. */
 import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { KubernetesListObject, KubernetesObject } from "@kubernetes/client-node";
 import { forEachInSlices, nextSlice, sliceIsOver } from "../model/slices.ts";
 import { type ApiClient, ApiError } from "./client.ts";
-import { slimNode, slimService, slimSlice } from "./objects.ts";
+import { slimKubeadmConfig, slimNode, slimService, slimServiceCidr, slimSlice } from "./objects.ts";
 import type { ClusterState, Collection, Slim } from "./state.ts";
 
 /** A page is parsed in one go, and a Node can be 20 kB. */
@@ -15,25 +15,57 @@ const PAGE_MS = 60_000;
 const WATCH_SECONDS = 120;
 const FIRST_PAUSE_MS = 250;
 const MAX_PAUSE_MS = 10_000;
+/** An optional collection that the cluster lacks, or withholds, is asked for again this often. */
+const ABSENT_PAUSE_MS = 300_000;
 const EXPIRED = 410;
+const FORBIDDEN = 403;
+const NOT_FOUND = 404;
 
 interface Source<Name extends Collection = Collection> {
   readonly collection: Name;
   readonly path: string;
+  readonly query?: Readonly<Record<string, string>>;
+  /** The node runs without this one, and does not complain of it. */
+  readonly optional?: boolean;
   slim(item: KubernetesObject): Slim<Name> | undefined;
 }
 
 /** How far a collection has been followed. Without a version it has to be listed. */
 interface Progress {
   version: string | undefined;
+  /** Whether it has been listed at some time or, if it is optional, has been tried. */
+  known: boolean;
 }
 
 export interface Listener {
   readonly signal: AbortSignal;
-  /** This is called only once all three collections have been listed whole. */
+  /** This is called only once all collections have been listed whole. */
   changed(): void;
-  warn(message: string): void;
+  /** This is told why a collection cannot be followed, and `undefined` when it is being followed. */
+  contact(collection: Collection, failure: string | undefined): void;
 }
+
+/** How far each collection has been followed. Watches that start again with this need not list again. */
+export type Bookmarks = Map<Collection, Progress>;
+
+const sourcesFor = (self: string): Source[] => [
+  { collection: "nodes", path: "/api/v1/nodes", slim: (node) => slimNode(node, self) },
+  { collection: "services", path: "/api/v1/services", slim: slimService },
+  { collection: "slices", path: "/apis/discovery.k8s.io/v1/endpointslices", slim: slimSlice },
+  {
+    collection: "serviceCidrs",
+    path: "/apis/networking.k8s.io/v1/servicecidrs",
+    slim: slimServiceCidr,
+    optional: true,
+  },
+  {
+    collection: "kubeadm",
+    path: "/api/v1/namespaces/kube-system/configmaps",
+    query: { fieldSelector: "metadata.name=kubeadm-config" },
+    slim: slimKubeadmConfig,
+    optional: true,
+  },
+];
 
 const keyOf = ({ metadata }: KubernetesObject): string =>
   metadata?.namespace ? `${metadata.namespace}/${metadata.name}` : (metadata?.name ?? "");
@@ -42,36 +74,52 @@ class Watcher {
   readonly #client: ApiClient;
   readonly #state: ClusterState;
   readonly #listener: Listener;
-  readonly #listed = new Set<Collection>();
+  readonly #bookmarks: Bookmarks;
 
-  constructor(client: ApiClient, state: ClusterState, listener: Listener) {
+  constructor(client: ApiClient, state: ClusterState, bookmarks: Bookmarks, listener: Listener) {
     this.#client = client;
     this.#state = state;
+    this.#bookmarks = bookmarks;
     this.#listener = listener;
   }
 
   async follow(source: Source): Promise<void> {
     const { signal } = this.#listener;
-    const progress: Progress = { version: undefined };
-    for (let pause = FIRST_PAUSE_MS, said = ""; !signal.aborted; ) {
+    const progress = this.#bookmarks.get(source.collection) ?? { version: undefined, known: false };
+    this.#bookmarks.set(source.collection, progress);
+    for (let pause = FIRST_PAUSE_MS; !signal.aborted; ) {
       try {
-        progress.version ??= await this.#list(source);
+        if (progress.version === undefined) {
+          progress.version = await this.#list(source);
+          this.#know(progress);
+        }
         await this.#watch(source, progress);
-        [pause, said] = [FIRST_PAUSE_MS, ""];
+        pause = FIRST_PAUSE_MS;
       } catch (error) {
-        const reason = (error as Error).message.replace(/\s+/g, " ").slice(0, 300);
-        const remedy =
-          this.#listed.size === 0 ? " If that is a service's address, set kubernetes.server to the real one." : "";
-        if (reason !== said && !signal.aborted)
-          this.#listener.warn(`cannot read ${source.collection} from ${this.#client.server}: ${reason}.${remedy}`);
-        [pause, said] = [Math.min(pause * 2, MAX_PAUSE_MS), reason];
+        if (signal.aborted) return;
+        const absent = source.optional && error instanceof ApiError && [FORBIDDEN, NOT_FOUND].includes(error.status);
+        if (absent && !progress.known) this.#know(progress);
+        if (!source.optional) this.#listener.contact(source.collection, this.#describe(source, error as Error));
+        pause = absent ? ABSENT_PAUSE_MS : Math.min(pause * 2, MAX_PAUSE_MS);
       }
       await sleep(pause * (0.5 + Math.random()), undefined, { signal }).catch(() => {});
     }
   }
 
+  #describe({ collection }: Source, error: Error): string {
+    const reason = error.message.replace(/\s+/g, " ").slice(0, 300);
+    const neverReached = !(error instanceof ApiError) && ![...this.#bookmarks.values()].some(({ known }) => known);
+    const remedy = neverReached ? " If that is a service's address, set kubernetes.server to the real one." : "";
+    return `cannot read ${collection} from ${this.#client.server}: ${reason}.${remedy}`;
+  }
+
+  #know(progress: Progress): void {
+    progress.known = true;
+    this.#changed();
+  }
+
   #changed(): void {
-    if (this.#listed.size === 3) this.#listener.changed();
+    if ([...this.#bookmarks.values()].every(({ known }) => known)) this.#listener.changed();
   }
 
   /** Runs a request with a signal that aborts at the listener's, after `limitMs`, and when the request is over. */
@@ -92,7 +140,7 @@ class Watcher {
   async #list(source: Source): Promise<string> {
     const all = new Map<string, Slim<Collection>>();
     for (let next = ""; ; ) {
-      const query = { limit: String(PAGE), ...(next && { continue: next }) };
+      const query = { ...source.query, limit: String(PAGE), ...(next && { continue: next }) };
       const page = await this.#within(PAGE_MS, async (signal) =>
         json(await this.#client.get(source.path, query, signal)),
       );
@@ -103,9 +151,8 @@ class Watcher {
       });
       next = metadata?.continue ?? "";
       if (next) continue;
+      this.#listener.signal.throwIfAborted();
       await this.#state.replace(source.collection, all);
-      this.#listed.add(source.collection);
-      this.#changed();
       return metadata?.resourceVersion ?? "";
     }
   }
@@ -113,6 +160,7 @@ class Watcher {
   async #watch(source: Source, progress: Progress): Promise<void> {
     const { version: from = "" } = progress;
     const query = {
+      ...source.query,
       watch: "true",
       resourceVersion: from,
       allowWatchBookmarks: "true",
@@ -120,7 +168,10 @@ class Watcher {
     };
     try {
       await this.#within((WATCH_SECONDS + 15) * 1000, async (signal) => {
-        for await (const line of createInterface(await this.#client.get(source.path, query, signal))) {
+        const events = await this.#client.get(source.path, query, signal);
+        this.#listener.contact(source.collection, undefined);
+        for await (const line of createInterface(events)) {
+          signal.throwIfAborted();
           const { type, object } = JSON.parse(line) as { type: string; object: KubernetesObject };
           if (type === "ERROR") throw new ApiError(EXPIRED, line);
           if (type !== "BOOKMARK") this.#put(source, type, object);
@@ -141,10 +192,13 @@ class Watcher {
   }
 }
 
-/** Keeps `state` current until the listener's signal. While the server is away, `state` stays as it is. */
-export function watchCluster(client: ApiClient, self: string, state: ClusterState, listener: Listener): void {
-  const watcher = new Watcher(client, state, listener);
-  void watcher.follow({ collection: "nodes", path: "/api/v1/nodes", slim: (node) => slimNode(node, self) });
-  void watcher.follow({ collection: "services", path: "/api/v1/services", slim: slimService });
-  void watcher.follow({ collection: "slices", path: "/apis/discovery.k8s.io/v1/endpointslices", slim: slimSlice });
+/** Keeps `state` current, and resolves after the listener's signal. While the server is away, `state` stays as it is. */
+export async function watchCluster(
+  client: ApiClient,
+  self: string,
+  { state, bookmarks }: { state: ClusterState; bookmarks: Bookmarks },
+  listener: Listener,
+): Promise<void> {
+  const watcher = new Watcher(client, state, bookmarks, listener);
+  await Promise.all(sourcesFor(self).map((source) => watcher.follow(source)));
 }

@@ -57,9 +57,13 @@ export const BPF_REQUEST_SIZE = koffi.sizeof(
 
 export const SOCK_CLOEXEC = 0x80000;
 export const MSG_DONTWAIT = 0x40;
+export const MSG_NOSIGNAL = 0x4000;
 
 export const libc = {
   socket: call<[domain: number, type: number, protocol: number]>("int socket(int, int, int)"),
+  socketpair: call<[domain: number, type: number, protocol: number, ends: Int32Array]>(
+    "int socketpair(int, int, int, void *)",
+  ),
   bind: call<[fd: number, address: Buffer, size: number]>("int bind(int, void *, uint32_t)"),
   send: call<[fd: number, data: Uint8Array, size: number, flags: number]>("long send(int, void *, size_t, int)"),
   recv: call<[fd: number, data: Buffer, size: number, flags: number]>("long recv(int, void *, size_t, int)"),

@@ -1,23 +1,14 @@
 /**
- * Mounts that must outlive the agent: the namespace that holds the NIC, and the BPF pins.
+ * Mounts that must outlive the agent: the namespace that holds the NIC, the BPF pins, and the rescue kit.
  *
  * `ip netns exec` and systemd's sandboxing start a process in a mount namespace that dies with it, and would take
  * these along. So they are mounted in the outermost namespace, among our ancestors', that shows the same runDir.
  */
-import {
-  closeSync,
-  mkdirSync,
-  openSync,
-  readFileSync,
-  readlinkSync,
-  rmSync,
-  statfsSync,
-  statSync,
-  writeFileSync,
-} from "node:fs";
+import { closeSync, mkdirSync, openSync, readlinkSync, rmSync, statfsSync, statSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { ignoring, libc } from "./libc.ts";
 import { Namespace } from "./namespace.ts";
+import { ancestry } from "./processes.ts";
 
 const CLONE_FS = 0x200;
 const CLONE_NEWNS = 0x20000;
@@ -25,22 +16,27 @@ const MS_BIND = 0x1000;
 const MNT_DETACH = 2;
 const UNREADABLE = ["ENOENT", "EACCES", "EPERM", "ESRCH", "ENOTDIR"];
 
-export const FILESYSTEM = { NAMESPACE: 0x6e736673, BPF: 0xcafe4a11 } as const;
+export const FILESYSTEM = { NAMESPACE: 0x6e736673, BPF: 0xcafe4a11, TMPFS: 0x01021994 } as const;
+
+/** Whether that process finds at `path` the very file that this one does. */
+export function seesSameFile(pid: number, path: string): boolean {
+  const [own, seen] = [path, `/proc/${pid}/root${path}`].map((each) =>
+    ignoring(UNREADABLE, () => statSync(each, { bigint: true })),
+  );
+  return own !== undefined && own.dev === seen?.dev && own.ino === seen.ino;
+}
 
 /** A process for each mount namespace that shows the folder of `path`: ours first, the outermost last. */
 function viewers(path: string): number[] {
-  const own = ignoring(UNREADABLE, () => statSync(dirname(path), { bigint: true }));
   const byNamespace = new Map<string, number>();
-  for (let pid = process.pid; own && pid > 0; ) {
-    ignoring(UNREADABLE, () => {
-      const seen = statSync(`/proc/${pid}/root${dirname(path)}`, { bigint: true });
-      if (seen.dev === own.dev && seen.ino === own.ino) byNamespace.set(readlinkSync(`/proc/${pid}/ns/mnt`), pid);
-    });
-    const status = ignoring(UNREADABLE, () => readFileSync(`/proc/${pid}/status`, "utf8"));
-    pid = Number(/^PPid:\s+(\d+)/m.exec(status ?? "")?.[1] ?? 0);
-  }
+  for (const pid of ancestry())
+    if (seesSameFile(pid, dirname(path)))
+      ignoring(UNREADABLE, () => byNamespace.set(readlinkSync(`/proc/${pid}/ns/mnt`), pid));
   return [...byNamespace.values()];
 }
+
+/** Returns a process of the mount namespace in which a lasting mount at `path` is made. */
+export const outermostViewer = (path: string): number => viewers(path).at(-1) ?? process.pid;
 
 const isOurs = (pid: number): boolean => readlinkSync(`/proc/${pid}/ns/mnt`) === readlinkSync("/proc/self/ns/mnt");
 
@@ -66,8 +62,12 @@ function inMountNamespaceOf(pid: number, action: () => void): void {
   }
 }
 
+/** The folder around it may be of the same type, as /run is a tmpfs, so the devices are compared too. */
 const holds = (path: string, filesystem: number): boolean =>
-  ignoring(UNREADABLE, () => statfsSync(path).type >>> 0) === filesystem;
+  ignoring(
+    UNREADABLE,
+    () => statfsSync(path).type >>> 0 === filesystem && statSync(path).dev !== statSync(dirname(path)).dev,
+  ) === true;
 
 /** How this process reaches the mount at `path`, if there is one. */
 export function findMount(path: string, filesystem: number): string | undefined {
@@ -81,7 +81,7 @@ export function findMount(path: string, filesystem: number): string | undefined 
 
 /** Mounts at `path`, which must exist, and returns how this process reaches it. */
 export function mountLasting(path: string, filesystem: number, mount: () => void): string {
-  inMountNamespaceOf(viewers(path).at(-1) ?? process.pid, mount);
+  inMountNamespaceOf(outermostViewer(path), mount);
   const reachable = findMount(path, filesystem);
   if (!reachable) throw new Error(`${path}: the new mount cannot be reached`);
   return reachable;

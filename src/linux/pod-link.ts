@@ -88,7 +88,14 @@ function configure({ pod, mtu }: PodLink): void {
   if (!done) throw unseenError(pod);
 }
 
-export const removePodDevice = (pod: Pod): void => inPod(pod, ({ netlink }) => deleteLink(netlink, pod.ifName));
+/** A pod with a limit on what it receives has this device too. */
+export const ifbName = ({ slot }: Pod): string => `twifb${slot}`;
+
+export const removePodDevice = (pod: Pod): void =>
+  inPod(pod, ({ netlink }) => {
+    deleteLink(netlink, pod.ifName);
+    if (pod.bandwidth?.ingress) deleteLink(netlink, ifbName(pod));
+  });
 
 export function podLinks(): Handler {
   return handle(podLink, {

@@ -3,16 +3,23 @@ import { Attributes, attribute, join, nested, textAttribute, u32, u32Attribute }
 import { ignoring } from "./libc.ts";
 import { CREATE, EXCLUSIVE, type Netlink, REPLACE } from "./netlink.ts";
 
-const RTM = { NEWQDISC: 36, DELQDISC: 37, GETQDISC: 38, NEWTFILTER: 44, DELTFILTER: 45, GETTFILTER: 46 } as const;
-const TCA = { KIND: 1, OPTIONS: 2 } as const;
+export const RTM = {
+  NEWQDISC: 36,
+  DELQDISC: 37,
+  GETQDISC: 38,
+  NEWTFILTER: 44,
+  DELTFILTER: 45,
+  GETTFILTER: 46,
+} as const;
+export const TCA = { KIND: 1, OPTIONS: 2 } as const;
 const TCA_BPF = { OPS_LENGTH: 4, OPS: 5, FD: 6, NAME: 7, FLAGS: 8, ID: 11 } as const;
 const DIRECT_ACTION = 1;
-const CLSACT = { handle: 0xffff0000, parent: 0xfffffff1, ingress: 0xfffffff2, egress: 0xfffffff3 } as const;
-const ROOT = 0xffffffff;
+export const CLSACT = { handle: 0xffff0000, parent: 0xfffffff1, ingress: 0xfffffff2, egress: 0xfffffff3 } as const;
+export const ROOT = 0xffffffff;
 const PRIORITY = 119;
 const HANDLE = 0x7477;
 /** ETH_P_ALL in network order, under the priority. */
-const INFO = (PRIORITY << 16) | 0x0300;
+export const INFO = (PRIORITY << 16) | 0x0300;
 const GONE = ["ENOENT", "ENODEV", "EINVAL"];
 
 export type Direction = "ingress" | "egress";
@@ -52,12 +59,16 @@ function filters(netlink: Netlink, link: number, direction: Direction): { ours: 
 export const filterProgram = (netlink: Netlink, link: number, direction: Direction): number | undefined =>
   filters(netlink, link, direction).find(({ ours }) => ours)?.program;
 
-/** Adds the filter, or swaps its program between two packets. `program` is a descriptor, or classic instructions. */
-export function putFilter(netlink: Netlink, link: number, direction: Direction, program: number | Buffer): void {
+export function ensureClsact(netlink: Netlink, link: number): void {
   // An ingress qdisc would take an egress filter too, and run it on ingress.
   if (configuredQdiscs(netlink, link).includes("ingress"))
     throw new Error("it has an ingress qdisc. Replace that with clsact.");
   ignoring(["EEXIST"], () => netlink.request("add the clsact qdisc", RTM.NEWQDISC, CREATE | EXCLUSIVE, qdisc(link)));
+}
+
+/** Adds the filter, or swaps its program between two packets. `program` is a descriptor, or classic instructions. */
+export function putFilter(netlink: Netlink, link: number, direction: Direction, program: number | Buffer): void {
+  ensureClsact(netlink, link);
   const code =
     typeof program === "number"
       ? join(u32Attribute(TCA_BPF.FD, program), textAttribute(TCA_BPF.NAME, "tapwright"))

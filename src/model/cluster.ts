@@ -44,3 +44,19 @@ export const hostRouteMtu = (uplinkMtu: number, overhead: number): number => upl
 
 /** Linux turns IPv6 off on a link below this. */
 export const MIN_IPV6_MTU = 1280;
+
+/** What Kubernetes says that bears on a node's config. A part is absent if it is not known, or not stated. */
+export interface ClusterFacts {
+  /** The labels of this node. */
+  readonly labels?: Readonly<Record<string, string>> | undefined;
+  readonly podCidrs?: readonly string[] | undefined;
+  readonly serviceCidrs?: readonly string[] | undefined;
+}
+
+/** How well the node is in touch with the API server. */
+export interface ClusterContact {
+  /** This says why the cluster cannot be followed, while it cannot. */
+  readonly failure: string | undefined;
+  /** For so long, changes in the cluster may have been missed. */
+  readonly ageSeconds: number;
+}

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { existsSync, realpathSync } from "node:fs";
+import { existsSync, readFileSync, realpathSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
@@ -35,6 +35,31 @@ export class RunPaths {
   get vpp(): string {
     return `${this.root}/vpp`;
   }
+  /** This names the VPP that an agent has programmed. The guard reads it too. */
+  get serving(): string {
+    return `${this.vpp}/serving`;
+  }
+  /** This names the VPP that the manager has started. */
+  get managed(): string {
+    return `${this.vpp}/managed`;
+  }
+  get manager(): string {
+    return `${this.root}/manager.sock`;
+  }
+  get managerLock(): string {
+    return `${this.root}/manager.lock`;
+  }
+  /** A manager holds this while it waits for the one before it to stop. */
+  get standbyLock(): string {
+    return `${this.root}/standby.lock`;
+  }
+  get rescue(): string {
+    return `${this.root}/rescue`;
+  }
+  /** This script gives the NICs back with no image and no Node.js on the host. */
+  get rescueScript(): string {
+    return `${this.rescue}/release`;
+  }
   /** Returns where a record's spare copy is kept, which is outside runDir. */
   spare(record: string): string {
     return `/run/${this.instance}.${record}`;
@@ -48,3 +73,6 @@ export class RunPaths {
 /** A file shipped in the package, by its path from the package's root. */
 export const packaged = (path: string): string =>
   fileURLToPath(new URL(path, import.meta.url.replace(/(dist\/)?src\/model\/paths\.\w+$/, "")));
+
+export const ownVersion = (): string =>
+  (JSON.parse(readFileSync(packaged("package.json"), "utf8")) as { version: string }).version;

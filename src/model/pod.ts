@@ -26,6 +26,19 @@ export interface Pod {
   readonly slot: number;
   readonly addresses: readonly string[];
   readonly hostPorts?: readonly HostPort[] | undefined;
+  readonly bandwidth?: Bandwidth | undefined;
+}
+
+/** A token bucket. Both figures are in bytes, and the rate is for one second. */
+export interface RateLimit {
+  readonly rate: number;
+  readonly burst: number;
+}
+
+/** The directions are the pod's: ingress is what it receives. */
+export interface Bandwidth {
+  readonly ingress?: RateLimit | undefined;
+  readonly egress?: RateLimit | undefined;
 }
 
 export const podKey = (pod: Pick<Pod, "containerId" | "ifName">): string => `${pod.containerId}/${pod.ifName}`;
@@ -33,6 +46,15 @@ export const podKey = (pod: Pick<Pod, "containerId" | "ifName">): string => `${p
 /** How a pod is named to people. */
 export const podName = (pod: Pod): string =>
   pod.workload ? `${pod.workload.namespace}/${pod.workload.name}` : podKey(pod);
+
+/** Names the pod's host ports that nothing can reach. The pod is connected all the same. */
+export function hostPortProblems(pod: Pod): string[] {
+  const unreachable = pod.hostPorts?.filter(({ hostIP = "" }) => hostIP.startsWith("127.") || hostIP === "::1") ?? [];
+  return unreachable.map(
+    ({ hostIP, hostPort }) =>
+      `pod ${podName(pod)}: its host port ${hostPort} on ${hostIP} is not served, since loopback traffic never reaches the dataplane. Leave hostIP out.`,
+  );
+}
 
 /** Marks the device that serves this pod, and no later one in the same slot. Fits VPP's 63 bytes. */
 export function podTag(pod: Pod): string {

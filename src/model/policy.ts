@@ -5,7 +5,9 @@ export const ACTIONS = ["allow", "deny", "reject"] as const;
 export type Action = (typeof ACTIONS)[number];
 
 export const PROTOCOLS = { icmp: 1, tcp: 6, udp: 17, gre: 47, esp: 50, icmpv6: 58, sctp: 132 } as const;
-export const FAILSAFES = ["ssh", "dhcp", "nd", "apiserver", "overlay"] as const;
+export const DEFAULT_FAILSAFES = ["ssh", "dhcp", "nd", "apiserver", "overlay"] as const;
+/** With `kubernetes`, all of these are the default. */
+export const FAILSAFES = [...DEFAULT_FAILSAFES, "kubelet"] as const;
 
 /** What a dataplane holds, once lists have been multiplied out. */
 export const MAX_RULES = 1024;

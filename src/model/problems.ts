@@ -10,3 +10,6 @@ export class Problems extends Error {
 
 /** These problems are in the config or the command line, as opposed to the host. */
 export class ConfigProblems extends Problems {}
+
+/** Nothing is wrong with the node, but a program that it needs is not there yet. */
+export class Awaited extends Problems {}

@@ -31,6 +31,12 @@ export interface UplinkConfig {
 export const HOOKS = ["beforeIfRead", "beforeVppRun", "vppRunning", "vppDoneOk", "vppErrored"] as const;
 export type HookName = (typeof HOOKS)[number];
 
+/** One entry of a CNI network's list of plugins. */
+export interface ChainedPlugin {
+  readonly type: string;
+  readonly [key: string]: unknown;
+}
+
 /** What the operator has chosen for this node, with defaults filled in and addresses canonical. */
 export interface Settings {
   /** This node's name. */
@@ -52,6 +58,7 @@ export interface Settings {
   readonly serviceCidrs: readonly string[];
   readonly masquerade: { readonly enabled: boolean; readonly except: readonly string[] };
   readonly maxPods: number;
+  readonly cni: { readonly chained?: readonly ChainedPlugin[] | undefined };
   readonly overlay: { readonly vni: number; readonly port: number; readonly offload: boolean };
   readonly fragments: {
     readonly enabled: boolean;
@@ -59,6 +66,8 @@ export interface Settings {
     readonly timeoutSeconds?: number | undefined;
   };
   readonly vpp: {
+    /** This says whose child VPP is: the agent's, or that of `tapwright vpp`. */
+    readonly manager: "agent" | "external";
     readonly binary: string;
     readonly pluginPath?: string | undefined;
     readonly plugins: readonly string[];

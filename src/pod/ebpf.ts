@@ -1,4 +1,5 @@
 /** A pod on an eBPF node: a veth with the programs on it, a map entry and a route. */
+
 import { hook } from "../ebpf/hook-kind.ts";
 import { pack } from "../ebpf/layouts.ts";
 import { byAddress, entryHandler, entryKind } from "../ebpf/map-kind.ts";
@@ -6,6 +7,7 @@ import type { Maps } from "../ebpf/maps.ts";
 import { linuxRoute } from "../linux/kinds.ts";
 import { requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
+import { podShapers } from "../linux/pod-bandwidth.ts";
 import { podLink } from "../linux/pod-link.ts";
 import { type Family, familyOf } from "../model/address.ts";
 import type { Handler, Resource } from "../reconcile/kind.ts";
@@ -33,6 +35,7 @@ export function podResources({ pod, mtu, routes }: CompiledPod, place: PodPlace)
       podEntry({ key: address, value: { link } }),
       linuxRoute({ prefix, link, gateway: undefined, onlink: false, source: place.sourceFor(familyOf(address)), mtu }),
     ]),
+    ...podShapers(pod),
     podLink({ pod, mtu, configured: true }),
   ];
 }

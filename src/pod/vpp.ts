@@ -1,5 +1,7 @@
 /** A pod on a VPP node. */
+
 import { findLink } from "../linux/link.ts";
+import { podShapers } from "../linux/pod-bandwidth.ts";
 import { inPod, openPod, podLink, unseenError } from "../linux/pod-link.ts";
 import { FAMILIES, type Family, hostPrefix, ofFamily } from "../model/address.ts";
 import { POD_MAC, type Pod, podTag } from "../model/pod.ts";
@@ -73,6 +75,7 @@ export function podResources({ pod, mtu, routes }: CompiledPod, uplink: string, 
       ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),
       vppRoute({ table: 0, prefix, paths: [path({ link })] }),
     ]),
+    ...podShapers(pod),
     podLink({ pod, mtu, configured: true }),
   ];
 }

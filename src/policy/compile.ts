@@ -56,6 +56,8 @@ function failsafeRules(failsafe: Failsafe, overlayPort: number, host: readonly s
       return [{ protocol: PROTOCOLS.tcp, ports: only(22), to: host }];
     case "apiserver":
       return [{ protocol: PROTOCOLS.tcp, ports: only(6443), to: host }];
+    case "kubelet":
+      return [{ protocol: PROTOCOLS.tcp, ports: only(10250), to: host }];
     case "overlay":
       return [{ protocol: PROTOCOLS.udp, ports: only(overlayPort), to: host }];
     case "dhcp":

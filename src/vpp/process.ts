@@ -1,13 +1,14 @@
-import { spawn } from "node:child_process";
-import { closeSync, existsSync, mkdirSync, openSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
-import { setTimeout as sleep } from "node:timers/promises";
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { VppClient } from "../../vpp-api/index.ts";
 import { writeAtomically } from "../linux/files.ts";
 import { ignoring } from "../linux/libc.ts";
 import type { Namespace } from "../linux/namespace.ts";
+import { commandLineOf, findProcesses, isRunning, killAndWait } from "../linux/processes.ts";
 import type { RunPaths } from "../model/paths.ts";
 import { Problems } from "../model/problems.ts";
 import type { Settings } from "../model/settings.ts";
+import { missingBinary, removeSharedMemory, spawnVpp } from "./launch.ts";
+import { ManagerClient } from "./manager-client.ts";
 import { Vpp } from "./session.ts";
 import { findProgram, startupConfig } from "./startup.ts";
 import { unlessHung } from "./watchdog.ts";
@@ -16,32 +17,61 @@ const START_MS = 60_000;
 /** A VPP that is already running gets this long to open its socket. */
 const ADOPT_MS = 10_000;
 const STOP_MS = 30_000;
+const EXIT_POLL_MS = 50;
 const LOG_LINES = 8;
 const UNREADABLE = ["ENOENT", "ENOTDIR", "EISDIR", "EIO"];
 
+const readIfThere = (path: string): string => ignoring(UNREADABLE, () => readFileSync(path, "utf8")) ?? "";
+const layoutOf = (startup: string): string | undefined => /\blayout (\d+)/.exec(startup)?.[1];
+
 /** The VPP of one runDir. It runs in a session of its own and outlives the agent. */
 export class VppProcess {
+  readonly manager: ManagerClient;
   readonly #paths: RunPaths;
+  readonly #isTrial: boolean;
   readonly #startup: string;
   readonly #log: string;
 
-  constructor(paths: RunPaths) {
+  /** For a trial, `paths` is a scratch folder and `node` is the node's own runDir. */
+  constructor(paths: RunPaths, node = paths) {
+    this.manager = new ManagerClient(node.manager);
     this.#paths = paths;
+    this.#isTrial = node !== paths;
     this.#startup = `${paths.vpp}/startup.conf`;
     this.#log = `${paths.vpp}/vpp.log`;
   }
 
   /** Found by its command line. A pid file could be missing after a kill, or name a reused pid. */
   pids(): number[] {
-    const commandLine = (pid: string): string =>
-      ignoring(["ENOENT", "ESRCH", "EACCES", "EPERM"], () => readFileSync(`/proc/${pid}/cmdline`, "utf8")) ?? "";
-    const pids = readdirSync("/proc").filter((pid) => /^\d+$/.test(pid));
-    return pids.filter((pid) => commandLine(pid).endsWith(`\0-c\0${this.#startup}\0`)).map(Number);
+    return findProcesses((commandLine) => this.#isOurs(commandLine));
+  }
+
+  /** Whether an agent has programmed the running VPP, so that it carries traffic without one. */
+  get isServing(): boolean {
+    return this.#isOurs(commandLineOf(Number(readIfThere(this.#paths.serving))));
+  }
+
+  /** Says which VPP serves the node or, given `undefined`, that none does. */
+  markServing(pid: number | undefined): void {
+    // Without the mark the guard gives the NICs back sooner than it has to, which is no reason to fail.
+    ignoring(["ENOSPC", "EROFS", ...UNREADABLE], () =>
+      pid ? writeFileSync(this.#paths.serving, `${pid}\n`) : rmSync(this.#paths.serving, { force: true }),
+    );
+  }
+
+  /** This is present if the running VPP is the manager's. `version` is the release of the manager that started it. */
+  get managed(): { pid: number; version: string } | undefined {
+    const [pid, version = ""] = readIfThere(this.#paths.managed).split(/\s+/);
+    return this.#isOurs(commandLineOf(Number(pid))) ? { pid: Number(pid), version } : undefined;
+  }
+
+  /** Whether the node goes on being served when the agent and its container end. */
+  get outlivesAgent(): boolean {
+    return this.managed !== undefined && this.isServing;
   }
 
   get lastWords(): string {
-    const log = ignoring(UNREADABLE, () => readFileSync(this.#log, "utf8")) ?? "";
-    return log
+    return readIfThere(this.#log)
       .trim()
       .split("\n")
       .filter((line) => !line.includes("vat_plugin_register"))
@@ -51,7 +81,13 @@ export class VppProcess {
 
   /** Whether the running VPP was started with other settings than `settings` gives. */
   isOutdated(settings: Settings): boolean {
-    return ignoring(UNREADABLE, () => readFileSync(this.#startup, "utf8")) !== startupConfig(settings, this.#paths);
+    return readIfThere(this.#startup) !== startupConfig(settings, this.#paths);
+  }
+
+  /** The manager's VPP is kept with older settings too, as long as its ports are laid out as this release wants them. */
+  isAdoptable(settings: Settings): boolean {
+    if (!this.managed) return this.pids().length > 0 && !this.isOutdated(settings);
+    return layoutOf(readIfThere(this.#startup)) === layoutOf(startupConfig(settings, this.#paths));
   }
 
   async connect(options: { waitMs?: number; timeoutMs?: number; signal?: AbortSignal } = {}): Promise<Vpp> {
@@ -85,23 +121,13 @@ export class VppProcess {
   }
 
   async #launch(settings: Settings, namespace: Namespace, startup: string, signal: AbortSignal): Promise<Vpp> {
-    const binary = findProgram(settings.vpp.binary);
-    if (!binary) throw new Problems([missingBinary(settings)]);
     mkdirSync(this.#paths.vpp, { recursive: true, mode: 0o700 });
     this.#removeLeftovers();
     writeAtomically(this.#startup, startup);
     if (settings.vpp.exec) writeAtomically(`${this.#paths.vpp}/startup.exec`, `${settings.vpp.exec}\n`);
-    if (existsSync(this.#log)) renameSync(this.#log, `${this.#log}.1`);
-    const log = openSync(this.#log, "w", 0o600);
     const ended = new AbortController();
-    const child = namespace.run(() =>
-      spawn(binary, ["-c", this.#startup], { detached: true, stdio: ["ignore", log, log], cwd: "/" }),
-    );
-    closeSync(log);
-    child.unref();
-    child.once("error", (error) => ended.abort(error));
-    child.once("exit", (code, by) => ended.abort(new Error(`it ended with ${by ?? `status ${code}`}`)));
     try {
+      await this.#spawn(settings, namespace, ended);
       const vpp = await this.#awaitAnswer(START_MS, ended.signal, signal).catch((error: Error) => {
         signal.throwIfAborted();
         throw new Problems([`VPP did not start: ${error.message}. ${this.lastWords}`.trim()]);
@@ -113,30 +139,42 @@ export class VppProcess {
     } catch (error) {
       await this.stop();
       throw error;
+    } finally {
+      ended.abort();
     }
   }
 
-  /** VPP holds nothing that needs saving, and a hung one heeds no other signal. */
+  /** Has `ended` abort if the new VPP ends. */
+  async #spawn({ vpp }: Settings, namespace: Namespace, ended: AbortController): Promise<void> {
+    const launch = { binary: vpp.binary, startup: this.#startup, log: this.#log, instance: this.#paths.instance };
+    if (vpp.manager === "external") {
+      const pid = await this.manager.start(launch, namespace.path, this.#isTrial);
+      const timer = setInterval(() => isRunning(pid) || ended.abort(new Error("it ended")), EXIT_POLL_MS);
+      ended.signal.addEventListener("abort", () => clearInterval(timer));
+      return;
+    }
+    const binary = findProgram(vpp.binary);
+    if (!binary) throw new Problems([missingBinary(vpp.binary)]);
+    const child = spawnVpp({ ...launch, binary }, namespace);
+    child.once("error", (error) => ended.abort(error));
+    child.once("exit", (code, by) => ended.abort(new Error(`it ended with ${by ?? `status ${code}`}`)));
+  }
+
+  /** VPP holds nothing that needs saving, and a hung one heeds no other signal. Its devices are free on return. */
   async stop(): Promise<void> {
     const pids = this.pids();
-    for (const pid of pids) ignoring(["ESRCH"], () => process.kill(pid, "SIGKILL"));
-    // Its devices are free only once it has closed its files, which is after its command line has gone.
-    const running = (pid: number): boolean =>
-      /^State:\s+[^ZX]/m.test(ignoring(["ENOENT", "ESRCH"], () => readFileSync(`/proc/${pid}/status`, "utf8")) ?? "");
-    const deadline = performance.now() + STOP_MS;
-    while (pids.some(running)) {
-      if (performance.now() > deadline) throw new Error(`VPP (pid ${pids.join(", ")}) does not end`);
-      await sleep(2);
-    }
+    if (!(await killAndWait(pids, STOP_MS))) throw new Error(`VPP (pid ${pids.join(", ")}) does not end`);
     this.#removeLeftovers();
   }
 
+  #isOurs(commandLine: string): boolean {
+    return commandLine.endsWith(`\0-c\0${this.#startup}\0`);
+  }
+
   #removeLeftovers(): void {
-    for (const name of ["api", "cli", "stats"])
-      ignoring(["EROFS", ...UNREADABLE], () => rmSync(`${this.#paths.vpp}/${name}.sock`, { force: true }));
-    for (const name of ["global_vm", "vpe-api"]) rmSync(`/dev/shm/${this.#paths.instance}-${name}`, { force: true });
+    const sockets = ["api", "cli", "stats"].map((name) => `${this.#paths.vpp}/${name}.sock`);
+    for (const path of [...sockets, this.#paths.serving, this.#paths.managed])
+      ignoring(["EROFS", ...UNREADABLE], () => rmSync(path, { force: true }));
+    removeSharedMemory(this.#paths.instance);
   }
 }
-
-export const missingBinary = ({ vpp }: Settings): string =>
-  `no VPP: "${vpp.binary}" is not an executable${vpp.binary.includes("/") ? "" : " on PATH"}. Install VPP 26.06 from fd.io's packages, or set vpp.binary.`;

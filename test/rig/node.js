@@ -11,6 +11,8 @@ export class LabNode {
   environment = {};
   plugin = `${ROOT}dist/native/tapwright-cni`;
   command = [process.execPath, CLI];
+  /** The pids of the VPP managers that have been started, the newest last. */
+  managers = [];
 
   constructor(lab, name, number) {
     this.lab = lab;
@@ -74,6 +76,16 @@ export class LabNode {
     this.pid = await this.machine.call("spawn", { argv, log: this.logFile, env: environment });
   }
 
+  /** Resolves with the manager's pid once it is on duty or standing by. */
+  async startManager() {
+    const log = `${this.logFile}-manager-${this.managers.length}`;
+    const argv = [...this.enter, ...this.command, "vpp", "--config", this.file];
+    const pid = await this.machine.call("spawn", { argv, log, env: this.environment });
+    this.managers.push(pid);
+    await this.machine.until(async () => /managing VPP|stands by/.test(await this.machine.call("read", { path: log })));
+    return pid;
+  }
+
   /** In a lab without the periodic resync, asks for one now. */
   resync() {
     return this.signal("USR2");
@@ -121,17 +133,18 @@ export class LabNode {
   }
 
   /** The exit status, negative for a signal, or null if it is still running. */
-  exit(seconds = 60) {
-    return this.machine.call("wait", { pid: this.pid, timeout: seconds * this.machine.slow });
+  exit(seconds = 60, pid = this.pid) {
+    return this.machine.call("wait", { pid, timeout: seconds * this.machine.slow });
   }
 
-  async stop(signal = "TERM") {
-    await this.signal(signal);
-    return this.exit();
+  async stop(signal = "TERM", pid = this.pid) {
+    await this.signal(signal, pid);
+    return this.exit(60, pid);
   }
 
   async abandon() {
-    if (this.pid && (await this.exit(0)) === null) await this.stop("KILL");
+    for (const pid of [this.pid, ...this.managers])
+      if (pid && (await this.exit(0, pid)) === null) await this.stop("KILL", pid);
     if (this.config) await this.cli("release");
   }
 
@@ -166,8 +179,16 @@ r = c.getresponse(); print(json.dumps({"status": r.status, "body": r.read().deco
     return Object.fromEntries(raised.filter(([name, count]) => count > 0 && name !== "tunnel_multicast"));
   }
 
-  async vppPids() {
-    const { stdout } = await this.machine.run(["pgrep", "-f", `vpp -c ${this.runDir}/`]);
+  vppPids() {
+    return this.#pids(`vpp -c ${this.runDir}/`);
+  }
+
+  guardPids() {
+    return this.#pids(`^tapwright-guard ${this.runDir} `);
+  }
+
+  async #pids(pattern) {
+    const { stdout } = await this.machine.run(["pgrep", "-f", pattern]);
     return stdout.split("\n").filter(Boolean).map(Number);
   }
 

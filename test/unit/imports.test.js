@@ -22,15 +22,26 @@ const MAY_IMPORT = {
   "src/store": BASE,
   "src/config": [...PURE, "src/reconcile"],
   "src/kube": [...PURE, "src/store"],
-  "src/cni": [...BASE, "src/pod"],
+  "src/cni": [...BASE, "src/pod", "src/store"],
   "src/vpp": VPP,
+  "src/guard": BASE,
+  "src/manager": [...VPP, "src/store"],
   "src/ebpf": [...EBPF, "src/store"],
   "src/uplink": [...VPP, "src/store"],
   "src/tap": VPP,
   "src/punt": VPP,
   ...Object.fromEntries(FEATURES.map((feature) => [feature, [...VPP, ...EBPF, "src/store"]])),
-  "src/dataplane": [...CONTRACT, ...VPP, ...EBPF, "src/store", "src/uplink", "src/dataplane/vpp", "src/dataplane/ebpf"],
-  "src/dataplane/vpp": [...CONTRACT, ...VPP, ...HOST_PATH],
+  "src/dataplane": [
+    ...CONTRACT,
+    ...VPP,
+    ...EBPF,
+    "src/store",
+    "src/uplink",
+    "src/guard",
+    "src/dataplane/vpp",
+    "src/dataplane/ebpf",
+  ],
+  "src/dataplane/vpp": [...CONTRACT, ...VPP, ...HOST_PATH, "src/store"],
   "src/dataplane/ebpf": [...CONTRACT, ...EBPF],
   "src/agent": [...CONTRACT, "src/cni"],
 };
@@ -76,6 +87,7 @@ it("imports only in the directions that the architecture allows", () => {
 it.each([
   ["src/dataplane/supervisor.ts", []],
   ["src/cli/status.ts", []],
+  ["src/cli/rescue.ts", ["ipaddr.js", "koffi"]],
   ["src/cli/commands.ts", ["commander", "ipaddr.js"]],
 ])("loads few packages for %s", (start, packages) => {
   const loaded = new Set([start]);

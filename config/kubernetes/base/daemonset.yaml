@@ -1,6 +1,7 @@
+# Made by `npm run manifests` from the Helm chart's templates/daemonset.yaml.
 apiVersion: apps/v1
 kind: DaemonSet
-metadata: { name: tapwright }
+metadata: { name: tapwright, namespace: "kube-system" }
 spec:
   selector:
     matchLabels: { app.kubernetes.io/name: tapwright }
@@ -12,38 +13,48 @@ spec:
     spec:
       serviceAccountName: tapwright
       priorityClassName: system-node-critical
-      nodeSelector: { kubernetes.io/os: linux }
+      nodeSelector:
+        kubernetes.io/os: linux
       tolerations: [{ operator: Exists }]
       hostNetwork: true
-      # For pods' namespaces under /proc, and to name the programs that hold the NIC.
+      # The agent, the manager and the guard find VPP and one another under /proc.
       hostPID: true
-      # A kill before the NIC is back would leave that to the next container.
+      # This leaves time to give the NIC back.
       terminationGracePeriodSeconds: 120
       containers:
         - name: tapwright
-          image: tapwright
+          image: "tapwright:latest"
+          # A node may have to start this container with no network.
           imagePullPolicy: IfNotPresent
           securityContext: { privileged: true }
+          terminationMessagePolicy: FallbackToLogsOnError
           env:
             - { name: NODENAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            - { name: CNI_BIN_DIR, value: "/opt/cni/bin" }
+            - { name: CNI_CONF_DIR, value: "/etc/cni/net.d" }
           resources:
-            requests: { cpu: 500m, memory: 1Gi }
+            requests:
+              cpu: 250m
+              memory: 384Mi
+          ports: [{ name: http, containerPort: 9474 }]
           readinessProbe:
-            httpGet: { host: 127.0.0.1, port: 9474, path: /readiness }
-            periodSeconds: 5
+            httpGet: { host: 127.0.0.1, port: http, path: /readiness }
+            periodSeconds: 2
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: { host: 127.0.0.1, port: 9474, path: /liveness }
+            httpGet: { host: 127.0.0.1, port: http, path: /liveness }
             initialDelaySeconds: 30
             timeoutSeconds: 10
             failureThreshold: 6
+            # A frozen agent would hold up its successor for the pod's whole grace period.
+            terminationGracePeriodSeconds: 15
           volumeMounts:
             - { name: config, mountPath: /etc/tapwright, readOnly: true }
             - { name: run, mountPath: /run/tapwright, mountPropagation: Bidirectional }
             - { name: netns, mountPath: /run/netns, mountPropagation: HostToContainer }
             - { name: log, mountPath: /var/log/tapwright }
-            - { name: cni-bin, mountPath: /host/opt/cni/bin }
-            - { name: cni-conf, mountPath: /host/etc/cni/net.d }
+            - { name: cni-bin, mountPath: "/host/opt/cni/bin" }
+            - { name: cni-conf, mountPath: "/host/etc/cni/net.d" }
             # vfio's devices appear only once the NIC is bound.
             - { name: dev, mountPath: /dev }
             - { name: sys, mountPath: /sys }
@@ -52,7 +63,7 @@ spec:
         - { name: run, hostPath: { path: /run/tapwright, type: DirectoryOrCreate } }
         - { name: netns, hostPath: { path: /run/netns, type: DirectoryOrCreate } }
         - { name: log, hostPath: { path: /var/log/tapwright, type: DirectoryOrCreate } }
-        - { name: cni-bin, hostPath: { path: /opt/cni/bin, type: DirectoryOrCreate } }
-        - { name: cni-conf, hostPath: { path: /etc/cni/net.d, type: DirectoryOrCreate } }
+        - { name: cni-bin, hostPath: { path: "/opt/cni/bin", type: DirectoryOrCreate } }
+        - { name: cni-conf, hostPath: { path: "/etc/cni/net.d", type: DirectoryOrCreate } }
         - { name: dev, hostPath: { path: /dev } }
         - { name: sys, hostPath: { path: /sys } }

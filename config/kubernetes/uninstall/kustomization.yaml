@@ -1,10 +1,17 @@
-# Replaces each node's agent with a pod that releases the node and removes the CNI plugin.
+# Stops the VPP managers, and replaces each node's agent with a pod that takes tapwright off the node.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../base]
 patches:
-  - target: { kind: DaemonSet }
+  - target: { kind: DaemonSet, name: tapwright }
     patch: |
       - { op: add, path: /spec/template/spec/containers/0/args, value: [uninstall] }
       - { op: remove, path: /spec/template/spec/containers/0/livenessProbe }
-      - { op: replace, path: /spec/template/spec/containers/0/readinessProbe, value: { exec: { command: [test, -e, /tmp/uninstalled] } } }
+      - op: replace
+        path: /spec/template/spec/containers/0/readinessProbe
+        value: { exec: { command: [test, -e, /tmp/uninstalled] }, periodSeconds: 2 }
+      - { op: replace, path: /spec/updateStrategy/rollingUpdate/maxUnavailable, value: 100% }
+  # No node has this label.
+  - target: { kind: DaemonSet, name: tapwright-vpp }
+    patch: |
+      - { op: add, path: /spec/template/spec/nodeSelector/tapwright-is-uninstalled, value: "true" }

@@ -5,6 +5,7 @@ import type { Pins } from "../../ebpf/pins.ts";
 import { forwardDroppers } from "../../linux/firewall.ts";
 import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
 import type { Link } from "../../linux/link.ts";
+import { podBandwidths } from "../../linux/pod-bandwidth.ts";
 import { podLinks } from "../../linux/pod-link.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Sample } from "../../model/sample.ts";
@@ -71,8 +72,12 @@ export class EbpfDataplane implements Dataplane {
       },
       { name: "programs", handlers: [this.#hooks.handler(), masqueradeRules()] },
       { name: "links", handlers: [vxlanLinks(), vxlanAddresses(), podVethsUp()] },
-      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podLinks()] },
+      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
     ];
+  }
+
+  get uplinkNames(): string[] {
+    return this.#uplinks.map(({ name }) => name);
   }
 
   builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder {

@@ -5,6 +5,7 @@ import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
 import { type Link, requireLink } from "../../linux/link.ts";
 import type { Namespace } from "../../linux/namespace.ts";
 import { isPermanent, type Neighbour } from "../../linux/neighbour.ts";
+import { podBandwidths } from "../../linux/pod-bandwidth.ts";
 import { podLinks } from "../../linux/pod-link.ts";
 import { retireStandIns } from "../../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../../model/address.ts";
@@ -33,7 +34,7 @@ import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
 import { parkedNic, parkedTap } from "../../uplink/parking.ts";
 import { relayInlet, relayPorts } from "../../uplink/relay-port.ts";
 import { portReservations } from "../../uplink/reserved-ports.ts";
-import type { Selected } from "../../uplink/selection.ts";
+import { type Selected, withDrivers } from "../../uplink/selection.ts";
 import type { UplinkPlan } from "../../uplink/takeover-record.ts";
 import { vppFilters } from "../../vpp/classifier/filter-kind.ts";
 import { readCounters } from "../../vpp/counters.ts";
@@ -52,6 +53,7 @@ import { type DriverChoice, DriverError } from "../errors.ts";
 import type { LocalNode } from "../local-node.ts";
 import { publishForCalico } from "./calico-files.ts";
 import { replaceableOf } from "./drivers.ts";
+import { type ManagerStatus, managerStatus, managerWarnings } from "./manager-status.ts";
 import { viewUplinks, vppResourceBuilder } from "./resources.ts";
 
 export interface VppParts {
@@ -136,8 +138,12 @@ export class VppDataplane implements Dataplane {
           segmentations(),
         ],
       },
-      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podLinks()] },
+      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
     ];
+  }
+
+  get uplinkNames(): string[] {
+    return this.#uplinks.map(({ name }) => name);
   }
 
   refresh(): Promise<void> {
@@ -184,6 +190,7 @@ export class VppDataplane implements Dataplane {
       this.#watchers.push(publishForCalico(settings.calicoDir, local.paths, running));
     }
     this.#started = true;
+    local.vppProcess.markServing(details.pid);
     return "running";
   }
 
@@ -212,14 +219,20 @@ export class VppDataplane implements Dataplane {
 
   status(): DataplaneStatus {
     const { mode, details, local } = this.#parts;
+    const manager = this.#managerStatus();
     const unmirrored = (local.takeover.record?.uplinks ?? []).flatMap(({ snapshot }) =>
       unmirroredRoutes(snapshot).map((what) => `${snapshot.link.name}: ${what}. It has no effect until release.`),
     );
     return {
       uplinks: this.#uplinks.map(({ name, driver, mac, mtu }) => ({ name, driver, mac, mtu })),
-      vpp: { ...details, ports: mode.pods, hostPort: mode.host },
+      vpp: { ...details, ports: mode.pods, hostPort: mode.host, ...(manager && { manager }) },
       drops: {},
-      warnings: [...(mode.pods === "veth" ? [VETH_WARNING] : []), ...unmirrored],
+      warnings: [
+        ...(mode.pods === "veth" ? [VETH_WARNING] : []),
+        ...(local.guard.warning ? [local.guard.warning] : []),
+        ...managerWarnings(manager),
+        ...unmirrored,
+      ],
     };
   }
 
@@ -229,12 +242,19 @@ export class VppDataplane implements Dataplane {
     await vpp.api.control_ping();
     const value = (performance.now() - start) / 1000;
     const counters = await readCounters(local.paths, (index) => vpp.name(index));
+    const { pending } = this.#managerStatus() ?? {};
     function* all(): Iterable<Sample> {
       yield {
         name: "vpp_api_latency_seconds",
         help: "How long VPP took to answer a ping for this scrape",
         labels: {},
         value,
+      };
+      yield {
+        name: "vpp_restart_pending",
+        help: "1 while VPP is due for the restart that replacing its manager brings",
+        labels: {},
+        value: Number(Boolean(pending)),
       };
       yield* counters;
     }
@@ -244,6 +264,11 @@ export class VppDataplane implements Dataplane {
   close(): void {
     for (const stop of this.#watchers.splice(0)) stop();
     this.#parts.onClose();
+  }
+
+  #managerStatus(): ManagerStatus | undefined {
+    const { settings, selected, local } = this.#parts;
+    return managerStatus(withDrivers(settings, selected), local);
   }
 
   #viewUplinks(): [UplinkView, ...UplinkView[]] {

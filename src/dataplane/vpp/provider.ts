@@ -9,7 +9,6 @@ import { driverNamed } from "../../uplink/drivers/index.ts";
 import { type Selected, withDrivers } from "../../uplink/selection.ts";
 import { choosePortModes, type PortModes } from "../../vpp/ports.ts";
 import { Vpp } from "../../vpp/session.ts";
-import { findProgram } from "../../vpp/startup.ts";
 import { watchVpp } from "../../vpp/watchdog.ts";
 import type { Dataplane, DataplaneContext, DataplaneProvider, Installation } from "../contract.ts";
 import { DriverError } from "../errors.ts";
@@ -18,7 +17,7 @@ import { bufferProblems, takeoverProblems, takeoverWarnings } from "../preflight
 import { VppDataplane } from "./dataplane.ts";
 import { driversFor, firstStage, isTakenAs, replaceableOf } from "./drivers.ts";
 import { releaseVpp } from "./release.ts";
-import { tryVpp, visitVpp } from "./trial.ts";
+import { lacksBinary, tryVpp, visitVpp } from "./trial.ts";
 
 const portModes = ({ uplinks }: Settings, { takeover, host }: LocalNode): PortModes =>
   takeover.record?.ports ?? choosePortModes(uplinks.flatMap(({ name }) => host.link(name) ?? []));
@@ -57,7 +56,8 @@ export class VppProvider implements DataplaneProvider {
     const { takeover, parking, vppProcess } = this.#local;
     const holdsUplinks = takeover.record !== undefined;
     const forwarding = vppProcess.pids().length > 0;
-    return holdsUplinks || forwarding || parking.find() ? { holdsUplinks, forwarding } : undefined;
+    const { outlivesAgent } = vppProcess;
+    return holdsUplinks || forwarding || parking.find() ? { holdsUplinks, forwarding, outlivesAgent } : undefined;
   }
 
   /** Undoes a takeover that was cut short, or of which too little is known. One that stands is left. */
@@ -78,6 +78,7 @@ export class VppProvider implements DataplaneProvider {
     const selected = await this.#prepare(node, context);
     context.signal.throwIfAborted();
     const parking = local.parking.ensure();
+    await local.guard.ensure();
     const vpp = await this.#adoptOrStart(settings, selected, parking, context);
     const stopWatching = watchVpp(vpp, local.vppProcess.pids(), (reason) =>
       context.lost(`${reason}. ${local.vppProcess.lastWords}`.trim().replace(/\.$/, "")),
@@ -111,6 +112,10 @@ export class VppProvider implements DataplaneProvider {
     }
   }
 
+  arrival(signal: AbortSignal): Promise<void> {
+    return this.#local.vppProcess.manager.arrival(signal);
+  }
+
   release(): Promise<void> {
     return releaseVpp(this.#local, this.#log);
   }
@@ -128,16 +133,21 @@ export class VppProvider implements DataplaneProvider {
       ...drivers.problems,
     ];
     for (const why of drivers.reasons) this.#log.info(why);
-    if (problems.length > 0 || !findProgram(settings.vpp.binary))
+    if (problems.length > 0 || lacksBinary(settings))
       throw new Problems([...problems, ...(await tryVpp(settings, this.#local))]);
     if (takeover.record) return drivers.uplinks;
+    if (settings.vpp.manager === "external") await this.#local.vppProcess.manager.greet();
     // Without a takeover, whatever is there is left from an attempt that never got as far.
     await this.release();
     for (const warning of takeoverWarnings(settings, host)) this.#log.warn(warning);
     return drivers.uplinks.map(firstStage);
   }
 
-  /** VPP is adopted if its startup file is the one that would be written now. No other setting concerns it. */
+  /** Whether af_packet still stands in for a driver that only a new VPP can have. */
+  #awaitsDriver(selected: readonly Selected[]): boolean {
+    return this.#local.takeover.record?.uplinks.some(({ driver }, at) => driver !== selected[at]?.driver) ?? false;
+  }
+
   async #adoptOrStart(
     settings: Settings,
     selected: readonly Selected[],
@@ -146,12 +156,14 @@ export class VppProvider implements DataplaneProvider {
   ): Promise<Vpp> {
     const { vppProcess, takeover } = this.#local;
     const startup = withDrivers(settings, selected);
-    const adoptable = mayAdopt && vppProcess.pids().length > 0 && !vppProcess.isOutdated(startup);
+    const adoptable = mayAdopt && vppProcess.isAdoptable(startup) && !this.#awaitsDriver(selected);
     const adopted = adoptable ? await vppProcess.adopt(signal) : undefined;
     if (adopted) {
       this.#log.info("adopted the running VPP");
       return adopted;
     }
+    // Without a manager, the NICs go back before the old VPP is ended.
+    if (settings.vpp.manager === "external") await vppProcess.manager.greet();
     await vppProcess.stop();
     signal.throwIfAborted();
     for (const [position, { driver }] of selected.entries()) {

@@ -3,7 +3,7 @@ import { Problems } from "../../model/problems.ts";
 import type { LocalNode } from "../local-node.ts";
 
 /** Gives the NICs back and ends VPP. This is safe to repeat, and to run after any crash. */
-export async function releaseVpp({ takeover, vppProcess, parking }: LocalNode, log: Log): Promise<void> {
+export async function releaseVpp({ takeover, vppProcess, parking, guard }: LocalNode, log: Log): Promise<void> {
   const names = takeover.record?.uplinks.map(({ nic }) => nic.name) ?? [];
   const warn = ({ message }: Error): void => void log.warn(`while restoring the host: ${message}`);
   // This holds the namespace open, in case VPP is all that still keeps it alive.
@@ -15,6 +15,8 @@ export async function releaseVpp({ takeover, vppProcess, parking }: LocalNode, l
   }
   if (takeover.source === "devices")
     log.warn("the takeover record is lost, so the taps say what the NICs were. Reserved ports stay reserved.");
+  // From here on, the guard finishes the work if this process is killed.
+  vppProcess.markServing(undefined);
   // Otherwise the NICs come first, since a VPP with many ports takes seconds to end.
   if (takeover.needsVppStopped) await vppProcess.stop().catch(warn);
   const { warnings, stranded } = await takeover.giveBack();
@@ -26,5 +28,6 @@ export async function releaseVpp({ takeover, vppProcess, parking }: LocalNode, l
   } catch (error) {
     warn(error as Error);
   }
+  await guard.remove().catch(warn);
   if (names.length > 0) log.info(`gave ${names.join(", ")} back to Linux`);
 }

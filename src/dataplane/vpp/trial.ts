@@ -2,10 +2,11 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { Namespace } from "../../linux/namespace.ts";
 import { RunPaths } from "../../model/paths.ts";
-import { Problems } from "../../model/problems.ts";
+import { Awaited, Problems } from "../../model/problems.ts";
 import type { Settings } from "../../model/settings.ts";
 import { withDrivers } from "../../uplink/selection.ts";
-import { missingBinary, VppProcess } from "../../vpp/process.ts";
+import { missingBinary } from "../../vpp/launch.ts";
+import { VppProcess } from "../../vpp/process.ts";
 import type { Vpp } from "../../vpp/session.ts";
 import { findProgram } from "../../vpp/startup.ts";
 import type { LocalNode } from "../local-node.ts";
@@ -16,29 +17,37 @@ const ANSWER_MS = 10_000;
 export const visitVpp = ({ vppProcess }: LocalNode): Promise<Vpp | undefined> =>
   vppProcess.connect({ timeoutMs: ANSWER_MS }).catch(() => undefined);
 
-/** Returns what is wrong with the VPP that the settings name. It asks the node's own, or else starts one apart from everything. */
+/** Whether this process would have to start VPP itself, and has no such program. */
+export const lacksBinary = ({ vpp }: Settings): boolean => vpp.manager === "agent" && !findProgram(vpp.binary);
+
+/**
+ * Returns what is wrong with the VPP that the settings name. It asks the node's own, or else starts one apart from
+ * everything. Throws `Awaited` if that takes a manager and none answers.
+ */
 export async function tryVpp(settings: Settings, local: LocalNode): Promise<readonly string[]> {
-  if (!findProgram(settings.vpp.binary)) return [missingBinary(settings)];
-  const outdated = local.vppProcess.isOutdated(withDrivers(settings, local.takeover.record?.uplinks ?? []));
-  const running = outdated ? undefined : await visitVpp(local);
+  if (lacksBinary(settings)) return [missingBinary(settings.vpp.binary)];
+  const adoptable = local.vppProcess.isAdoptable(withDrivers(settings, local.takeover.record?.uplinks ?? []));
+  const running = adoptable ? await visitVpp(local) : undefined;
   if (running) {
     const problems = running.problems();
     running.client.close();
     return problems;
   }
-  const scratch = new RunPaths(mkdtempSync(`${tmpdir()}/tapwright-`));
-  const process = new VppProcess(scratch);
+  // The manager's container reaches this one's files through /proc.
+  const root = settings.vpp.manager === "external" ? `/proc/${process.pid}/root` : "";
+  const scratch = new RunPaths(root + mkdtempSync(`${tmpdir()}/tapwright-`));
+  const trial = new VppProcess(scratch, local.paths);
   const namespace = Namespace.create();
   try {
     (
-      await process.start({ ...settings, vpp: { ...settings.vpp, hugepages: false, exec: "" } }, namespace)
+      await trial.start({ ...settings, vpp: { ...settings.vpp, hugepages: false, exec: "" } }, namespace)
     ).client.close();
     return [];
   } catch (error) {
-    if (error instanceof Problems) return error.problems;
+    if (error instanceof Problems && !(error instanceof Awaited)) return error.problems;
     throw error;
   } finally {
-    await process.stop();
+    await trial.stop();
     namespace.close();
     rmSync(scratch.root, { recursive: true, force: true });
   }

@@ -1,0 +1,42 @@
+apiVersion: v1
+kind: ServiceAccount
+{{ include "tapwright.metadata" (dict "name" "tapwright" "root" $) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: { name: tapwright }
+rules:
+  - { apiGroups: [""], resources: [nodes, services], verbs: [list, watch] }
+  - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
+  # These two state the cluster's ranges.
+  - { apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [list, watch] }
+  # The admission policy narrows these two to the node's own condition NetworkUnavailable, and to Events about it.
+  - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: { name: tapwright }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tapwright }
+subjects:
+  - { kind: ServiceAccount, name: tapwright, namespace: {{ .Release.Namespace | quote }} }
+{{- if .Values.manager.enabled }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "tapwright.metadata" (dict "name" "tapwright-vpp" "root" $) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: { name: tapwright-vpp }
+rules:
+  - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: { name: tapwright-vpp }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tapwright-vpp }
+subjects:
+  - { kind: ServiceAccount, name: tapwright-vpp, namespace: {{ .Release.Namespace | quote }} }
+{{- end }}

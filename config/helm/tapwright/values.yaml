@@ -1,0 +1,68 @@
+# The agent's image. Build it with `npm run image`, and push it.
+image:
+  repository: localhost/tapwright
+  tag: latest
+imagePullSecrets: []
+
+# The NIC that may be taken, as `{ name: eth0 }` or `{ match: { defaultRoute: true } }`, with any other key of an uplink.
+# Until it is named here or in `overrides`, the agent refuses to start.
+uplink: {}
+
+# auto, vpp or ebpf.
+dataplane: auto
+
+# Leave a list empty to take it from the cluster.
+cluster:
+  podCidrs: []
+  serviceCidrs: []
+
+# Without kube-proxy, give the API server's real address, such as https://192.168.0.10:6443.
+apiServer: ""
+
+# Settings for the nodes whose labels match, as in the config file.
+overrides: []
+
+# Any other keys of the config file. They win over the values above.
+config: {}
+
+# Hugepages of 2 MB for VPP, such as 512Mi. The drivers that take a PCI device need them.
+hugepages: ""
+
+manager:
+  # Without the manager, VPP runs in the agent's container and restarts with it.
+  enabled: true
+  # Changing this image restarts VPP on every node, so it does not follow the agent's.
+  image:
+    repository: localhost/tapwright
+    tag: latest
+  # The next manager starts before the last one stops, which needs room on the node for both, hugepages included.
+  surge: true
+  # A node that this leaves out needs an override with `dataplane: ebpf`.
+  nodeSelector: {}
+  resources:
+    requests: { cpu: 250m, memory: 768Mi }
+
+agent:
+  nodeSelector: {}
+  resources:
+    requests: { cpu: 250m, memory: 384Mi }
+
+cni:
+  binDir: /opt/cni/bin
+  confDir: /etc/cni/net.d
+
+metrics:
+  # Serve /metrics on the node's addresses, and not on its loopback alone.
+  enabled: false
+  port: 9474
+  # These two need the Prometheus operator.
+  podMonitor: false
+  alerts: false
+  # A ConfigMap with the label that Grafana's sidecar looks for.
+  dashboard: false
+
+# Keeps each node from writing any object but its own. It needs Kubernetes 1.30.
+admissionPolicy: true
+
+# Replaces the agents with pods that take tapwright off their nodes. Wait for the rollout, then run `helm uninstall`.
+uninstall: false

@@ -1,0 +1,216 @@
+/** Puts the agent together from its parts, and answers for the node from before there is one until it has stopped. */
+import { Agent } from "../agent/agent.ts";
+import { healthOf } from "../agent/health.ts";
+import { serveHttp } from "../agent/http.ts";
+import { statusOf, warningsOf } from "../agent/status.ts";
+import { CniKeeper } from "../cni/keeper.ts";
+import { refusingPods } from "../cni/protocol.ts";
+import { answerPlugin } from "../cni/request.ts";
+import { loadConfig } from "../config/load.ts";
+import type { Config } from "../config/resolve.ts";
+import { reloadOnChange } from "../config/watch.ts";
+import { assess } from "../dataplane/assess.ts";
+import { EbpfProvider } from "../dataplane/ebpf/provider.ts";
+import type { LocalNode } from "../dataplane/local-node.ts";
+import { bufferProblems, hostProblems } from "../dataplane/preflight.ts";
+import { VppProvider } from "../dataplane/vpp/provider.ts";
+import { releaseVpp } from "../dataplane/vpp/release.ts";
+import { NO_AGENT, setCondition } from "../kube/condition.ts";
+import { ClusterFollower, lastKnownCluster } from "../kube/follow.ts";
+import { NodeReporter } from "../kube/report.ts";
+import { ClusterState } from "../kube/state.ts";
+import { shieldFromSignals } from "../linux/signals.ts";
+import { serve } from "../linux/unix-socket.ts";
+import type { ClusterFacts } from "../model/cluster.ts";
+import { blockedBy, type Health } from "../model/health.ts";
+import type { Log } from "../model/log.ts";
+import type { NodeModel } from "../model/node.ts";
+import { ConfigProblems, Problems } from "../model/problems.ts";
+import { PodStore } from "../pod/store.ts";
+import { holdersOf } from "../store/lock-holder.ts";
+import { noteRunningConfig } from "../store/running-config.ts";
+import { MANAGER_STOPPING } from "../vpp/manager-client.ts";
+import { awaitCluster } from "./await-cluster.ts";
+import { modelOf } from "./config.ts";
+import { reloader } from "./reload.ts";
+
+const WAITING = "waiting for the API server";
+/** A stop waits this long at most for Kubernetes to hear of it. */
+const LAST_WORD_MS = 1500;
+
+export class RunningNode {
+  /** This is absent while the cluster's state is still awaited. */
+  agent: Agent | undefined;
+  readonly #file: string;
+  readonly #local: LocalNode;
+  readonly #log: Log;
+  readonly #stopping = new AbortController();
+  /** These are called at the end, last first. */
+  readonly #closers: (() => unknown)[] = [];
+  readonly #logError = (error: Error): void => void this.#log.error(error.message);
+  #follower: ClusterFollower | undefined;
+  #reporter: NodeReporter | undefined;
+  /** The facts with which the config was last read. */
+  #facts: ClusterFacts | undefined;
+
+  constructor(file: string, local: LocalNode, log: Log) {
+    this.#file = file;
+    this.#local = local;
+    this.#log = log;
+  }
+
+  health(): Health {
+    return this.agent ? healthOf(this.agent) : blockedBy(this.#awaited());
+  }
+
+  /** Returns the exit status. */
+  async run(first: Config): Promise<number> {
+    const { paths, records, vppProcess } = this.#local;
+    records.warn = (message) => void this.#log.warn(message);
+    shieldFromSignals();
+    for (const signal of ["SIGTERM", "SIGINT", "SIGQUIT"]) process.on(signal, () => this.#stop());
+    const noPods = refusingPods(() => this.#awaited());
+    this.#closers.push(
+      serve(paths.control, async (request) => JSON.stringify(await this.#answer(request.toString())), this.#logError),
+      serve(paths.cni, (request) => answerPlugin(request, this.agent?.pods ?? noPods), this.#logError),
+      serveHttp(first.settings.http, this, this.#log),
+    );
+    try {
+      const config = first.settings.kubernetes ? await this.#joinCluster(first) : first;
+      const { signal } = this.#stopping;
+      const model = signal.aborted ? undefined : await modelOf(config, this.#local, this.#follower?.state);
+      if (model && !signal.aborted) await this.#runAgent(config, model);
+      else if (!vppProcess.outlivesAgent) await releaseVpp(this.#local, this.#log);
+      this.#log.info("stopped");
+      return 0;
+    } catch (error) {
+      this.#logError(error as Error);
+      return error instanceof ConfigProblems ? 2 : 1;
+    } finally {
+      for (const close of this.#closers.toReversed()) await close();
+    }
+  }
+
+  #stop(): void {
+    this.#stopping.abort();
+    this.agent?.supervisor.stop();
+  }
+
+  #awaited(): string {
+    const { failure } = this.#follower?.contact ?? {};
+    if (!this.#follower) return "the agent is starting";
+    return failure ? `${WAITING}: ${failure}` : WAITING;
+  }
+
+  /** Answers a request on the control socket. Any that is not known here gets the status. */
+  async #answer(request: string): Promise<object> {
+    const { agent } = this;
+    if (request === "ping") return {};
+    if (request === "stop") this.#stop();
+    // The manager asks until its VPP is gone. Within seconds there is an agent, or else the NICs have gone back.
+    if (request === MANAGER_STOPPING) await agent?.supervisor.handOver();
+    if (request === "resync") {
+      const failure = agent ? await agent.resync().catch((error: Error) => error.message) : this.#awaited();
+      return { ok: !failure, problems: failure ? [failure] : this.health().problems };
+    }
+    return agent ? statusOf(agent) : { ready: false, dataplane: null, reason: WAITING, problems: [this.#awaited()] };
+  }
+
+  /** Returns the config as it is for this node, by its labels and the cluster's ranges. */
+  async #joinCluster(first: Config): Promise<Config> {
+    const [file, local, log] = [this.#file, this.#local, this.#log];
+    const { node, runDir } = first.settings;
+    const known = await lastKnownCluster(local.records, node);
+    const follower = new ClusterFollower(known ?? new ClusterState(node), local.records, log);
+    const reporter = new NodeReporter(node, follower, () => this.health(), log);
+    this.#follower = follower;
+    this.#reporter = reporter;
+    this.#closers.push(
+      () => follower.stop(),
+      () => this.#sayGoodbye(node),
+      () => reporter.stop(),
+    );
+    const stopping = this.#stopping.signal;
+    await awaitCluster({ file, config: first, follower, restored: known !== undefined, local, log, stopping });
+    if (stopping.aborted) return first;
+    this.#facts = follower.state.facts;
+    const config = loadConfig(file, process.env, this.#facts);
+    const { settings } = config;
+    if (settings.node !== node || settings.runDir !== runDir || !settings.kubernetes)
+      throw new Problems(["the config's node, runDir or kubernetes has changed, which takes a restart"]);
+    log.level = settings.logLevel;
+    return config;
+  }
+
+  /** A manager marks the node itself, and only if no successor comes. */
+  async #sayGoodbye(node: string): Promise<void> {
+    const client = this.#follower?.client;
+    if (!client || holdersOf(this.#local.paths.managerLock).length > 0) return;
+    await setCondition(client, node, NO_AGENT, LAST_WORD_MS).catch(() => {});
+  }
+
+  async #runAgent({ digest }: Config, model: NodeModel): Promise<void> {
+    const [file, local, log, follower] = [this.#file, this.#local, this.#log, this.#follower];
+    const agent = this.#createAgent(model);
+    this.agent = agent;
+    noteRunningConfig(local.records, { digest });
+    const done = agent.run();
+    const watch = reloadOnChange(file, reloader({ file, digest, agent, local, follower, log }), this.#logError);
+    this.#closers.push(
+      () => noteRunningConfig(local.records, undefined),
+      () => watch.stop(),
+    );
+    if (follower) {
+      const write = agent.follow(() => follower.state.writeTo(model));
+      follower.onChange = () => {
+        // The node's labels and the cluster's ranges are part of the config.
+        if (this.#facts !== follower.state.facts) watch.request();
+        this.#facts = follower.state.facts;
+        write();
+      };
+      // The cluster may have changed while the model was being written.
+      follower.onChange();
+    }
+    await done;
+  }
+
+  #createAgent(model: NodeModel): Agent {
+    const [local, log, follower, reporter] = [this.#local, this.#log, this.#follower, this.#reporter];
+    const { host, paths, records } = local;
+    const cni = new CniKeeper({ paths, records, log, wanted: () => model.settings.cni.chained });
+    this.#closers.push(() => cni.stop());
+    let warned = false;
+    const agent: Agent = new Agent({
+      model,
+      host,
+      log,
+      cni,
+      store: new PodStore(records, model.pods),
+      providers: { vpp: new VppProvider(local, log), ebpf: new EbpfProvider(local, log) },
+      cluster: follower && {
+        get contact() {
+          return follower.contact;
+        },
+        get warnings() {
+          return reporter?.warnings ?? [];
+        },
+      },
+      async preflight() {
+        await host.refresh(true);
+        // A config that VPP could not start with is refused here, where that leaves a working VPP untouched.
+        const unfit =
+          local.vppProcess.outlivesAgent && model.settings.dataplane !== "ebpf" ? bufferProblems(model.settings) : [];
+        // The operator gets every problem at once, and not only the first kind.
+        return hostProblems(model.view, host).length > 0 ? (await assess(model, local)).problems : unfit;
+      },
+      onNewPath: () => follower?.reconnect(),
+      onReady() {
+        if (!warned) for (const warning of warningsOf(agent)) log.warn(warning);
+        warned = true;
+        log.info(`ready on ${agent.supervisor.dataplane?.name}: ${agent.supervisor.reason}`);
+        reporter?.report();
+      },
+    });
+    return agent;
+  }
+}

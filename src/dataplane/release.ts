@@ -1,0 +1,18 @@
+/** Taking all of tapwright off the node. The caller holds the lock. */
+import { removePodDevice } from "../linux/pod-link.ts";
+import type { Log } from "../model/log.ts";
+import type { Pod } from "../model/pod.ts";
+import { Table } from "../model/table.ts";
+import { PodStore } from "../pod/store.ts";
+import { releaseEbpf } from "./ebpf/release.ts";
+import type { LocalNode } from "./local-node.ts";
+import { releaseVpp } from "./vpp/release.ts";
+
+/** Returns the pods. Their records stay: the containers still exist, and the next `run` connects them again. */
+export async function releaseNode(local: LocalNode, log: Log): Promise<PodStore> {
+  await releaseVpp(local, log);
+  releaseEbpf(local, log);
+  const store = new PodStore(local.records, new Table<Pod>());
+  for (const pod of store.pods.values()) removePodDevice(pod);
+  return store;
+}

@@ -1,0 +1,87 @@
+/** Keeps Kubernetes told of this node's health, by the Node's condition and by Events. */
+import { isDeepStrictEqual } from "node:util";
+import type { Health } from "../model/health.ts";
+import type { Log } from "../model/log.ts";
+import { ApiError } from "./client.ts";
+import { AVAILABLE, setCondition, unavailable } from "./condition.ts";
+import { ProblemEvents } from "./events.ts";
+import type { ClusterFollower } from "./follow.ts";
+
+const ROUND_MS = 1000;
+/** A start, or a restart of VPP, is over sooner than this, and is not worth a taint or an Event. */
+const PATIENCE_MS = 4000;
+const RETRY_MS = 5000;
+/** A service account without the right is not likely to get it soon. */
+const FORBIDDEN_RETRY_MS = 60_000;
+
+export class NodeReporter {
+  readonly #node: string;
+  readonly #follower: ClusterFollower;
+  readonly #health: () => Health;
+  readonly #log: Log;
+  readonly #events: ProblemEvents;
+  readonly #timer: NodeJS.Timeout;
+  /** When each present problem was first seen. */
+  #firstSeen = new Map<string, number>();
+  #ableAt = performance.now();
+  /** The earliest time for the next write of each sort. It is infinite while one is under way. */
+  readonly #notBefore = { condition: 0, events: 0 };
+  readonly #refusals = new Map<string, string>();
+
+  constructor(node: string, follower: ClusterFollower, health: () => Health, log: Log) {
+    this.#node = node;
+    this.#follower = follower;
+    this.#health = health;
+    this.#log = log;
+    this.#events = new ProblemEvents(node);
+    this.#timer = setInterval(() => this.report(), ROUND_MS).unref();
+  }
+
+  /** These say what the API server does not let the agent tell it. */
+  get warnings(): string[] {
+    return [...this.#refusals.values()];
+  }
+
+  /** This runs every second. Call it sooner when the node has just become ready. */
+  report(): void {
+    const { client, state, contact } = this.#follower;
+    const { blockers, problems } = this.#health();
+    const now = performance.now();
+    if (blockers.length === 0) this.#ableAt = now;
+    this.#firstSeen = new Map(problems.map((problem) => [problem, this.#firstSeen.get(problem) ?? now]));
+    if (!client || !state.node) return;
+    const wanted = blockers.length === 0 ? AVAILABLE : unavailable(blockers.join(" "));
+    const settled = blockers.length === 0 || now - this.#ableAt > PATIENCE_MS;
+    if (settled && !isDeepStrictEqual(wanted, state.node.networkCondition))
+      this.#write("condition", () => setCondition(client, this.#node, wanted), contact.failure ? RETRY_MS : 0);
+    const lasting = [...this.#firstSeen].flatMap(([problem, time]) => (now - time > PATIENCE_MS ? problem : []));
+    if (lasting.length > 0) this.#write("events", () => this.#events.tell(client, lasting), 0);
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+  }
+
+  /** After a write that succeeds, the next of its sort waits for `restMs`. A watch that is down would not show the first. */
+  #write(sort: "condition" | "events", write: () => Promise<void>, restMs: number): void {
+    if (performance.now() < this.#notBefore[sort]) return;
+    this.#notBefore[sort] = Number.POSITIVE_INFINITY;
+    const succeeded = (): number => {
+      this.#refusals.delete(sort);
+      return restMs;
+    };
+    const failed = (error: Error): number => {
+      // A server that is away is a problem already, by way of the watches.
+      if (!(error instanceof ApiError) || error.status >= 500) return RETRY_MS;
+      const refusal = `cannot write the node's ${sort} to Kubernetes: ${error.message.slice(0, 400)}. Apply this release's RBAC.`;
+      if (!this.#refusals.has(sort)) this.#log.warn(refusal);
+      this.#refusals.set(sort, refusal);
+      return FORBIDDEN_RETRY_MS;
+    };
+    void write()
+      .then(succeeded, failed)
+      .then((pauseMs) => {
+        this.#notBefore[sort] = performance.now() + pauseMs;
+      });
+  }
+}

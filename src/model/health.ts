@@ -1,0 +1,10 @@
+/** How well the node does its job. Readiness, `status`, CNI STATUS and Kubernetes are all told from this. */
+export interface Health {
+  readonly ready: boolean;
+  /** These say why a new pod would get no working network. */
+  readonly blockers: readonly string[];
+  /** All that is wrong, with the blockers first. */
+  readonly problems: readonly string[];
+}
+
+export const blockedBy = (...blockers: string[]): Health => ({ ready: false, blockers, problems: blockers });

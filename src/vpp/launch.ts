@@ -1,0 +1,37 @@
+/** Spawning VPP. The agent does this itself, or else the VPP manager does it on the agent's request. */
+import { type ChildProcess, spawn } from "node:child_process";
+import { closeSync, existsSync, openSync, renameSync, rmSync } from "node:fs";
+import type { Namespace } from "../linux/namespace.ts";
+
+export interface Launch {
+  /** A name on PATH, or a path. */
+  readonly binary: string;
+  /** The path of the startup file, which has been written. */
+  readonly startup: string;
+  readonly log: string;
+  /** The prefix of this VPP's files in /dev/shm. */
+  readonly instance: string;
+}
+
+export function removeSharedMemory(instance: string): void {
+  for (const name of ["global_vm", "vpe-api"]) rmSync(`/dev/shm/${instance}-${name}`, { force: true });
+}
+
+/** VPP gets a session of its own, so that it outlives a parent that crashes. */
+export function spawnVpp({ binary, startup, log, instance }: Launch, namespace: Namespace): ChildProcess {
+  removeSharedMemory(instance);
+  if (existsSync(log)) renameSync(log, `${log}.1`);
+  const output = openSync(log, "w", 0o600);
+  try {
+    const child = namespace.run(() =>
+      spawn(binary, ["-c", startup], { detached: true, stdio: ["ignore", output, output], cwd: "/" }),
+    );
+    child.unref();
+    return child;
+  } finally {
+    closeSync(output);
+  }
+}
+
+export const missingBinary = (binary: string): string =>
+  `no VPP: "${binary}" is not an executable${binary.includes("/") ? "" : " on PATH"}. Install VPP 26.06 from fd.io's packages, or set vpp.binary.`;

@@ -1,0 +1,4 @@
+import { describeWithVpp } from "../rig/requirements.js";
+import { managerSuite } from "../suites/manager.js";
+
+describeWithVpp("a node with a VPP manager", () => managerSuite());
