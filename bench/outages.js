@@ -67,3 +67,41 @@ export async function replacement() {
     rmSync(storage, { recursive: true, force: true });
   }
 }
+
+/** The outages of a node with a VPP manager, on the shipped defaults, in the order of the operator's manual. */
+export const managed = () =>
+  inLab({ settings: { maxPods: 110 } }, async (lab) => {
+    const { a } = lab;
+    await a.configure({ vpp: { manager: "external" } });
+    await a.startManager();
+    await a.start();
+    const pod = await a.addPod("pod");
+    const stopManager = (manager) => a.stop("TERM", manager);
+    const measure = (end, prepare, action, recover) => async () => {
+      await prepare?.();
+      const seconds = await outage(lab, end, action);
+      await recover?.();
+      await a.ready();
+      return seconds;
+    };
+    const killAll = async () => {
+      for (const pid of [a.pid, a.managers.at(-1), ...(await a.vppPids())]) await a.signal("KILL", pid);
+    };
+    const [agent, handover, oneByOne, guard] = await inTurns(
+      5,
+      measure(pod, undefined, () => a.stop().then(() => a.start())),
+      measure(
+        pod,
+        () => a.startManager(),
+        () => stopManager(a.managers.at(-2)),
+      ),
+      measure(pod, undefined, () => stopManager(a.managers.at(-1)).then(() => a.startManager())),
+      measure(a, undefined, killAll, () => a.startManager().then(() => a.start())),
+    );
+    return [
+      { work: "Replacing the agent: a pod's longest gap", samples: agent, unit: " s" },
+      { work: "Replacing the manager, the next standing by: a pod's outage", samples: handover, unit: " s", atMost: 1 },
+      { work: "Stopping the manager, then starting one: a pod's outage", samples: oneByOne, unit: " s" },
+      { work: "Killing the agent, the manager and VPP: the host's outage", samples: guard, unit: " s", atMost: 10 },
+    ];
+  });

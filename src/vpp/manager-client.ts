@@ -30,7 +30,8 @@ export interface ManagerAnswer {
 /** The manager sends this to the agent's socket as it stops. The answer comes once the agent is done with that VPP. */
 export const MANAGER_STOPPING = "manager-stopping";
 
-const ANSWER_MS = 4000;
+/** The host may be cut off while these run. */
+const ANSWER_MS = { hello: 2000, start: 4000 } as const;
 const POLL_MS = 25;
 
 export const monotonicMs = (): number => Number(process.hrtime.bigint() / 1_000_000n);
@@ -51,7 +52,7 @@ export class ManagerClient {
 
   /** Returns the pid of the new VPP. */
   async start(launch: Launch, namespace: string, trial: boolean): Promise<number> {
-    const notAfter = monotonicMs() + ANSWER_MS / 2;
+    const notAfter = monotonicMs() + ANSWER_MS.start / 2;
     const { vpp, problem } = await this.#request({ op: "start", ...launch, namespace, trial, notAfter });
     if (vpp === undefined) throw new Problems([problem ?? "the VPP manager started nothing"]);
     return vpp;
@@ -64,7 +65,7 @@ export class ManagerClient {
   }
 
   async #request(request: ManagerRequest): Promise<ManagerAnswer> {
-    const answer = await ask(this.#socket, JSON.stringify(request), ANSWER_MS).catch(() => undefined);
+    const answer = await ask(this.#socket, JSON.stringify(request), ANSWER_MS[request.op]).catch(() => undefined);
     if (answer !== undefined) return JSON.parse(answer) as ManagerAnswer;
     throw new Awaited([
       `no VPP manager answers at ${this.#socket}. Start \`tapwright vpp\` on this node, or set vpp.manager: agent.`,

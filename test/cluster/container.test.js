@@ -62,6 +62,9 @@ describeWithVpp("the container", () => {
     await container.end("kill");
     await container.start("uninstall");
     await restored();
+    const [plugin] = JSON.parse(await lab.machine.sh("cat /run/lab/cni/conf/*")).plugins;
+    a.plugin = "/run/lab/cni/bin/tapwright";
+    expect(await a.cni("DEL", "pod", plugin)).toMatchObject({ code: 0 });
     expect(await lab.machine.sh("find /run/lab/cni -type f")).toBe("");
   });
 

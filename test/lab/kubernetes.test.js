@@ -36,7 +36,7 @@ function clusterSuite(dataplane) {
   const serves = (backend, ...target) =>
     shared.lab.eventually(async () => expect(await served(...target)).toMatchObject({ backend }));
 
-  it("applies the manifests, whose account may only list and watch", async () => {
+  it("applies the manifests, whose account may read no secret and no pod, and change no Node itself", async () => {
     const { api, applied, a } = shared;
     expect(applied).toContain("daemonset.apps/tapwright created");
     const can = (...what) =>

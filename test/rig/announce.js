@@ -19,6 +19,9 @@ export const KUBERNETES = folderWith(
   "kubectl",
 );
 export const NO_KUBERNETES = "no kube-apiserver, etcd and kubectl";
+/** The folder of helm and prometheus. */
+export const CHART_TOOLS = folderWith([`${CACHE}/charts/bin`, ...PATH.split(":")], "helm", "prometheus");
+export const NO_CHART_TOOLS = "no helm and prometheus";
 
 /** Runs once around all tests. */
 export default function announce() {

@@ -40,16 +40,17 @@ export class NodeContainer {
 
   async launch(argument = "") {
     await this.remove();
+    // The plugin runs on the host, and is told the folders' paths there.
+    const folders = "--env CNI_BIN_DIR=/run/lab/cni/bin --env CNI_CONF_DIR=/run/lab/cni/conf";
     const mounts = [
       `${this.#node.runDir}:/run/tapwright:rshared`,
       "/run/netns:/run/netns:rslave",
       "/run/lab/etc:/etc/tapwright:ro",
-      "/run/lab/cni/bin:/host/opt/cni/bin",
-      "/run/lab/cni/conf:/host/etc/cni/net.d",
+      "/run/lab/cni:/host/run/lab/cni",
     ].map((mount) => `--volume ${mount}`);
     const limits = `--ulimit nofile=4096:4096 --ulimit nproc=4096:4096 --pids-limit 0 --cgroup-parent ${CGROUP}`;
     await this.podman(
-      `run --detach --name node --privileged --network ns:/run/netns/${this.#node.name} ${limits} ${mounts.join(" ")} ${IMAGE} ${argument}`,
+      `run --detach --name node --privileged --network ns:/run/netns/${this.#node.name} ${limits} ${folders} ${mounts.join(" ")} ${IMAGE} ${argument}`,
     );
   }
 

@@ -9,6 +9,7 @@ const FOLDER = `${CACHE}/images`;
 
 /** The name that the shipped manifests use. */
 export const TAPWRIGHT_IMAGE = "localhost/tapwright:latest";
+export const RELEASED_IMAGE = "localhost/tapwright:released";
 export const PAUSE_IMAGE = "localhost/pause:latest";
 export const TOOLS_IMAGE = "localhost/tools:latest";
 export const COREDNS_IMAGE = "localhost/coredns:latest";
@@ -61,20 +62,21 @@ export async function cachedImage({ name, tags, inputs = [], script }) {
   return archive;
 }
 
-/** The shipped Containerfile, with this computer's VPP or with none. */
-export function tapwrightImage({ vpp }) {
+/** The shipped Containerfile, with this computer's VPP or with none. `released` is the root of an earlier release. */
+export function tapwrightImage({ vpp, released }) {
+  const [root, tag] = released ? [released, RELEASED_IMAGE] : [ROOT, TAPWRIGHT_IMAGE];
   const libraries = "vpp_plugins vpp_drivers libsvm* libvlib* libvnet* libvppinfra*".replace(/\S+/g, "lib/*/$&");
   const gather = `mkdir $TMPDIR/vpp; (cd ${VPP_PREFIX}; cp -a --parents bin/vpp bin/vppctl ${libraries} $TMPDIR/vpp)`;
-  const shipped = ["dist", "config", "package.json", "scripts/image.sh"].map((path) => contentOf(ROOT + path));
+  const shipped = ["dist", "config", "package.json", "scripts/image.sh"].map((path) => contentOf(root + path));
   return cachedImage({
-    name: vpp ? "tapwright-vpp" : "tapwright-ebpf",
-    tags: [TAPWRIGHT_IMAGE],
+    name: `${released ? "released" : "tapwright"}-${vpp ? "vpp" : "ebpf"}`,
+    tags: [tag],
     inputs: [...shipped, vpp ? stampOf(VPP_BINARY) : ""],
     script: `
       base
       ${vpp ? gather : ""}
-      BASE=localhost/base VPP=${vpp ? "$TMPDIR/vpp" : "none"} sh ${ROOT}scripts/image.sh $image --isolation chroot --pull-never --layers
-      buildah tag $image ${TAPWRIGHT_IMAGE}`,
+      BASE=localhost/base VPP=${vpp ? "$TMPDIR/vpp" : "none"} sh ${root}scripts/image.sh $image --isolation chroot --pull-never --layers
+      buildah tag $image ${tag}`,
   });
 }
 

@@ -125,9 +125,10 @@ export class ApiServer {
     if (code !== 0) throw new Error(stderr);
   }
 
-  /** Mounts the shipped service account's token where a pod finds it. */
-  async mountToken() {
-    const token = await this.kubectl(["create", "token", "tapwright", "--namespace=kube-system"]);
+  /** Mounts the shipped service account's token where a pod finds it. Given a Node, the token names it, as a pod's does. */
+  async mountToken(node) {
+    const bound = node ? ["--bound-object-kind=Node", `--bound-object-name=${node}`] : [];
+    const token = await this.kubectl(["create", "token", "tapwright", "--namespace=kube-system", ...bound]);
     await this.#lab.machine.call("write", { path: `${SECRETS}/token`, text: token.trim() });
     await this.#lab.machine.sh(`cp ${ApiServer.CERTIFICATE} ${SECRETS}/ca.crt`);
   }

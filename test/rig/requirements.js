@@ -1,6 +1,6 @@
 import { readdirSync } from "node:fs";
 import { describe } from "vitest";
-import { KUBERNETES, NO_KUBERNETES, NO_VPP, VPP_BINARY } from "./announce.js";
+import { CHART_TOOLS, KUBERNETES, NO_CHART_TOOLS, NO_KUBERNETES, NO_VPP, VPP_BINARY } from "./announce.js";
 import { missingKubernetes } from "./cluster/requirements.js";
 import { guestKernel } from "./guest.js";
 
@@ -12,6 +12,9 @@ export const describeWithVpp = (name, body) =>
 
 export const describeWithKubernetes = (name, body) =>
   KUBERNETES ? describe(name, body) : describe.skip(`${name} (${NO_KUBERNETES})`, body);
+
+export const describeWithChartTools = (name, body) =>
+  CHART_TOOLS ? describe(name, body) : describe.skip(`${name} (${NO_CHART_TOOLS})`, body);
 
 export const describeWithCluster = (name, body) =>
   missingKubernetes().length === 0 ? describe(name, body) : describe.skip(`${name} (${missingKubernetes()[0]})`, body);

@@ -202,26 +202,31 @@ function story(options, short) {
       const { items } = await cluster.get("pods", `--field-selector=spec.nodeName=${node.name}`);
       const restarted = ({ status }) =>
         status.containerStatuses[0].restartCount > 0 && status.containerStatuses[0].ready;
-      expect(items.map(restarted)).toEqual([true, true]);
+      // These are the agent, the VPP manager and the client.
+      expect(items.map(restarted)).toEqual([true, true, true]);
     }, 180);
     await cluster.settled();
     await expectServiceWorks();
   });
 
   it("uninstalls as the manual says, and leaves each NIC as it found it", async () => {
+    await kubectl("apply", "-k", `${cluster.folder}/manifests/uninstall`);
+    await kubectl("rollout", "status", "daemonset/tapwright", "-n", "kube-system", "--timeout=180s");
+    await kubectl("delete", "-k", `${cluster.folder}/manifests/base`, "--cascade=foreground");
+    // The pods are deleted only now, when no agent is left to answer for them.
     await kubectl("delete", "deployment/web", "daemonset/client", "service/web");
     await kubectl("delete", "deployment/coredns", "-n", "kube-system");
     await cluster.eventually(async () => {
       const { items } = await cluster.get("pods", "--all-namespaces");
       expect(items.filter(({ spec }) => !spec.hostNetwork)).toEqual([]);
     });
-    await kubectl("apply", "-k", `${cluster.folder}/manifests/uninstall`);
-    await kubectl("rollout", "status", "daemonset/tapwright", "-n", "kube-system", "--timeout=180s");
-    await kubectl("delete", "-k", `${cluster.folder}/manifests/base`, "--cascade=foreground");
+    for (const { status } of (await cluster.get("nodes")).items)
+      expect(status.conditions.map(({ type }) => type)).not.toContain("NetworkUnavailable");
     for (const node of cluster.nodes) {
+      expect(await node.sh("ls -A /run/tapwright")).toBe("");
       expect(await node.nicState()).toBe(originals.get(node.name));
       const left =
-        "ls /etc/cni/net.d /opt/cni/bin; grep ' /run/tapwright/' /proc/mounts; nft list tables; ps -e -o comm";
+        "ls -A /etc/cni/net.d /opt/cni/bin; grep ' /run/tapwright/' /proc/mounts; nft list tables; ps -e -o comm";
       expect(await node.sh(`(${left}) || true`)).not.toMatch(/tapwright|vpp/);
       for (const address of Lab.EXT) await cluster.lab.tcp(node.name, "ext", address);
     }

@@ -40,18 +40,27 @@ export class Cluster {
 
   /**
    * `dataplanes` has one entry for each node. `kubeProxy` is a mode of kube-proxy, if it is to run. `images` are
-   * further archives for every node, and `apiFlags` further flags of the API server. `report` is told of each step.
+   * further archives for every node, `apiFlags` further flags of the API server, and `kubelet` further keys of each
+   * kubelet's config. `report` is told of each step.
    */
-  constructor({ dataplanes, dualStack = false, kubeProxy, images = [], apiFlags = {}, report = () => {} }) {
-    this.#options = { dataplanes, families: dualStack ? 2 : 1, kubeProxy, images, apiFlags, report };
+  constructor({
+    dataplanes,
+    dualStack = false,
+    kubeProxy,
+    images = [],
+    apiFlags = {},
+    kubelet = {},
+    report = () => {},
+  }) {
+    this.#options = { dataplanes, families: dualStack ? 2 : 1, kubeProxy, images, apiFlags, kubelet, report };
   }
 
   /**
    * Throws before anything has started if this computer lacks something. In any case `stop` cleans up.
-   * `beforeInstall` is called with each node while it has no tapwright yet.
+   * `beforeInstall` is called with each node while it has no tapwright yet. `install` stands in for the shipped manifests.
    */
-  async start({ beforeInstall = async () => {} } = {}) {
-    const { dataplanes, families, kubeProxy, report } = this.#options;
+  async start({ beforeInstall = async () => {}, install = () => this.install() } = {}) {
+    const { dataplanes, families, kubeProxy, kubelet, report } = this.#options;
     const problems = clusterProblems(dataplanes);
     if (problems.length > 0) throw new Error(problems.join("\n"));
     const common = [...(await clusterImages()), ...this.#options.images];
@@ -69,7 +78,7 @@ export class Cluster {
     const serviceCidrs = SERVICE_CIDRS.slice(0, families);
     for (const [position, host] of this.lab.nodes.entries()) {
       const dataplane = dataplanes[position];
-      const settings = { dataplane, images: [...common, images[dataplane]], families, kubeProxy, podCidrs };
+      const settings = { dataplane, images: [...common, images[dataplane]], families, kubeProxy, kubelet, podCidrs };
       this.nodes.push(new ClusterNode(host, `${this.folder}/${host.name}`, settings));
     }
     for (const node of this.nodes) await node.boot();
@@ -78,17 +87,28 @@ export class Cluster {
 
     for (const node of this.nodes) await beforeInstall(node);
     report("installing tapwright and CoreDNS");
-    writeManifests(`${this.folder}/manifests`, {
-      // One ConfigMap serves all nodes. In a mixed cluster `auto` finds VPP in some nodes' images and not in others'.
-      ...(new Set(dataplanes).size === 1 && { dataplane: dataplanes[0] }),
-      uplinks: [{ name: "eth0" }],
-      cluster: { podCidrs, serviceCidrs },
-      kubernetes: kubeProxy ? {} : { server: this.api.url },
-    });
-    await this.kubectl("apply", "-k", `${this.folder}/manifests/base`);
+    await install();
     await this.api.apply(...COREDNS);
     await this.settled();
     return this;
+  }
+
+  /** What an operator would write into the ConfigMap. The service ranges are left for the agents to find. */
+  get settings() {
+    const { dataplanes, families, kubeProxy } = this.#options;
+    return {
+      // One ConfigMap serves all nodes. In a mixed cluster `auto` finds VPP in some nodes' images and not in others'.
+      ...(new Set(dataplanes).size === 1 && { dataplane: dataplanes[0] }),
+      uplinks: [{ name: "eth0" }],
+      cluster: { podCidrs: POD_CIDRS.slice(0, families) },
+      kubernetes: kubeProxy ? {} : { server: this.api.url },
+    };
+  }
+
+  /** Applies the shipped manifests, with `changes` laid over the settings. */
+  install(changes = {}) {
+    writeManifests(`${this.folder}/manifests`, { ...this.settings, ...changes });
+    return this.kubectl("apply", "-k", `${this.folder}/manifests/base`);
   }
 
   kubectl(...args) {

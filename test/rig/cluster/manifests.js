@@ -7,8 +7,8 @@ import { ROOT } from "../machine.js";
 export const DNS_ADDRESS = "10.96.0.10";
 
 /** Copies the shipped manifests to `folder`, and lays `settings` over the config in their ConfigMap. */
-export function writeManifests(folder, settings) {
-  cpSync(`${ROOT}config/kubernetes`, folder, { recursive: true });
+export function writeManifests(folder, settings, root = ROOT) {
+  cpSync(`${root}config/kubernetes`, folder, { recursive: true });
   const path = `${folder}/base/configmap.yaml`;
   const configMap = parse(readFileSync(path, "utf8"));
   configMap.data["tapwright.yaml"] = stringify({ ...parse(configMap.data["tapwright.yaml"]), ...settings });

@@ -58,7 +58,7 @@ export class ClusterNode {
   #pid;
 
   /** Lays out the node's disk. `host` is its node in the lab, and `images` are archives. */
-  constructor(host, disk, { dataplane, images, families, kubeProxy, podCidrs }) {
+  constructor(host, disk, { dataplane, images, families, kubeProxy, kubelet, podCidrs }) {
     this.#lab = host.lab;
     this.#disk = disk;
     this.host = host;
@@ -75,7 +75,11 @@ export class ClusterNode {
       "etc/resolv.conf": `nameserver ${Lab.EXT[0]}\n`,
       "etc/hosts": `127.0.0.1 localhost\n::1 localhost\n${this.addresses[0]} ${this.name}\n`,
       "config/containerd.toml": CONTAINERD,
-      "config/kubelet.json": JSON.stringify(KUBELET),
+      "config/kubelet.json": JSON.stringify({
+        ...KUBELET,
+        ...kubelet,
+        featureGates: { ...KUBELET.featureGates, ...kubelet.featureGates },
+      }),
       "config/addresses": `${this.addresses.join()}\n`,
       "config/images": `${images.join("\n")}\n`,
     };

@@ -1,0 +1,74 @@
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { expect, it, onTestFinished } from "vitest";
+import { parseAllDocuments } from "yaml";
+import { parseConfig } from "../../src/config/load.ts";
+import { CHART_TOOLS } from "../rig/announce.js";
+import { ROOT } from "../rig/machine.js";
+import { describeWithChartTools } from "../rig/requirements.js";
+
+/** Gives the chart's objects by kind and name. */
+function render(values) {
+  const argv = ["template", `${ROOT}config/helm/tapwright`, "--namespace=network", "--values=-"];
+  const text = execFileSync(`${CHART_TOOLS}/helm`, argv, { input: JSON.stringify(values), encoding: "utf8" });
+  const objects = parseAllDocuments(text).flatMap((document) => document.toJS() ?? []);
+  return Object.fromEntries(objects.map((object) => [`${object.kind}/${object.metadata.name}`, object]));
+}
+
+const containerOf = ({ spec }) => spec.template.spec.containers[0];
+const configOf = (objects, labels) =>
+  parseConfig(objects["ConfigMap/tapwright"].data["tapwright.yaml"], { NODENAME: "a" }, { labels }).settings;
+
+describeWithChartTools("the Helm chart", () => {
+  it("is what the kustomize base is made from", () => {
+    const folder = mkdtempSync(`${tmpdir()}/tapwright-manifests-`);
+    onTestFinished(() => rmSync(folder, { recursive: true }));
+    execFileSync(process.execPath, [`${ROOT}scripts/manifests.js`, folder], { env: { HELM: `${CHART_TOOLS}/helm` } });
+    const filesIn = (path) =>
+      readdirSync(path).flatMap((name) =>
+        name === "kustomization.yaml" ? [] : readFileSync(`${path}/${name}`, "utf8"),
+      );
+    expect(filesIn(folder)).toEqual(filesIn(`${ROOT}config/kubernetes/base`));
+  });
+
+  it("turns its values into a config that the agent takes", () => {
+    const objects = render({
+      uplink: { match: { defaultRoute: true } },
+      cluster: { podCidrs: ["10.244.0.0/16"] },
+      apiServer: "https://192.168.0.10:6443",
+      overrides: [{ nodeSelector: { fast: "true" }, config: { uplinks: [{ name: "eth1", driver: "dpdk" }] } }],
+      config: { vpp: { workers: 2, buffers: 2_000_000 }, hooks: { vppRunning: 'echo "{{ a }}": b\n# c' } },
+      hugepages: "512Mi",
+      metrics: { enabled: true, port: 9999, podMonitor: true, alerts: true, dashboard: true },
+    });
+    expect(configOf(objects, {})).toMatchObject({
+      uplinks: [{ match: { defaultRoute: true } }],
+      podCidrs: ["10.244.0.0/16"],
+      kubernetes: { server: "https://192.168.0.10:6443" },
+      http: { address: "::", port: 9999 },
+      vpp: { manager: "external", workers: 2, buffers: 2_000_000 },
+      hooks: { vppRunning: 'echo "{{ a }}": b\n# c' },
+    });
+    expect(configOf(objects, { fast: "true" }).uplinks).toMatchObject([{ name: "eth1", driver: "dpdk" }]);
+    expect(containerOf(objects["DaemonSet/tapwright-vpp"]).resources.limits).toEqual({ "hugepages-2Mi": "512Mi" });
+    expect(containerOf(objects["DaemonSet/tapwright"])).toMatchObject({ ports: [{ containerPort: 9999 }] });
+    expect(objects["ClusterRoleBinding/tapwright"].subjects[0].namespace).toBe("network");
+    expect(objects["PrometheusRule/tapwright"].spec.groups).toHaveLength(1);
+    expect(JSON.parse(objects["ConfigMap/tapwright-dashboard"].data["tapwright.json"]).title).toBe("tapwright");
+  });
+
+  it("gives the single container without the manager, and only the uninstaller at an uninstall", () => {
+    const single = render({ uplink: { name: "eth0" }, manager: { enabled: false }, hugepages: "1Gi" });
+    expect([Object.keys(single).join(), configOf(single).vpp.manager]).toEqual([
+      expect.not.stringContaining("-vpp"),
+      "agent",
+    ]);
+    expect(containerOf(single["DaemonSet/tapwright"]).resources.limits).toEqual({ "hugepages-2Mi": "1Gi" });
+    const leaving = render({ uninstall: true });
+    expect([containerOf(leaving["DaemonSet/tapwright"]).args, leaving["DaemonSet/tapwright-vpp"]]).toEqual([
+      ["uninstall"],
+      undefined,
+    ]);
+  });
+});
