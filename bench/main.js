@@ -7,7 +7,7 @@ import { api } from "./api.js";
 import { cni } from "./cni.js";
 import { median } from "./measure.js";
 import { mirror } from "./mirror.js";
-import { managed, outages, replacement } from "./outages.js";
+import { managed, manyRoutes, outages, replacement } from "./outages.js";
 import { overlay } from "./overlay.js";
 import { scale } from "./scale.js";
 import { services } from "./services.js";
@@ -24,6 +24,7 @@ const GROUPS = {
   "vpp-cni": () => cni("vpp"),
   "vpp-mirror": mirror,
   "vpp-outages": outages,
+  "vpp-routes": manyRoutes,
   "vpp-manager": managed,
   "vpp-container": replacement,
   scale,

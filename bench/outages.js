@@ -44,6 +44,36 @@ export const outages = () =>
     ];
   });
 
+/** Node a has 100,000 routes on its uplink, and node b has ten. */
+export const manyRoutes = () =>
+  inLab({ nodes: ["a", "b"] }, async (lab) => {
+    const trials = [];
+    for (const [node, count] of [
+      [lab.a, 100_000],
+      [lab.b, 10],
+    ]) {
+      const line = `"route add 100." 64 + int($1 / 65536) "." int($1 / 256) % 256 "." $1 % 256 " via ${Lab.RTR[0]}"`;
+      await node.sh(`seq 0 ${count - 1} | awk '{ print ${line} }' | ip -batch -`);
+      await node.configure({ maxPods: 110, nodes: [node.entry] });
+      let vpp;
+      const ready = async (accept) => ({ vpp } = await node.ready(accept, 120));
+      const crash = () => node.signal("KILL", vpp.pid).then(() => ready((status) => status.vpp.pid !== vpp.pid));
+      trials.push(async () => [
+        await outage(lab, node, () => node.spawn().then(() => ready())),
+        await outage(lab, node, crash).finally(() => node.stop()),
+      ]);
+    }
+    const samples = await inTurns(3, ...trials);
+    return ["at takeover", "after a VPP crash"].map((when, which) =>
+      ratio(
+        `Outage ${when}, 100,000 routes / ten`,
+        samples.map((each) => each.map((pair) => pair[which])),
+        "s",
+        { atMost: 2 },
+      ),
+    );
+  });
+
 export async function replacement() {
   const storage = mkdtempSync(`${tmpdir()}/tapwright-image-`);
   try {

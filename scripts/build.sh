@@ -1,6 +1,14 @@
 #!/bin/sh
+# Builds dist/. With ARCH=x64 or ARCH=arm64, the native programs are for that architecture.
 set -eu
 cd "$(dirname "$0")/.."
+case ${ARCH:-} in
+  '') ;;
+  x64 | amd64 | x86_64) CC=${CC:-x86_64-linux-gnu-gcc} ;;
+  arm64 | aarch64) CC=${CC:-aarch64-linux-gnu-gcc} ;;
+  *) echo "ARCH is $ARCH, and has to be x64 or arm64." >&2 && exit 1 ;;
+esac
+command -v "${CC:-cc}" >/dev/null || { echo "The C compiler ${CC:-cc} is not on PATH. Install it first." >&2; exit 1; }
 rm -rf dist
 tsc
 chmod +x dist/src/cli/main.js dist/binapi-gen/main.js
@@ -9,8 +17,9 @@ static() { ${CC:-cc} -std=gnu11 -Os -Wall -Wextra -Werror -static -s -o "dist/na
 static tapwright-cni src/cni/plugin.c
 static tapwright-guard src/guard/guard.c
 for source in src/ebpf/bpf/datapath.c src/uplink/drivers/xsk.c src/vpp/reassembly/guard.c; do
+  # BPF is the same on both architectures, so this machine's headers serve.
   ${CLANG:-clang} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$PWD"=. \
-    -I"/usr/include/$(${CC:-cc} -print-multiarch)" -c -o "dist/native/$(basename $source .c).o" $source
+    -I"/usr/include/$(uname -m)-linux-gnu" -c -o "dist/native/$(basename $source .c).o" $source
 done
 # The reassembly guard is shipped as bare instructions, since a VPP node need not have libbpf.
 ${OBJCOPY:-objcopy} -I elf64-little -O binary -j tc dist/native/guard.o dist/native/guard.bin

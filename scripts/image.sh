@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the container image with buildah: [BASE=image] [VPP=folder|none] image.sh [NAME [buildah's options]]
+# Builds the container image with buildah: [ARCH=arm64] [BASE=image] [VPP=folder|none] image.sh [NAME [buildah's options]]
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 name=${1:-localhost/tapwright}
@@ -23,4 +23,8 @@ cp "$root"/config/container/* "$context"
 # What `npm pack` would make, without building again.
 cp -a "$root/package.json" "$root/dist" "$root/config" "$root/docs" "$context/package"
 tar -czf "$context/tapwright.tgz" -C "$context" package
+case ${ARCH:-} in
+  x64 | amd64 | x86_64) set -- --platform linux/amd64 "$@" ;;
+  arm64 | aarch64) set -- --platform linux/arm64 "$@" ;;
+esac
 buildah build ${BASE:+--build-arg "BASE=$BASE"} --tag "$name" "$@" "$context"

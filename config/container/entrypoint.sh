@@ -16,6 +16,9 @@ release() {
 # So that a bare `vppctl` works.
 [ -e /run/vpp ] || ln -s tapwright/vpp /run/vpp
 
+# DPDK reads a NIC's firmware itself. The first process is the host's, since the pod shares its pid namespace.
+[ $$ = 1 ] || [ -e /lib/firmware ] || ln -sfn /proc/1/root/lib/firmware /lib/firmware
+
 [ "${1:-}" != vpp ] || exec tapwright "$@"
 
 if [ "${1:-}" = uninstall ]; then

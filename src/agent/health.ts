@@ -31,6 +31,7 @@ export function healthOf(agent: Agent): Health {
       ? []
       : [`the config file was refused, and the one before it still runs: ${refusedReload}`]),
     ...(contact ? contactProblems(contact) : []),
+    ...(supervisor.dataplane?.problems ?? []),
     ...(sync?.problems ?? []),
     ...Array.from(model.pods.values(), hostPortProblems).flat(),
   ];

@@ -1,6 +1,7 @@
 /** The plugin and its network config, in the folders where the runtime looks for them. */
 import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
+import { architectureProblems } from "../linux/architecture.ts";
 import { packaged, RunPaths } from "../model/paths.ts";
 import type { ChainedPlugin } from "../model/settings.ts";
 import { DamagedRecord, RecordStore, type RecordType } from "../store/records.ts";
@@ -28,8 +29,11 @@ function place(path: string, content: string | Buffer, mode: number): string {
   return path;
 }
 
-export const placePlugin = (binDir: string): string =>
-  place(join(binDir, PLUGIN), readFileSync(packaged("dist/native/tapwright-cni")), 0o755);
+export function placePlugin(binDir: string): string {
+  const [problem] = architectureProblems();
+  if (problem) throw new Error(problem);
+  return place(join(binDir, PLUGIN), readFileSync(packaged("dist/native/tapwright-cni")), 0o755);
+}
 
 export function placeNetwork(path: string, plugins: readonly ChainedPlugin[]): string {
   // A runtime that knows `cniVersions` takes the highest that it can. Older ones would refuse 1.1.0, and so do the

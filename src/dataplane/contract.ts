@@ -29,6 +29,10 @@ export interface ResourceBuilder {
   pod(pod: CompiledPod): Resource[];
   /** Returns the copy of the host's routes to one prefix, where the dataplane has a table of its own. */
   mirror?(prefix: string): Resource[];
+  /** This is told of the prefixes whose routes have changed, before `mirror` is. It returns the others that they bear on. */
+  alsoMirror?(changed: Iterable<string>): Promise<Iterable<string>>;
+  /** This says why the dataplane cannot translate addresses, if it cannot. */
+  readonly cannotTranslate?: string | undefined;
 }
 
 export type Health = { readonly working: true } | { readonly working: false; readonly reason: string };
@@ -45,6 +49,8 @@ export interface Dataplane extends Target {
   readonly name: DataplaneName;
   /** The NIC drivers in use that `driver: auto` chose, and could replace with a plainer one. */
   readonly replaceableDrivers: readonly DriverChoice[];
+  /** What the config asks for and this dataplane cannot do. The node runs without it. */
+  readonly problems?: readonly string[];
   /** The host's names for the uplinks, as of the last pass. */
   readonly uplinkNames: readonly string[];
   builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder;
@@ -53,6 +59,12 @@ export interface Dataplane extends Target {
    * the way, and that the provider must be asked for another.
    */
   start(node: NodeView, firstPass: () => Promise<void>): Promise<"running" | "reopen">;
+  /**
+   * Returns the host's prefixes that the first pass is to begin with, where the host is cut off meanwhile and has many.
+   * `peers` has the addresses of the other nodes. Once those prefixes are in place, `leadingDone` is called.
+   */
+  leadingPrefixes?(peers: Iterable<string>): ReadonlySet<string> | undefined;
+  leadingDone?(): Promise<void>;
   /** Reports whether the dataplane can still be mended by passes. This is asked often, so it costs the same on any node. */
   health(): Health;
   /** Reports whether a change to this link of the host could have undone some of the dataplane's work. */

@@ -53,6 +53,7 @@ export class DesiredStateBuilder {
   /** The exposed frontends, by owner. */
   readonly #exposed = new Map<string, Frontend[]>();
   #exposureChanged = false;
+  #routesWait = false;
   /** The names of the node's own parts, as they were last built. */
   #nodeParts: readonly string[] = [];
   #current: Inputs | undefined;
@@ -70,9 +71,10 @@ export class DesiredStateBuilder {
 
   /**
    * Takes the model's changes and the host's. With `recheck` the node's own resources are built again in any case,
-   * since some follow sysctls, which have no events. Returns the peers that were built.
+   * since some follow sysctls, which have no events. Given `leading`, the host's other prefixes wait for the next call.
+   * Returns the peers that were built.
    */
-  async update(host: HostChanges, recheck: boolean): Promise<Iterable<string>> {
+  async update(host: HostChanges, recheck: boolean, leading?: ReadonlySet<string>): Promise<Iterable<string>> {
     const { pods, peers, services } = this.#model;
     const before = this.#current;
     if (this.#nodeIsAffected(host) || recheck) this.#buildNode();
@@ -90,10 +92,14 @@ export class DesiredStateBuilder {
     await forEachInSlices(changedPeers, (name) => this.#buildPeer(name));
     await forEachInSlices(keysOf(pods, all), (key) => this.#buildPod(key));
     if (now.builder.mirror) {
-      const prefixes = all ? new Set([...host.prefixes, ...this.#host.routes.keys()]) : host.prefixes;
-      await forEachInSlices(prefixes, (prefix) =>
-        this.#desired.set(`route ${prefix}`, now.builder.mirror?.(prefix) ?? [], true),
-      );
+      const everything = (): Set<string> => new Set([...host.prefixes, ...this.#host.routes.keys()]);
+      const prefixes = leading ?? (all || this.#routesWait ? everything() : host.prefixes);
+      const others = (await now.builder.alsoMirror?.(prefixes)) ?? [];
+      const build = (prefix: string): void =>
+        this.#desired.set(`route ${prefix}`, now.builder.mirror?.(prefix) ?? [], true);
+      this.#routesWait = leading !== undefined;
+      await forEachInSlices(prefixes, build);
+      await forEachInSlices(leading ? [] : others, (prefix) => prefixes.has(prefix) || build(prefix));
     }
     if (this.#exposureChanged && now.builder.exposure)
       this.#desired.set(EXPOSURE, now.builder.exposure([...this.#exposed.values()].flat()));
@@ -105,6 +111,7 @@ export class DesiredStateBuilder {
   hostPortProblem(pod: Pod): string | undefined {
     const { settings } = this.#model;
     if (!pod.hostPorts) return undefined;
+    if (this.#inputs.builder.cannotTranslate) return this.#inputs.builder.cannotTranslate;
     if (!translates(settings)) return "host ports need masquerade or cluster.serviceCidrs in the config";
     if (
       pod.hostPorts.some(({ protocol, hostPort }) => protocol === PROTOCOLS.udp && hostPort === settings.overlay.port)
@@ -125,10 +132,10 @@ export class DesiredStateBuilder {
   }
 
   /** A link that is no uplink matters only by an address at which the host can be reached. */
-  #nodeIsAffected({ links, neighbours, prefixes }: HostChanges): boolean {
+  #nodeIsAffected({ links, neighbours, policy, prefixes }: HostChanges): boolean {
     const policiesChanged = this.#model.policies.takeChanged().size > 0;
     const current = this.#current;
-    if (!current || this.problem !== undefined || policiesChanged || neighbours) return true;
+    if (!current || this.problem !== undefined || policiesChanged || neighbours || policy) return true;
     if (!isDeepStrictEqual(current.node, this.#model.view)) return true;
     if (FAMILIES.some((family) => prefixes.has(defaultPrefix(family)))) return true;
     if (links.some((link) => this.#dataplane.usesLink(link))) return true;

@@ -5,10 +5,12 @@ import { ETHERNET, isUp, type Link } from "../linux/link.ts";
 import { leaseProblems, leaseWarnings } from "../linux/network-managers.ts";
 import { packetSocketOwners } from "../linux/packet-sockets.ts";
 import { takeSnapshot } from "../linux/snapshot.ts";
-import { addressOf, familyOf, ofFamily, overlaps } from "../model/address.ts";
+import { addressOf, familyOf, isLinkLocal6, ofFamily, overlaps } from "../model/address.ts";
 import { hostRouteMtu, MIN_IPV6_MTU } from "../model/cluster.ts";
 import type { NodeModel, NodeView } from "../model/node.ts";
 import type { Settings } from "../model/settings.ts";
+import { unfollowedRules } from "../uplink/policy-routes.ts";
+import { carriedWith, stackObjections } from "../uplink/stack.ts";
 import { podsFor } from "../vpp/startup.ts";
 
 /** What neither dataplane could work with. */
@@ -43,9 +45,20 @@ export function hostProblems({ settings, podCidrs, overhead }: NodeView, host: H
 const isLeased = ({ index }: Link, host: Host): boolean =>
   host.addressesOf(index).some(({ validUntil }) => validUntil !== undefined);
 
+/** VPP refuses to have one subnet on two interfaces. */
+function sharedSubnets(link: Link, uplinks: readonly Link[], host: Host): string[] {
+  const subnetsOf = ({ index }: Link): string[] =>
+    host.addressesOf(index).flatMap(({ prefix }) => (isLinkLocal6(prefix) ? [] : prefix));
+  return uplinks
+    .slice(0, uplinks.indexOf(link))
+    .filter((other) => subnetsOf(other).some((theirs) => subnetsOf(link).some((own) => overlaps(own, theirs))))
+    .map(({ name }) => `it shares a subnet with the uplink ${name}`);
+}
+
 /** What keeps the NICs, as they stand in Linux, from being handed to VPP. */
 export function takeoverProblems({ settings, podCidrs }: NodeView, host: Host): string[] {
   const links = settings.uplinks.flatMap(({ name }) => host.link(name) ?? []).filter(({ type }) => type === ETHERNET);
+  const indexes = links.map(({ index }) => index);
   const ours = (range: string): number => (familyOf(range) === 4 ? 0 : 1024);
   const taken = [...podCidrs, ...settings.serviceCidrs].filter((range) =>
     host.routes.get(range)?.some(({ metric }) => metric === ours(range)),
@@ -53,7 +66,12 @@ export function takeoverProblems({ settings, podCidrs }: NodeView, host: Host): 
   return [
     ...links.flatMap((link) => [
       ...(isUp(link) ? [] : [`${link.name}: it is down. Bring it up first.`]),
-      ...dependents(takeSnapshot(link)),
+      ...[
+        ...dependents(takeSnapshot(link), carriedWith(link)),
+        ...stackObjections(link, indexes),
+        ...unfollowedRules(host, [link.index]),
+        ...sharedSubnets(link, links, host),
+      ].map((what) => `${link.name}: cannot hand it to VPP: ${what}. Remove that, or set dataplane: ebpf.`),
     ]),
     ...links.filter((link) => isLeased(link, host)).flatMap(leaseProblems),
     ...taken.map(

@@ -59,8 +59,17 @@ export class DataplaneSync {
 
   /** Rejects with `StepFailed` at the first failure of the node's own resources. */
   async firstPass(signal: AbortSignal): Promise<Outcome> {
-    this.#firstPeers = await this.builder.update(await this.#parts.host.refresh(true), true);
-    return this.#reconcile({ scope: "full", fatal: concernsNode, signal });
+    const { host, model } = this.#parts;
+    const changes = await host.refresh(!host.isWatched);
+    const leading = this.#dataplane.leadingPrefixes?.(Array.from(model.peers.values(), ({ remote }) => remote));
+    this.#firstPeers = await this.builder.update(changes, true, leading);
+    const outcome = await this.#reconcile({ scope: "full", fatal: concernsNode, signal });
+    await this.#dataplane.leadingDone?.();
+    if (!leading) return outcome;
+    // The host is as it was before the first lot, or will be once the next pass has read its events.
+    const nothing = { links: [], neighbours: false, policy: false, prefixes: new Set<string>(), renewed: false };
+    this.#firstPeers = [...this.#firstPeers, ...(await this.builder.update(nothing, false))];
+    return this.#reconcile({ scope: "changes", fatal: concernsNode, signal });
   }
 
   async pass(scope: PassOptions["scope"], signal: AbortSignal): Promise<Outcome> {
@@ -68,7 +77,8 @@ export class DataplaneSync {
     const thorough = scope === "resync" || scope === "full";
     const changes = await host.refresh(thorough);
     const linkChanged = changes.links.some((link) => this.#dataplane.usesLink(link));
-    this.#hostChanged ||= linkChanged || changes.neighbours || changes.renewed || changes.prefixes.size > 0;
+    this.#hostChanged ||=
+      linkChanged || changes.neighbours || changes.policy || changes.renewed || changes.prefixes.size > 0;
     if (linkChanged && scope !== "full") this.#parts.stale();
     const peers = await this.builder.update(changes, thorough);
     const outcome = await this.#reconcile({ scope, signal });

@@ -1,9 +1,11 @@
 /** What the eBPF dataplane changed on the host that is not its own. That the record exists says that it is installed. */
+
+import { sysctls } from "../linux/forwarding.ts";
 import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
-import { forwardingSysctls, readSysctl, writeSysctl } from "../linux/sysctl.ts";
+import { writeSysctl } from "../linux/sysctl.ts";
 import { deleteClsactIfEmpty } from "../linux/tc.ts";
-import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import type { Handler } from "../reconcile/kind.ts";
 import { DamagedRecord, type RecordStore, type RecordType } from "../store/records.ts";
 
 interface Stored {
@@ -15,8 +17,6 @@ interface Stored {
   /** The links whose clsact qdisc we added. */
   readonly qdiscs: readonly string[];
 }
-
-export const sysctl = defineKind<{ name: string; value: string }>("sysctl", ({ name }) => name);
 
 const EBPF_RECORD: RecordType<Stored> = { migrations: [], vital: true };
 const RECORD_NAME = "ebpf.json";
@@ -79,21 +79,9 @@ export class HostRecord {
   }
 
   sysctls(): Handler {
-    const put = ({ name, value }: { name: string; value: string }): void => {
-      // Turning forwarding on or off overwrites the setting of every link.
-      const touched = [name, ...forwardingSysctls(name)].filter((each) => !this.changed(each));
-      const before = touched.flatMap((each) =>
-        readSysctl(each) === undefined ? [] : [[each, readSysctl(each)] as [string, string]],
-      );
+    return sysctls((touched) => {
+      const before = touched.filter(([name]) => !this.changed(name));
       if (before.length > 0) this.#write({ sysctls: { ...Object.fromEntries(before), ...this.#stored?.sysctls } });
-      writeSysctl(name, value);
-    };
-    return handle(sysctl, {
-      list: (wanted) => [...wanted].map(({ name }) => ({ name, value: readSysctl(name) ?? "" })),
-      create: put,
-      update: put,
-      remove: () => {},
-      showCommand: ({ name }) => `cat /proc/sys/net/${name}`,
     });
   }
 

@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import koffi from "koffi";
 import { SystemError } from "../linux/libc.ts";
+import { isKernelBefore } from "../linux/privileges.ts";
 import { packaged } from "../model/paths.ts";
 import { parseBtf, type Types } from "./btf.ts";
 import { layoutMismatches } from "./layouts.ts";
@@ -25,6 +26,8 @@ const LOG_LINES = 25;
 /** Of `struct bpf_object_open_opts`, as far as the kernel log's fields. */
 const OPEN_OPTIONS = { size: 80, log: 56, logSize: 64 } as const;
 const REASSEMBLIES = 256;
+/** The programs mix tail calls with subprograms, which the JIT compiler of each architecture has to support. */
+const OLDEST_ON_ARM64 = [6, 0] as const;
 
 export interface LoadOptions {
   readonly fragments: { readonly enabled: boolean; readonly entries: number };
@@ -64,6 +67,8 @@ export class BpfObject {
   /** Takes over each pinned map that still has the right shape, with its contents. */
   async load({ fragments }: LoadOptions, pins: Pins | undefined): Promise<void> {
     const bpf = libbpf();
+    if (process.arch === "arm64" && isKernelBefore(OLDEST_ON_ARM64))
+      throw new Error(`on arm64, the BPF programs need Linux ${OLDEST_ON_ARM64.join(".")} or later`);
     const mismatches = layoutMismatches(this.types);
     if (mismatches.length > 0) throw new Error(mismatches.join("; "));
     const sizes: Record<string, number> = {

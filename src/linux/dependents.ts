@@ -1,11 +1,10 @@
-/** What hangs on a NIC and could not follow it to the tap. Each is a reason to refuse, with its remedy. */
+/** What hangs on a NIC and could not follow it to the tap. Each is a reason to refuse. */
 import { Attributes } from "./attributes.ts";
 import { nftablesBoundTo } from "./firewall.ts";
 import { ignoring } from "./libc.ts";
 import { type Link, listLinks } from "./link.ts";
 import { Namespace } from "./namespace.ts";
 import { listNeighbours, NTF } from "./neighbour.ts";
-import { TABLE } from "./route.ts";
 import type { Snapshot } from "./snapshot.ts";
 import { configuredQdiscs } from "./tc.ts";
 
@@ -22,27 +21,25 @@ function nexthopObjects(index: number): number[] {
   );
 }
 
-/** Routes whose effect VPP, which follows the main table by destination alone, would not reproduce. */
+/** Routes whose effect VPP would not reproduce. */
 export function unmirroredRoutes({ link, routes }: Snapshot): string[] {
-  const through = routes.filter(({ hops }) => hops.some((hop) => hop.link === link.index));
-  const tables = new Map(
-    through.filter(({ table }) => table < TABLE.MAIN || table > TABLE.LOCAL).map((r) => [r.table, r.prefix]),
-  );
-  return [
-    ...[...tables].map(
-      ([table, prefix]) => `route ${prefix} is in table ${table}, and VPP follows only the main table`,
-    ),
-    ...through
-      .filter(({ unsupported }) => unsupported)
-      .slice(0, 10)
-      .map((route) => `route ${route.prefix} ${route.unsupported}`),
-  ];
+  return routes
+    .filter(({ unsupported, hops }) => unsupported && hops.some((hop) => hop.link === link.index))
+    .slice(0, 10)
+    .map((route) => `route ${route.prefix} ${route.unsupported}`);
 }
 
-/** What is attached to the device itself, and would not outlive it. Qdiscs of the `own` kinds are passed over. */
-export function attachments(link: Link, own: readonly string[] = []): string[] {
+export interface Accounted {
+  /** The kinds of qdisc that are tapwright's own. */
+  readonly qdiscs?: readonly string[];
+  /** The indexes of the links around this one that the takeover carries over. */
+  readonly links?: readonly number[];
+}
+
+/** What is attached to the device itself, and would not outlive it. */
+export function attachments(link: Link, { qdiscs: own = [], links: carried = [] }: Accounted = {}): string[] {
   const { netlink } = Namespace.own;
-  const links = listLinks(netlink);
+  const links = listLinks(netlink).filter(({ index }) => !carried.includes(index));
   const master = links.find(({ index }) => index === link.master);
   const stacked = links.filter((each) => each.lower === link.index && each.index !== link.index);
   const proxied = listNeighbours(netlink, NTF.PROXY).filter((each) => each.link === link.index);
@@ -58,9 +55,9 @@ export function attachments(link: Link, own: readonly string[] = []): string[] {
   ];
 }
 
-export function dependents(snapshot: Snapshot): string[] {
+/** `carried` has the indexes of the links around it that the takeover carries over. */
+export function dependents(snapshot: Snapshot, carried: readonly number[]): string[] {
   const { link, sysctls } = snapshot;
   const proxyArp = sysctls[`ipv4/conf/${link.name}/proxy_arp`] === "1" ? ["it has proxy_arp on"] : [];
-  const found = [...attachments(link), ...unmirroredRoutes(snapshot), ...proxyArp];
-  return found.map((what) => `${link.name}: cannot hand it to VPP: ${what}. Remove that, or set dataplane: ebpf.`);
+  return [...attachments(link, { links: carried }), ...unmirroredRoutes(snapshot), ...proxyArp];
 }

@@ -6,7 +6,7 @@ import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
 const AF_INET = 2;
 const SOCK_DGRAM = 2;
 const SIOCETHTOOL = 0x8946;
-const COMMAND = {
+export const COMMAND = {
   DRIVER: 0x3,
   GET_TX_CHECKSUM: 0x16,
   SET_TX_CHECKSUM: 0x17,
@@ -20,7 +20,7 @@ const NAME_SIZE = 32;
 /** More than any kernel has. The call that lists their names takes no size. */
 const MAX_FEATURES = 256;
 
-function ethtool(name: string, request: Buffer, size = request.length): Buffer {
+export function ethtool(name: string, request: Buffer, size = request.length): Buffer {
   const fd = libc.socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   const data = Buffer.allocUnsafeSlow(size).fill(0);
   request.copy(data);
@@ -69,7 +69,7 @@ export const setTxOffload = (link: string, on: boolean): void =>
 /** By bit. They are the same for every link. */
 let featureNames: string[] | undefined;
 
-function namesOfFeatures(link: string): string[] {
+export function namesOfFeatures(link: string): string[] {
   if (featureNames) return featureNames;
   const names = ethtool(link, u32(COMMAND.STRINGS, FEATURE_NAMES, 0), 12 + MAX_FEATURES * NAME_SIZE);
   featureNames = Array.from({ length: names.readUInt32LE(8) }, (_, bit) => textAt(names, 12 + bit * NAME_SIZE));
@@ -101,36 +101,4 @@ export function hasTso4(link: string): boolean {
     8 + (words - 1) * 16 + 4,
   );
   return (requested & (1 << (bit & 31))) !== 0;
-}
-
-/** By the command that reads them, with their sizes: channels, rings, coalescing and pause. The next command writes. */
-const TUNING = { 60: 36, 16: 36, 14: 92, 18: 16 } as const;
-
-/** What a NIC's driver forgets when it is bound again. In hex, by command. */
-export type Tuning = Readonly<Record<string, string>>;
-
-export function readTuning(link: string): Tuning {
-  const words = Math.ceil(namesOfFeatures(link).length / 32);
-  const requests = [
-    ...Object.entries(TUNING).map(([command, size]) => [u32(Number(command)), size] as const),
-    [u32(COMMAND.GET_FEATURES, words), 8 + words * 16] as const,
-  ];
-  const answers = requests.flatMap(([request, size]) => {
-    const data = ignoring(["ENOTSUP", "EINVAL"], () => ethtool(link, request, size));
-    return data ? [[request.readUInt32LE(), data.toString("hex")] as const] : [];
-  });
-  return Object.fromEntries(answers);
-}
-
-/** Only what differs is written, since most drivers reset the link for it. */
-export function restoreTuning(link: string, tuning: Tuning): void {
-  const current = readTuning(link);
-  for (const [command, hex] of Object.entries(tuning).filter(([each, value]) => current[each] !== value)) {
-    const data = Buffer.from(hex, "hex");
-    const next = u32(Number(command) + 1);
-    // Features are written as the available and requested words of each block.
-    const blocks = Array.from({ length: (data.length - 8) / 16 }, (_, at) => data.subarray(8 + at * 16, 16 + at * 16));
-    const body = Number(command) === COMMAND.GET_FEATURES ? [data.subarray(4, 8), ...blocks] : [data.subarray(4)];
-    ethtool(link, Buffer.concat([next, ...body]));
-  }
 }

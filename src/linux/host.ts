@@ -3,7 +3,7 @@ import { addressOf, hostPrefix, isLinkLocal6 } from "../model/address.ts";
 import { forEachInSlices } from "../model/slices.ts";
 import { type Address, IFA_F, listAddresses, RTM_DELADDR, RTM_NEWADDR } from "./address.ts";
 import { HostRoutes, isHostRoute } from "./host-routes.ts";
-import { isUp, type Link, listLinks, parseLink, RTM_DELLINK, RTM_NEWLINK } from "./link.ts";
+import { isUp, type Link, LOOPBACK, listLinks, parseLink, RTM_DELLINK, RTM_NEWLINK } from "./link.ts";
 import { Namespace } from "./namespace.ts";
 import {
   isOurNeighbour,
@@ -16,15 +16,18 @@ import {
 } from "./neighbour.ts";
 import { Netlink, type NetlinkMessage } from "./netlink.ts";
 import { type Route, RTM_DELROUTE, RTM_NEWROUTE } from "./route.ts";
+import { isOtherTable, type PolicyRouting, RTM_DELRULE, RTM_NEWRULE, readPolicyRouting } from "./rules.ts";
 
-/** Links, neighbours, and the addresses and routes of both families. */
-const GROUPS = 0x1 | 0x4 | 0x10 | 0x40 | 0x100 | 0x400;
+/** Links, neighbours, and the addresses, routes and rules of both families. */
+const GROUPS = 0x1 | 0x4 | 0x10 | 0x40 | 0x80 | 0x100 | 0x400 | 0x40000;
 
 export interface HostChanges {
   /** The links that have changed, come or gone, or whose addresses have. A renamed one is listed under both names. */
   readonly links: readonly Link[];
   /** Whether a static or link-local neighbour has changed. */
   readonly neighbours: boolean;
+  /** Whether a rule has changed, or a route that one leads to. */
+  readonly policy: boolean;
   /** The prefixes whose routes have changed. */
   readonly prefixes: ReadonlySet<string>;
   /** Whether an address has had an event, even one that only renewed its lifetime. */
@@ -52,11 +55,13 @@ export class Host {
   addresses: Address[] = [];
   /** The neighbours that have a MAC. */
   readonly neighbours = new Map<string, Neighbour>();
+  policy: PolicyRouting = { rules: [], routes: [] };
   readonly #routes = new HostRoutes();
   #queue: NetlinkMessage[] = [];
   /** This is set while events alone would not give the host's state: at first, and after some were lost. */
   #stale = true;
   #changed = { links: [] as Link[], neighbours: false, renewed: false };
+  #policyIsStale = false;
   #events: Netlink | undefined;
   #drain: () => void = () => {};
 
@@ -71,12 +76,23 @@ export class Host {
     return this.#routes.byPrefix;
   }
 
+  /** Whether events keep this current, so that a `refresh` without `everything` misses nothing. */
+  get isWatched(): boolean {
+    return this.#events !== undefined;
+  }
+
   /** Starts listening. `changed` only marks work; `refresh` hands the changes over. */
   watch(changed: () => void): void {
     this.#events = new Netlink();
     const event = (message: NetlinkMessage): void => {
       const { type, body } = message;
-      if ((type === RTM_NEWROUTE || type === RTM_DELROUTE) && !isHostRoute(body)) return;
+      const isRoute = type === RTM_NEWROUTE || type === RTM_DELROUTE;
+      const mayBeRuled = isRoute && this.policy.rules.length > 0 && isOtherTable(body.readUInt8(4));
+      if (mayBeRuled || type === RTM_NEWRULE || type === RTM_DELRULE) {
+        this.#policyIsStale = true;
+        return changed();
+      }
+      if (isRoute && !isHostRoute(body)) return;
       if ((type === RTM_NEWNEIGH || type === RTM_DELNEIGH) && isOurNeighbour(body)) return;
       this.#queue.push({ ...message, body: Buffer.from(body) });
       changed();
@@ -100,17 +116,26 @@ export class Host {
     const whole = everything || this.#stale;
     this.#queue = [];
     this.#stale = false;
+    const { policy } = this;
     try {
       await forEachInSlices(events, (event) => this.#apply(event));
       if (whole) this.#readLinks();
       if (whole || this.#changed.renewed) this.#readAddresses();
       if (whole) this.#readNeighbours();
       if (whole || this.#routes.doubtful) await this.#routes.read();
+      // Linux drops IPv4 routes without an event when their link or their source goes.
+      const mayHaveLost = policy.routes.length > 0 && this.#changed.links.length > 0;
+      if (whole || this.#policyIsStale || mayHaveLost) this.policy = readPolicyRouting(Namespace.own.netlink);
+      this.#policyIsStale = false;
     } catch (error) {
       this.#stale = true;
       throw error;
     }
-    const changes = { ...this.#changed, prefixes: this.#routes.takeChanged() };
+    const changes = {
+      ...this.#changed,
+      policy: !isDeepStrictEqual(policy, this.policy),
+      prefixes: this.#routes.takeChanged(),
+    };
     this.#changed = { links: [], neighbours: false, renewed: false };
     return changes;
   }
@@ -128,6 +153,15 @@ export class Host {
   /** Returns those of a link's addresses that can be a source now. */
   usableAddressesOf(link: number): Address[] {
     return this.addressesOf(link).filter(({ flags }) => !(flags & IFA_F.TENTATIVE));
+  }
+
+  /** Returns those of these addresses that the host has on no NIC, but on its loopback or on a dummy device. */
+  floating(wanted: readonly string[]): string[] {
+    const isVirtual = (link: Link | undefined): boolean => link?.type === LOOPBACK || link?.kind === "dummy";
+    const held = this.addresses
+      .filter(({ link }) => isVirtual(this.links.get(link)))
+      .map(({ prefix }) => addressOf(prefix));
+    return wanted.filter((address) => held.includes(address));
   }
 
   /** Returns every address at which others can reach the host, as a host prefix. */

@@ -75,6 +75,7 @@ export const libc = {
     "int ioctl(int, unsigned long, ifreq_data *)",
   ),
   setns: call<[fd: number, type: number]>("int setns(int, int)"),
+  sched_setaffinity: call<[thread: number, size: number, cpus: Buffer]>("int sched_setaffinity(int, size_t, void *)"),
   unshare: call<[flags: number]>("int unshare(int)"),
   mount: call<[source: string, target: string, type: string | null, flags: number, data: string | null]>(
     "int mount(const char *, const char *, const char *, unsigned long, const char *)",

@@ -41,6 +41,8 @@ const IFLA = {
 } as const;
 const INFO_KIND = 1;
 const INFO_DATA = 2;
+const INFO_PORT_KIND = 4;
+const INFO_PORT_DATA = 5;
 const VETH_PEER = 1;
 const VXLAN_LINK = 3;
 const XDP_FD = 1;
@@ -50,6 +52,7 @@ const INET6_TOKEN = 7;
 const SKIP_STATS = 8;
 
 export const ETHERNET = 1;
+export const LOOPBACK = 772;
 /** The largest MTU of a veth or a VXLAN device. */
 export const MAX_MTU = 65535;
 export const IFF = {
@@ -83,7 +86,7 @@ export interface Link {
   readonly xdp: boolean;
   /** The IPv6 interface identifier that the operator chose for SLAAC, in hex. */
   readonly token: string | undefined;
-  /** The kind's own attributes, in hex. */
+  /** A VXLAN or VLAN device's own attributes, in hex. */
   readonly data: string;
 }
 
@@ -111,7 +114,7 @@ export function parseLink(body: Buffer): Link {
     peerNamespace: attributes.u32(IFLA.LINK_NETNSID),
     xdp: Boolean(attributes.nested(IFLA.XDP).u8(XDP_ATTACHED)),
     token: token?.some(Boolean) ? token.toString("hex") : undefined,
-    data: kind === "vxlan" ? (info.bytes(INFO_DATA)?.toString("hex") ?? "") : "",
+    data: ["vxlan", "vlan"].includes(kind) ? (info.bytes(INFO_DATA)?.toString("hex") ?? "") : "",
   };
 }
 
@@ -134,6 +137,8 @@ export interface LinkChange {
   readonly namespace?: { readonly fd: number };
   /** Its index in the namespace that it moves to. */
   readonly newIndex?: number;
+  /** For a new link: the one that it is stacked on. */
+  readonly lower?: number;
 }
 
 function message(index: number, change: LinkChange = {}): Buffer {
@@ -150,6 +155,7 @@ function message(index: number, change: LinkChange = {}): Buffer {
     carrier !== undefined && u8Attribute(IFLA.CARRIER, Number(carrier)),
     token && nested(IFLA.AF_SPEC, nested(AF_INET6, attribute(INET6_TOKEN, Buffer.from(token, "hex")))),
     change.namespace && u32Attribute(IFLA.NET_NS_FD, change.namespace.fd),
+    change.lower && u32Attribute(IFLA.LINK, change.lower),
     change.newIndex && u32Attribute(IFLA.NEW_IFINDEX, change.newIndex),
   );
 }
@@ -185,9 +191,46 @@ export function addAltName(netlink: Netlink, link: Link, name: string): void {
   netlink.request(`name ${link.name} also ${name}`, RTM_NEWLINKPROP, CREATE | EXCLUSIVE | APPEND, request);
 }
 
-export function createLink(netlink: Netlink, kind: string, link: LinkChange & { name: string }, data?: Buffer): Link {
+/** Makes a link, with that `index` if one is given. With `namespace` it is made there, and its `lower` is here. */
+export function addLink(
+  netlink: Netlink,
+  kind: string,
+  link: LinkChange & { name: string; index?: number },
+  data?: Buffer,
+): void {
   const info = nested(IFLA.LINKINFO, textAttribute(INFO_KIND, kind), data && nested(INFO_DATA, data));
-  netlink.request(`create ${kind} ${link.name}`, RTM_NEWLINK, CREATE | EXCLUSIVE, join(message(0, link), info));
+  netlink.request(
+    `create ${kind} ${link.name}`,
+    RTM_NEWLINK,
+    CREATE | EXCLUSIVE,
+    join(message(link.index ?? 0, link), info),
+  );
+}
+
+/** A link has settings of its own kind, and those of the bond or bridge whose port it is. */
+export type SettingsPart = "own" | "port";
+
+const SETTINGS = { own: [INFO_KIND, INFO_DATA], port: [INFO_PORT_KIND, INFO_PORT_DATA] } as const;
+
+export function readSettings(netlink: Netlink, { index, name }: Link, part: SettingsPart): Attributes {
+  const parse = (body: Buffer): Buffer =>
+    Buffer.from(new Attributes(body, 16).nested(IFLA.LINKINFO).bytes(SETTINGS[part][1]) ?? []);
+  return new Attributes(netlink.get(`read link ${name}`, RTM_GETLINK, message(index), parse) ?? Buffer.alloc(0));
+}
+
+export function changeSettings(
+  netlink: Netlink,
+  { index, name }: Link,
+  part: SettingsPart,
+  kind: string,
+  data: Buffer,
+): void {
+  const info = nested(IFLA.LINKINFO, textAttribute(SETTINGS[part][0], kind), nested(SETTINGS[part][1], data));
+  netlink.request(`set an option of ${name}`, RTM_NEWLINK, 0, join(message(index), info));
+}
+
+export function createLink(netlink: Netlink, kind: string, link: LinkChange & { name: string }, data?: Buffer): Link {
+  addLink(netlink, kind, link, data);
   return requireLink(netlink, link.name);
 }
 

@@ -47,6 +47,8 @@ const received = Buffer.allocUnsafeSlow(256 * 1024);
 export class Netlink {
   readonly #fd: number;
   #sequence = 0;
+  /** Whether the table changed under the last dump. Any of its messages may say so, the closing one included. */
+  #interrupted = false;
   #stopWatching: (() => void) | undefined;
 
   constructor(protocol = NETLINK_ROUTE) {
@@ -94,13 +96,12 @@ export class Netlink {
   dump<T>(what: string, type: number, body: Buffer, parse: (body: Buffer) => T | undefined): T[] {
     for (let tries = 0; tries < DUMP_TRIES; tries++) {
       const rows: T[] = [];
-      let interrupted = false;
+      this.#interrupted = false;
       this.#exchange(what, type, DUMP, body, (message) => {
-        interrupted ||= (message.flags & DUMP_INTERRUPTED) !== 0;
         const row = parse(message.body);
         if (row !== undefined) rows.push(row);
       });
-      if (!interrupted) return rows;
+      if (!this.#interrupted) return rows;
     }
     throw new Error(`${what}: the table kept changing while it was read`);
   }
@@ -144,6 +145,7 @@ export class Netlink {
     for (;;) {
       for (const message of this.#receive(0)) {
         if (message.sequence !== sequence) continue;
+        this.#interrupted ||= (message.flags & DUMP_INTERRUPTED) !== 0;
         if (message.type !== NLMSG_ERROR && message.type !== NLMSG_DONE) {
           row(message);
           continue;

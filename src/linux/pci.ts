@@ -94,7 +94,3 @@ export class PciDevice {
     if (this.binding.driver !== driver) throw new Error(`${driver} did not take ${this.address}. See dmesg.`);
   }
 }
-
-/** In bytes, of the default size that VPP asks for. */
-export const freeHugepages = (sysfs: Sysfs): number =>
-  Number(sysfs.read("kernel/mm/hugepages/hugepages-2048kB/free_hugepages") ?? 0) * 2 ** 21;

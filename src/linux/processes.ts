@@ -18,8 +18,11 @@ export function findProcesses(matches: (commandLine: string) => boolean): number
   return pids.map(Number).filter((pid) => matches(commandLineOf(pid)));
 }
 
-/** A process closes its files after its command line has gone, and counts as running until then. */
-export const isRunning = (pid: number): boolean => /^State:\s+[^ZX]/m.test(read(pid, "status"));
+/** A process counts as running until its last thread has closed its files, which may be well after the main thread's end. */
+export function isRunning(pid: number): boolean {
+  const status = read(pid, "status");
+  return /^State:\s+[^ZX\s]/m.test(status) || Number(/^Threads:\s+(\d+)/m.exec(status)?.[1]) > 1;
+}
 
 /** Returns a text that changes whenever the main thread gets to run. That of a frozen process stays the same. */
 export function progressOf(pid: number): string {

@@ -1,6 +1,7 @@
 /** All that Linux forgets about a link when it changes namespace, and how to put it back. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { addressOf, familyOf, ofFamily } from "../model/address.ts";
+import { mapInSlices } from "../model/slices.ts";
 import { type Address, deleteAddress, IFA_F, listAddresses, putAddress } from "./address.ts";
 import { ignoring } from "./libc.ts";
 import { addAltName, changeLink, IFF, isUp, type Link, requireLink } from "./link.ts";
@@ -95,6 +96,22 @@ function restoreRoute(route: Route): void {
   }
 }
 
+/** Routes without a gateway come first, since they make the others' gateways reachable. Then come the default routes. */
+const turnOf = ({ prefix, hops }: Route): number =>
+  hops.some(({ gateway }) => gateway) ? (prefix.endsWith("/0") ? 1 : 2) : 0;
+
+/** Adds routes that `applySnapshot` was not given, a slice at a time, and returns the errors. */
+export function restoreRoutes(snapshot: Snapshot, routes: readonly Route[]): Promise<Error[]> {
+  return mapInSlices(routes, (route) => {
+    try {
+      restoreRoute(isAdvertised(route, snapshot) ? standIn(route) : route);
+      return undefined;
+    } catch (error) {
+      return error as Error;
+    }
+  });
+}
+
 async function addressesUsable(link: Link, wanted: (address: Address) => boolean): Promise<void> {
   const pending = (address: Address): boolean =>
     wanted(address) && (address.flags & (IFA_F.TENTATIVE | IFA_F.DADFAILED)) === IFA_F.TENTATIVE;
@@ -151,9 +168,8 @@ export async function applySnapshot(snapshot: Snapshot): Promise<Error[]> {
   const routes = snapshot.routes.map((route) => (isAdvertised(route, snapshot) ? standIn(route) : route));
   const present = new Set(routesOf(link, addresses).map(routeIdentity));
   const add = (route: Route): void => attempt(() => restoreRoute(route));
-  // Routes without a gateway first: they are what makes the others' gateways reachable.
-  const direct = (route: Route): number => Number(route.hops.some(({ gateway }) => gateway));
-  const missing = routes.filter((route) => !present.has(routeIdentity(route))).sort((a, b) => direct(a) - direct(b));
+  const absent = routes.filter((route) => present.size === 0 || !present.has(routeIdentity(route)));
+  const missing = [0, 1, 2].flatMap((turn) => absent.filter((route) => turnOf(route) === turn));
   const waits = ({ source }: Route): boolean => source !== undefined && familyOf(source) === 6;
   missing.filter((route) => !waits(route)).forEach(add);
   const settles = missing.some(waits) || (requireLink(netlink, link.index).flags & IFF.LOWER_UP) !== 0;

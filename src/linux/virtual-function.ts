@@ -1,6 +1,7 @@
 /** What a physical function allows one of its SR-IOV virtual functions. */
 import { macFromBytes, macToBytes } from "../model/address.ts";
 import { Attributes, attribute, join, nested, u32, u32Attribute } from "./attributes.ts";
+import { ignoring } from "./libc.ts";
 import { type Link, RTM_GETLINK, RTM_SETLINK } from "./link.ts";
 import type { Netlink } from "./netlink.ts";
 
@@ -8,6 +9,8 @@ const VFINFO_LIST = 22;
 const EXT_MASK = 29;
 const WITH_VFS = 1;
 const INFO = 1;
+const TRIES = 100;
+const PAUSE_MS = 50;
 const VF = { MAC: 1, SPOOF_CHECK: 4, TRUST: 9 } as const;
 
 export interface VfSettings {
@@ -36,5 +39,14 @@ export function setVf(netlink: Netlink, { index, name }: Link, number: number, s
     attribute(VF.TRUST, u32(number, Number(settings.trust))),
   );
   const request = join(u32(0, index, 0, 0), nested(VFINFO_LIST, info));
-  netlink.request(`set virtual function ${number} of ${name}`, RTM_SETLINK, 0, request);
+  const send = (): true => {
+    netlink.request(`set virtual function ${number} of ${name}`, RTM_SETLINK, 0, request);
+    return true;
+  };
+  // i40e and ice refuse while the function is being reset, as it is just after it has been made.
+  for (let tries = 1; tries < TRIES; tries++) {
+    if (ignoring(["EAGAIN", "EBUSY"], send)) return;
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, PAUSE_MS);
+  }
+  send();
 }

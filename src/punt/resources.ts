@@ -22,7 +22,7 @@ import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { noReinjection, vppFeature, vppLink } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
-import { type Path, path } from "../vpp/paths.ts";
+import { type Path, path, RULES_TABLE } from "../vpp/paths.ts";
 import { UNLIMITED_MTU } from "../vpp/ports.ts";
 import { MAX_DATAGRAMS, MAX_PIECES } from "../vpp/reassembly/limits.ts";
 import { GUARD_TABLE } from "../vpp/reassembly/resources.ts";
@@ -105,9 +105,12 @@ function fromWire(node: NodeView, uplink: UplinkView, family: Family): Stage[] {
 }
 
 /** Broadcast, multicast and link-local packets leave as the host framed them. The rest is routed. */
-function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
+function fromHost(uplink: UplinkView, family: Family, hasRules: boolean): [string, Path][] {
   const bridge = path({ type: "bridge", link: uplink.wire });
-  const rest: [string, Path] = [defaultPrefix(family), path({ table: 0 })];
+  const rest: [string, Path] = [
+    defaultPrefix(family),
+    path(hasRules ? { type: "source", table: RULES_TABLE } : { table: 0 }),
+  ];
   if (family === 6) return [rest, ["ff00::/8", bridge], [LINK_LOCAL, bridge]];
   const subnets = globalPrefixes(uplink, 4).filter((prefix) => lengthOf(prefix) < 31);
   const broadcasts = new Set(subnets.map((prefix) => hostPrefix(fromNumber(rangeOf(prefix)[1], 4))));
@@ -141,11 +144,11 @@ export function wireFilters(node: NodeView, uplinks: readonly UplinkView[], { fo
   });
 }
 
-function uplinkResources(uplink: UplinkView, family: Family): Resource[] {
+function uplinkResources(uplink: UplinkView, family: Family, hasRules: boolean): Resource[] {
   const table = hostTable(uplink);
   return [
     vppTable({ id: table, family }),
-    ...fromHost(uplink, family).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
+    ...fromHost(uplink, family, hasRules).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
     noReinjection(uplink.wire, family),
     // VPP drops a family on an interface that has no address of it. A host without one is waiting for DHCP.
     ...["unicast", "multicast"].map((arc) =>
@@ -195,7 +198,12 @@ function forgedPastTheWire(trustedPods: readonly string[], family: Family): Stag
   );
 }
 
-export function puntResources(uplinks: readonly UplinkView[], trustedPods: readonly string[]): Resource[] {
+/** `ruled` has the families in which the host has policy routing through an uplink. */
+export function puntResources(
+  uplinks: readonly UplinkView[],
+  trustedPods: readonly string[],
+  ruled: readonly Family[],
+): Resource[] {
   // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
   const globalRanges = [
     ...Array.from({ length: 16 }, (_, step) => `${(0x2000 + step * 0x200).toString(16)}::/7`),
@@ -217,7 +225,7 @@ export function puntResources(uplinks: readonly UplinkView[], trustedPods: reado
         // The ageing finds a neighbour whose MAC has changed.
         neighbourSeconds: 20,
       }),
-      ...uplinks.flatMap((uplink) => uplinkResources(uplink, family)),
+      ...uplinks.flatMap((uplink) => uplinkResources(uplink, family, ruled.includes(family))),
     ]),
     ...multicastResources(uplinks),
     ...onPunt(4, forgedPastTheWire(trustedPods, 4)),

@@ -6,7 +6,7 @@
  *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
  *           └─> nat-source    rewrites the source, and hands over to table 0
  */
-import { defaultPrefix, FAMILIES, type Family } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, familyOf } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
@@ -32,9 +32,11 @@ const SAFE_MSS = 1220;
 const WHOLE = "nat-whole";
 export const DESTINATION = "nat-destination";
 export const SOURCE = "nat-source";
-export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE] as const;
+/** What Linux is to send on takes this turn after all, to be looked up in the table that leaves its source as it is. */
+const FOR_LINUX = "nat-for-linux";
+export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, FOR_LINUX] as const;
 
-/** Each has only a default route. cnat chooses a source address by the table that a packet was last looked up in. */
+/** Each has a default route. cnat chooses a source address by the table that a packet was last looked up in. */
 export const TABLE = {
   AS_NODE: 7410,
   AS_TUNNEL: 7411,
@@ -59,11 +61,17 @@ export const FROM_GATES: Return = { mac: LOOPBACK_MAC, table: TABLE.WHOLE };
 
 export const into = (link: string, family: Family): Path => path({ link, gateway: HOST_HOP[family] });
 
+/** Says for one of the host's routes whether VPP masquerades what it covers, or leaves that to Linux. */
+export function masqueradeRoute(prefix: string, by: "vpp" | "linux"): Resource {
+  const onward = by === "vpp" ? into(SOURCE, familyOf(prefix)) : path({ type: "receive", link: FOR_LINUX });
+  return vppRoute({ table: TABLE.AS_NODE, prefix, paths: [onward] });
+}
+
 /** They exist even while nothing is translated: see `sourceAddresses`. */
 export const loopTables = (): Resource[] =>
   Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
 
-function ofFamily(family: Family): Resource[] {
+function ofFamily(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
   const feature = (link: string, arc: string, node: string): Resource =>
     vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
   const onward = (table: number): Path =>
@@ -74,7 +82,12 @@ function ofFamily(family: Family): Resource[] {
       : [...when(GUARD_TABLE, TRANSLATED6.map(match.pieceOf6)), ...when("punt", [[]])];
   return [
     ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
-    ...Object.values(TABLE).map((table) => vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] })),
+    ...Object.values(TABLE).map((table) =>
+      table === TABLE.AS_NODE
+        ? masqueradeRoute(defaultPrefix(family), defaultBy)
+        : vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] }),
+    ),
+    vppFilter({ place: "input", family, link: FOR_LINUX, stages: when(TABLE.AS_IS, [[]]), otherwise: "drop" }),
     ...[...GATES.values()].map((link) => vppFilter({ place: "input", family, link, stages, otherwise: "punt" })),
     vppFilter({ place: "input", family, link: WHOLE, stages: when("punt", [[]]), otherwise: "punt" }),
     ...[...GATES.values(), WHOLE].map((from) => puntRedirect({ from, family, path: into(DESTINATION, family) })),
@@ -83,14 +96,15 @@ function ofFamily(family: Family): Resource[] {
   ];
 }
 
-export function loopResources(wire: string, podMtu: number): Resource[] {
+/** `linuxDefaults` has the families whose default route leaves by a NIC that is no uplink. */
+export function loopResources(wire: string, podMtu: number, linuxDefaults: readonly Family[]): Resource[] {
   return [
     ...LOOP.flatMap((name, position) => [
       vppLoopback({ name, number: position + 1 }),
       vppLink({ name, mtu: name === NARROW ? podMtu : UNLIMITED_MTU, mac: LOOPBACK_MAC, up: true }),
       vppUnnumbered({ link: name, uses: wire }),
     ]),
-    ...FAMILIES.flatMap(ofFamily),
+    ...FAMILIES.flatMap((family) => ofFamily(family, linuxDefaults.includes(family) ? "linux" : "vpp")),
     mssClamp({ link: CLAMP, mss: SAFE_MSS }),
   ];
 }

@@ -60,7 +60,7 @@ export class VppServices {
       : [];
   }
 
-  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number): Resource[] {
+  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number, linuxDefaults: readonly Family[]): Resource[] {
     const { self } = this.#node;
     const { serviceCidrs } = this.#node.settings;
     const tunnel = (family: Family): string | undefined =>
@@ -68,7 +68,7 @@ export class VppServices {
     const source = (table: number, pick: (family: Family) => string | undefined): Resource[] =>
       FAMILIES.flatMap((family) => pick(family) ?? []).map((address) => sourceAddress({ table, address }));
     return [
-      ...loopResources(uplinks[0].wire, podMtu),
+      ...loopResources(uplinks[0].wire, podMtu, linuxDefaults),
       ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),
       ...source(TABLE.AS_TUNNEL, tunnel),
       // VPP's own stack would drop what comes from a service's address, to which it has no route.

@@ -28,8 +28,9 @@ export const checksumBridge = defineKind<{ position: number; finishing: boolean;
   ({ position }) => String(position),
 );
 
+/** A bond or a VLAN may stand on such a NIC. The bridge also keeps from VPP the frames of the VLANs on a bond. */
 const needsBridge = (parking: Namespace, nic: Link): boolean =>
-  isVirtual(parking.run(() => driverInfo(nic.name).driver));
+  ["bond", "vlan"].includes(nic.kind) || isVirtual(parking.run(() => driverInfo(nic.name).driver));
 
 export function checksumBridges(parking: Namespace): Handler {
   const { netlink } = parking;

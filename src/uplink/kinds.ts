@@ -1,4 +1,4 @@
-import { RxMode } from "../../vpp-api/generated/types.ts";
+import { IfStatusFlags, RxMode } from "../../vpp-api/generated/types.ts";
 import { changeLink, findLink, IFF, isUp, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
@@ -43,6 +43,7 @@ export function nics(
   parking: Namespace,
   ports: PortModes,
   planOf: (position: number) => UplinkPlan,
+  leading: () => ReadonlySet<string> | undefined,
 ): Handler {
   const follow = ({ position, mtu }: Nic): void =>
     changeLink(parking.netlink, requireLink(parking.netlink, parkedNic(position)), { mtu, set: IFF.UP });
@@ -54,7 +55,7 @@ export function nics(
         return takeover.holds(spec.position, parking) ? spec : [];
       }),
     create(spec) {
-      takeover.park(spec.position, spec.index, parking, ports, planOf(spec.position));
+      takeover.park(spec.position, spec.index, parking, ports, planOf(spec.position), leading());
       follow(spec);
     },
     update: follow,
@@ -74,7 +75,11 @@ export function vppUplinks(vpp: Vpp, takeover: Takeover, parking: Namespace): Ha
       const sw_if_index = await driver.attach(vpp, site);
       // Some of the drivers' failures come with no error number.
       if (sw_if_index === 0 || sw_if_index === NONE) throw new Error("VPP refused the device");
-      await vpp.api.sw_interface_set_rx_mode({ sw_if_index, mode: RX_MODES[site.settings.rxMode ?? driver.rxMode] });
+      const { rxMode = driver.rxMode } = site.settings;
+      // A DPDK port learns whether it can take interrupts only as it starts.
+      if (driver.binds && rxMode !== "polling")
+        await vpp.api.sw_interface_set_flags({ sw_if_index, flags: IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP });
+      await vpp.api.sw_interface_set_rx_mode({ sw_if_index, mode: RX_MODES[rxMode] });
       await vpp.adopt(sw_if_index, name, `${UPLINK_TAG} ${position}`);
     },
     remove: keep,

@@ -1,7 +1,7 @@
 /** What VPP needs in order to address and route as Linux does. */
 import type { Host } from "../linux/host.ts";
 import { isPermanent } from "../linux/neighbour.ts";
-import { type Hop, ROUTE_TYPE, type Route } from "../linux/route.ts";
+import type { Hop, Route } from "../linux/route.ts";
 import { addressOf, contains, familyOf, hostPrefix, isLinkLocal6, lengthOf, networkOf } from "../model/address.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppAddress, vppLink, vppLinkLocal } from "../vpp/link-kinds.ts";
@@ -10,6 +10,7 @@ import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { globalPrefixes, linkLocalOf, toHost, type UplinkView } from "../vpp/uplink-view.ts";
 import { carrier } from "./carrier.ts";
 import { hostLink, nic, vppUplink } from "./kinds.ts";
+import { usesUplink } from "./other-exits.ts";
 
 /** VPP's limit, for both a path's weight and its preference. */
 const BYTE = 255;
@@ -49,23 +50,42 @@ export class Mirror {
 
   /** The host's routes to one prefix. Metrics become preferences. Linux decides about whatever uses no uplink. */
   routes(prefix: string): Resource[] {
+    const exit = this.exitFor(prefix);
+    if (!exit || this.#connected.has(prefix)) return [];
+    if (exit === "linux") return [vppRoute({ table: 0, prefix, paths: [toHost(this.#uplinks[0], familyOf(prefix))] })];
+    return this.#copies(0, prefix, this.#host.routes.get(prefix) ?? []);
+  }
+
+  /** Says who sends on what the host's routes to this prefix cover. It is `undefined` if VPP has no route for them. */
+  exitFor(prefix: string): "vpp" | "linux" | undefined {
     const routes = this.#host.routes.get(prefix);
-    if (
-      !routes ||
-      this.#connected.has(prefix) ||
-      isLinkLocal6(prefix) ||
-      /^(ff..:|22[4-9]\.|23\d\.|::1\/)/.test(prefix)
-    )
-      return [];
+    if (!routes || isLinkLocal6(prefix) || /^(ff..:|22[4-9]\.|23\d\.|::1\/)/.test(prefix)) return undefined;
+    return this.#connected.has(prefix) || routes.some((route) => this.#usesUplink(route)) ? "vpp" : "linux";
+  }
+
+  /** The copy of one of the host's other tables. What it has on a subnet of an uplink, table 0 knows how to reach. */
+  otherTable(table: number, routes: readonly Route[]): Resource[] {
+    const byPrefix = new Map<string, Route[]>();
+    for (const route of routes.filter((each) => this.#usesUplink(each) && !isLinkLocal6(each.prefix)))
+      byPrefix.set(route.prefix, [...(byPrefix.get(route.prefix) ?? []), route]);
+    return [...byPrefix].flatMap(([prefix, all]) => {
+      if (all.every(({ hops }) => hops.every(({ gateway }) => gateway))) return this.#copies(table, prefix, all);
+      // VPP believes ARP only from behind an attached route of table 0.
+      const attached = this.exitFor(prefix) === "vpp" ? [] : this.#copies(0, prefix, all);
+      return [...attached, vppRoute({ table, prefix, paths: [path({ table: 0 })] })];
+    });
+  }
+
+  #usesUplink(route: Route): boolean {
+    return usesUplink(route, (link) => this.#byIndex.has(link));
+  }
+
+  #copies(table: number, prefix: string, routes: readonly Route[]): Resource[] {
     const ours = (hop: Hop): boolean => this.#byIndex.has(hop.link);
-    const usable = routes.filter(
-      (route) => route.type === ROUTE_TYPE.UNICAST && !route.unsupported && route.hops.some(ours),
-    );
-    if (usable.length === 0)
-      return [vppRoute({ table: 0, prefix, paths: [toHost(this.#uplinks[0], familyOf(prefix))] })];
+    const usable = routes.filter((route) => this.#usesUplink(route));
     const [hop] = usable[0]?.hops ?? [];
     const plain = usable.length === 1 && usable[0]?.hops.length === 1 && hop?.gateway && !hop.onlink;
-    if (plain && hostPrefix(hop.gateway) !== prefix) return [vppRoute({ table: 0, prefix, paths: this.#via(hop) })];
+    if (plain && hostPrefix(hop.gateway) !== prefix) return [vppRoute({ table, prefix, paths: this.#via(hop) })];
     const paths = new Map<string, Path>();
     const gateways: Resource[] = [];
     ranked(usable).forEach((group, rank) => {
@@ -85,7 +105,7 @@ export class Mirror {
         }
       }
     });
-    return [...gateways, vppRoute({ table: 0, prefix, paths: sortPaths([...paths.values()]) })];
+    return [...gateways, vppRoute({ table, prefix, paths: sortPaths([...paths.values()]) })];
   }
 
   /** A large table has few gateways, so its routes share their paths. */

@@ -6,6 +6,8 @@ import { writeSysctl } from "../linux/sysctl.ts";
 
 /** These are names in that namespace. Fixed ones cannot collide with whatever the host calls its NICs. */
 export const parkedNic = (position: number): string => `uplink${position}`;
+export const parkedMember = (position: number, place: number): string => `member${position}-${place}`;
+export const PASSING_VLAN = "passing";
 export const parkedTap = (position: number): string => `host${position}`;
 
 /** Once it has found the namespace, this keeps it open. So the NICs stay within reach if the mount is taken away. */

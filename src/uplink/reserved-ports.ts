@@ -1,6 +1,5 @@
 /** cnat gives out these source ports for the node's address, so Linux must not. */
 
-import type { Namespace } from "../linux/namespace.ts";
 import { readSysctl, writeSysctl } from "../linux/sysctl.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import type { Takeover } from "./takeover.ts";
@@ -11,14 +10,14 @@ const FIRST = 49152;
 const reservedPorts = defineKind<{ first: number }>("reserved-ports", ({ first }) => `${first}-65535`);
 export const CNAT_PORTS = reservedPorts({ first: FIRST });
 
-export function portReservations(takeover: Takeover, parking: Namespace): Handler {
+export function portReservations(takeover: Takeover): Handler {
   // Linux merges the ranges, and prints them in order.
   const reservedFrom = (): number => Number(/(\d+)-65535$/.exec(readSysctl(SETTING) ?? "")?.[1] ?? 65536);
   return handle(reservedPorts, {
     list: (wanted) => [...wanted].filter(({ first }) => reservedFrom() <= first),
     create({ first }) {
       const value = readSysctl(SETTING) ?? "";
-      takeover.site(0, parking).note({ kind: "sysctl", path: SETTING, value });
+      takeover.noteSysctls([[SETTING, value]]);
       writeSysctl(SETTING, `${value}${value && ","}${first}-65535`);
     },
     // They stay reserved until release.

@@ -3,12 +3,17 @@ import { existsSync, readdirSync, realpathSync } from "node:fs";
 import { basename, dirname } from "node:path";
 import { driverInfo } from "../linux/ethtool.ts";
 import type { Host } from "../linux/host.ts";
+import { freeHugepages, HUGEPAGE_BYTES, hugepageAllowance, hugepageRemedy } from "../linux/hugepages.ts";
 import { ignoring } from "../linux/libc.ts";
-import { freeHugepages, PCI_ADDRESS, PciDevice, Sysfs } from "../linux/pci.ts";
+import { PCI_ADDRESS, PciDevice, Sysfs } from "../linux/pci.ts";
+import { RunPaths } from "../model/paths.ts";
 import { DRIVERS, type DriverName, type Settings } from "../model/settings.ts";
+import { allowedCpus } from "../vpp/cpus.ts";
+import { parentOfVpp } from "../vpp/manager-client.ts";
 import { buffersFor, findProgram } from "../vpp/startup.ts";
 import { type Candidate, QUEUE_SIZE } from "./drivers/driver.ts";
 import { driverNamed } from "./drivers/index.ts";
+import { hasVlans } from "./stack.ts";
 
 export interface Selected {
   readonly driver: DriverName;
@@ -43,7 +48,10 @@ export function withDrivers(nodeSettings: Settings, selected: readonly Selected[
     return { position, settings, address: pci, driver: driverNamed[driver], copies: driver === "af_packet" };
   });
   const drivers = [...new Set(uplinks.map(({ driver }) => driver))];
-  const plugins = drivers.flatMap(({ library }) => /^vpp_plugins\/(\w+)\.so/.exec(library?.[0] ?? "")?.[1] ?? []);
+  const libraries = drivers.map(({ library, formerLibrary }) =>
+    formerLibrary && hasLibrary(nodeSettings, formerLibrary) ? formerLibrary : library?.[0],
+  );
+  const plugins = libraries.flatMap((library) => /^vpp_plugins\/(\w+)\.so/.exec(library ?? "")?.[1] ?? []);
   const stanzas = drivers.map((each) => each.stanza?.(uplinks.filter(({ driver }) => driver === each)) ?? "");
   const rings = uplinks.map(({ copies, settings: { rxQueues = 1, txQueues = 1, rxQueueSize, txQueueSize } }) =>
     // vmxnet3 has two rings for each receive queue.
@@ -63,26 +71,58 @@ export function withDrivers(nodeSettings: Settings, selected: readonly Selected[
   };
 }
 
+const parentOf = (settings: Settings): number => parentOfVpp(settings, new RunPaths(settings.runDir));
+
+/** VPP makes a pool of buffers on each NUMA node that has room for one, and needs at least one such node. */
+function hugepageObjections(nodeSettings: Settings, name: DriverName, sysfs: Sysfs): string[] {
+  const { vpp } = withDrivers(nodeSettings, Array(nodeSettings.uplinks.length).fill({ driver: name }));
+  if (!vpp.hugepages) return [];
+  const needed = Math.ceil(((vpp.buffers ?? 0) * BUFFER_BYTES + HUGEPAGE_SPARE) / HUGEPAGE_BYTES);
+  const free = freeHugepages(sysfs);
+  const taken = needed * free.filter((pages) => pages >= needed).length;
+  const allowed = hugepageAllowance(parentOf(nodeSettings));
+  const where = free.length > 1 ? " on one NUMA node" : "";
+  if (taken === 0)
+    return [
+      `it needs ${needed} free hugepages of 2 MB${where}, and there are ${Math.max(...free)}. ${hugepageRemedy()}`,
+    ];
+  if (taken <= allowed) return [];
+  return [
+    `it needs ${taken} hugepages of 2 MB, and the cgroup of VPP allows ${allowed}. Give its container the limit hugepages-2Mi: ${taken * 2}Mi.`,
+  ];
+}
+
+/** Only af_packet reads a bond or a VLAN device, and leaves the frames of other VLANs to Linux. */
+function stackObjections(name: DriverName, { link, hasVlans: isTrunk }: Candidate): string[] {
+  const what = ["bond", "vlan"].includes(link.kind)
+    ? `it is a ${link.kind === "bond" ? "bond" : "VLAN"}`
+    : isTrunk && "it has VLANs on it";
+  return what && name !== "af_packet" ? [`${what}, which only af_packet serves. Set driver: af_packet.`] : [];
+}
+
 function objections(nodeSettings: Settings, name: DriverName, nic: Candidate): string[] {
   const driver = driverNamed[name];
+  if (stackObjections(name, nic).length > 0) return stackObjections(name, nic);
   if (driver.only && !driver.only[1](nic))
     return [`it is no ${driver.only[0]}, but ${nic.kernelDriver}. Set driver: auto.`];
   const [library, debianPackage] = driver.library ?? [];
-  const buffers = withDrivers(nodeSettings, Array(nodeSettings.uplinks.length).fill({ driver: name })).vpp.buffers ?? 0;
-  const [needed, free] = [buffers * BUFFER_BYTES + HUGEPAGE_SPARE, freeHugepages(nic.sysfs)].map((bytes) =>
-    Math.ceil(bytes / 2 ** 21),
-  ) as [number, number];
   const shared = nic.siblings.filter((address) => address === nic.pci?.address).length > 1;
   return [
     ...driver.objections(nic),
     ...(driver.binds && shared ? [`another port shares ${nic.pci?.address}. Set driver: af_xdp.`] : []),
-    ...(driver.binds && free < needed
-      ? [`it needs ${needed} free hugepages of 2 MB, and there are ${free}. Raise the sysctl vm.nr_hugepages.`]
-      : []),
-    ...(library && !hasLibrary(nodeSettings, library)
+    ...hugepageObjections(nodeSettings, name, nic.sysfs),
+    ...(library && ![library, driver.formerLibrary].some((path) => path && hasLibrary(nodeSettings, path))
       ? [`VPP lacks ${basename(library)}. Install ${debianPackage}.`]
       : []),
   ];
+}
+
+function cpuProblems(nodeSettings: Settings): string[] {
+  const { workers } = nodeSettings.vpp;
+  const { length } = allowedCpus(parentOf(nodeSettings));
+  return workers < length
+    ? []
+    : [`vpp.workers: VPP needs a CPU for each of ${workers} workers and one more, and may use ${length}.`];
 }
 
 function reservations(name: DriverName, nic: Candidate): string[] {
@@ -99,7 +139,7 @@ export function selectDrivers(
   failed: ReadonlySet<string> = new Set(),
   sysfs = new Sysfs(),
 ): Selection {
-  const [problems, reasons]: [string[], string[]] = [[], []];
+  const [problems, reasons]: [string[], string[]] = [cpuProblems(nodeSettings), []];
   const buses = new Map([...host.links.values()].map((link) => [link, link.kind ? "" : driverInfo(link.name).bus]));
   const named = nodeSettings.uplinks.map(({ name }) => host.link(name));
   const wanted = new Set(named.map((link) => link && buses.get(link)));
@@ -109,7 +149,7 @@ export function selectDrivers(
     if (!link) return { driver: "af_packet" };
     const { driver: kernelDriver, bus } = driverInfo(link.name);
     const pci = PCI_ADDRESS.test(bus) ? new PciDevice(sysfs, bus) : undefined;
-    const nic = { settings, link, kernelDriver, pci, sysfs, siblings };
+    const nic = { settings, link, kernelDriver, pci, sysfs, siblings, hasVlans: hasVlans(link) };
     const passOver = (name: DriverName): boolean => {
       if (failed.has(`${position} ${name}`) || driverNamed[name].only?.[1](nic) === false) return true;
       const why = [...reservations(name, nic), ...objections(nodeSettings, name, nic)];

@@ -1,14 +1,16 @@
 /** The record of a takeover, and how to do without it. */
-import { readTuning, type Tuning } from "../linux/ethtool.ts";
+
 import { findLink, IFF, type Link, listLinks } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { type Snapshot, takeSnapshot } from "../linux/snapshot.ts";
+import { readTuning, type Tuning } from "../linux/tuning.ts";
 import type { UplinkConfig } from "../model/settings.ts";
 import { DamagedRecord, type RecordStore, type RecordType } from "../store/records.ts";
 import type { PortModes } from "../vpp/ports.ts";
 import type { Change } from "./changes.ts";
 import { type Parking, parkedNic } from "./parking.ts";
 import type { Selected } from "./selection.ts";
+import type { Stack } from "./stack.ts";
 
 /** What is decided about an uplink before it is taken. */
 export interface UplinkPlan extends Selected {
@@ -25,6 +27,8 @@ export interface TakenUplink extends UplinkPlan {
   readonly snapshot: Snapshot;
   readonly tuning: Tuning;
   readonly changes: readonly Change[];
+  /** A record of a release that knew no bonds and VLANs lacks this. */
+  readonly stack?: Stack | undefined;
 }
 
 export interface TakeoverRecord {
@@ -63,7 +67,8 @@ function uplinkFromDevices(position: number, parking: Namespace | undefined): Ta
   const isTap = ({ kind, mac, flags }: Link): boolean =>
     mac === nic?.mac && (parking ? kind === "tun" || kind === "veth" : kind === "tun" && !(flags & IFF.LOWER_UP));
   const tap = nic && listLinks(Namespace.own.netlink).find((link) => link.name !== nic.name && isTap(link));
-  if (!nic || !tap) return undefined;
+  // The devices do not say what the members of a bond were called.
+  if (!nic || !tap || nic.kind === "bond") return undefined;
   return {
     settings: { name: tap.name, driver: "auto", pciDriver: "vfio-pci", unsafeNoIommu: false, vf: 0 },
     driver: nic.xdp ? "af_xdp" : "af_packet",

@@ -1,11 +1,20 @@
 /** Swapping NICs for taps and back. Every step can be cut short, and `giveBack` recovers from any of them. */
 import { attachments } from "../linux/dependents.ts";
-import { readTuning, restoreTuning } from "../linux/ethtool.ts";
 import { changeLink, deleteLink, detachXdp, findLink, type Link, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { PciDevice, Sysfs } from "../linux/pci.ts";
-import { applySnapshot, awaitAdvertisedRoutes, type Snapshot, takeSnapshot, withMtu } from "../linux/snapshot.ts";
+import { type Route, TABLE } from "../linux/route.ts";
+import {
+  applySnapshot,
+  awaitAdvertisedRoutes,
+  restoreRoutes,
+  type Snapshot,
+  takeSnapshot,
+  withMtu,
+} from "../linux/snapshot.ts";
+import { readTuning, restoreTuning } from "../linux/tuning.ts";
 import { awaitUdevForgetting } from "../linux/udev.ts";
+import { addVlan } from "../linux/vlan.ts";
 import type { RecordStore } from "../store/records.ts";
 import type { PortModes } from "../vpp/ports.ts";
 import { tapName } from "../vpp/uplink-view.ts";
@@ -14,6 +23,15 @@ import type { Site } from "./drivers/driver.ts";
 import { driverNamed } from "./drivers/index.ts";
 import { type Parking, parkedNic, parkedTap } from "./parking.ts";
 import { relayInlet } from "./relay-port.ts";
+import {
+  parkBond,
+  readStack,
+  restoreVlanRoutes,
+  restoreVlans,
+  returnBond,
+  type Stack,
+  withCurrentVlans,
+} from "./stack.ts";
 import { collectStray } from "./stray.ts";
 import {
   isUnbound,
@@ -26,12 +44,16 @@ import {
   type UplinkPlan,
 } from "./takeover-record.ts";
 
+const NO_STACK: Stack = { vlans: [] };
+
 export class Takeover {
   /** This says where `record` came from, until it is next written. */
   source: Loaded["source"];
   readonly #records: RecordStore;
   readonly #parking: Parking;
   #record: TakeoverRecord | undefined;
+  /** The uplinks that this process is taking, each with its routes in two lots, until the tap has both. */
+  readonly #arriving = new Map<number, { first: readonly Route[]; later: readonly Route[]; standing: boolean }>();
 
   constructor(records: RecordStore, parking: Parking) {
     const { record, source } = loadTakeover(records, parking);
@@ -49,7 +71,8 @@ export class Takeover {
   /** The host's tap, if the swap was completed and both it and the NIC are still where they were put. */
   standing(position: number, parking: Namespace | undefined): Link | undefined {
     const uplink = this.#record?.uplinks[position];
-    if (uplink?.phase !== "standing" || !this.holds(position, parking)) return undefined;
+    const hasArrived = uplink?.phase === "standing" || this.#arriving.get(position)?.standing;
+    if (!uplink || !hasArrived || !this.holds(position, parking)) return undefined;
     return findLink(Namespace.own.netlink, uplink.nic.index);
   }
 
@@ -66,20 +89,54 @@ export class Takeover {
       const { changes } = this.#uplink(position);
       if (!changes.some(({ path }) => path === change.path)) this.amend(position, { changes: [...changes, change] });
     };
-    return { position, settings, mac: nic.mac, pci: pci ? new PciDevice(sysfs, pci) : undefined, sysfs, parking, note };
+    const { mtu } = this.#uplink(position).snapshot.link;
+    return {
+      position,
+      settings,
+      mac: nic.mac,
+      mtu,
+      pci: pci ? new PciDevice(sysfs, pci) : undefined,
+      sysfs,
+      parking,
+      note,
+    };
   }
 
   amend(position: number, change: Partial<TakenUplink>): void {
     this.#note(position, { ...this.#uplink(position), ...change });
   }
 
-  /** From here until `standTap`, the host has no such interface. */
-  park(position: number, index: number, parking: Namespace, ports: PortModes, plan: UplinkPlan): void {
+  /** Notes sysctls that are about to change, in the order in which they are to be restored. */
+  noteSysctls(before: readonly [name: string, value: string][]): void {
+    const { changes } = this.#uplink(0);
+    const fresh = before.filter(([name]) => !changes.some(({ path }) => path === name));
+    const notes = fresh.toReversed().map(([path, value]): Change => ({ kind: "sysctl", path, value }));
+    if (notes.length > 0) this.amend(0, { changes: [...changes, ...notes] });
+  }
+
+  /** From here until `standTap`, the host has no such interface. Routes that are not `leading` wait for `finishRoutes`. */
+  park(
+    position: number,
+    index: number,
+    parking: Namespace,
+    ports: PortModes,
+    plan: UplinkPlan,
+    leading?: ReadonlySet<string>,
+  ): void {
     const { netlink } = Namespace.own;
     const nic = requireLink(netlink, index);
-    const found = { nic, snapshot: takeSnapshot(nic), tuning: readTuning(nic.name) };
-    this.#note(position, { ...plan, ...found, phase: "taking", changes: [] }, ports);
-    changeLink(netlink, nic, { namespace: parking, name: parkedNic(position) });
+    const [snapshot, stack] = [takeSnapshot(nic), readStack(nic)];
+    const leads = ({ prefix, table, hops }: Route): boolean =>
+      leading === undefined || table !== TABLE.MAIN || leading.has(prefix) || !hops[0]?.gateway;
+    const later = snapshot.routes.filter((route) => !leads(route));
+    this.#arriving.set(position, { first: snapshot.routes.filter(leads), later, standing: false });
+    this.#note(
+      position,
+      { ...plan, nic, snapshot, stack, tuning: readTuning(nic.name), phase: "taking", changes: [] },
+      ports,
+    );
+    if (stack.bond) parkBond(position, nic, stack.bond, parking);
+    else changeLink(netlink, nic, { namespace: parking, name: parkedNic(position) });
   }
 
   /**
@@ -87,21 +144,39 @@ export class Takeover {
    * bound to the interface stay valid.
    */
   async standTap(position: number, parking: Namespace): Promise<void> {
-    const uplink = this.#uplink(position);
-    const { name, index } = uplink.nic;
+    const { nic, driver, snapshot: whole, stack = NO_STACK } = this.#uplink(position);
+    const { name, index } = nic;
+    const arriving = this.#arriving.get(position) ?? { first: whole.routes, later: [], standing: false };
+    const snapshot = { ...whole, routes: arriving.first };
     const tap = requireLink(parking.netlink, parkedTap(position));
+    const lower = stack.vlans.length > 0 ? requireLink(parking.netlink, parkedNic(position)).index : 0;
+    const errors = await restoreVlans(stack, parking, lower);
     await awaitUdevForgetting(index);
     changeLink(parking.netlink, tap, { namespace: Namespace.own, name, newIndex: index });
-    const { maxMtu = uplink.nic.mtu } = driverNamed[uplink.driver];
-    const [error] = await applySnapshot(maxMtu < uplink.nic.mtu ? withMtu(uplink.snapshot, maxMtu) : uplink.snapshot);
+    const { maxMtu = nic.mtu } = driverNamed[driver];
+    errors.push(...(await applySnapshot(maxMtu < nic.mtu ? withMtu(snapshot, maxMtu) : snapshot)));
+    const [error] = [...errors, ...(await restoreVlanRoutes(stack))];
     if (error) throw error;
-    this.amend(position, { phase: "standing" });
+    this.#arriving.set(position, { ...arriving, standing: true });
+    if (arriving.later.length === 0) await this.finishRoutes();
+  }
+
+  /** Gives the taps that stand the rest of their routes. Only then are they the authority on the host's configuration. */
+  async finishRoutes(): Promise<void> {
+    for (const [position, { later, standing }] of this.#arriving) {
+      if (!standing) continue;
+      const [error] = await restoreRoutes(this.#uplink(position).snapshot, later);
+      if (error) throw error;
+      if (this.#arriving.delete(position)) this.amend(position, { phase: "standing" });
+    }
   }
 
   /** Keeps the record close to the tap, for the case that the tap itself is lost. */
   remember(position: number, parking: Namespace | undefined): void {
     const tap = this.standing(position, parking);
-    if (tap) this.amend(position, { snapshot: this.#snapshotOf(position, tap) });
+    const { phase, stack } = this.#uplink(position);
+    if (tap && phase === "standing")
+      this.amend(position, { snapshot: this.#snapshotOf(position, tap), stack: stack && withCurrentVlans(stack) });
   }
 
   /** Whether a NIC can go back only once VPP has let go of it. */
@@ -112,6 +187,7 @@ export class Takeover {
   /** Returns what could not be put back. The record stays if a NIC is still parked, so that this can be repeated. */
   async giveBack(): Promise<{ warnings: Error[]; stranded: Error[] }> {
     const outcome = { warnings: [] as Error[], stranded: [] as Error[] };
+    this.#arriving.clear();
     for (const position of this.#record?.uplinks.keys() ?? []) {
       try {
         await this.#giveBack(position, this.#parking.find(), outcome.warnings);
@@ -140,6 +216,7 @@ export class Takeover {
   /** Whether the link at the NIC's index is our tap. The record may be out of date, and the NIC must never be deleted. */
   #isTap(position: number, occupant: Link | undefined, parking: Namespace | undefined): occupant is Link {
     const { nic, phase } = this.#uplink(position);
+    if (nic.kind === "bond") return occupant !== undefined && occupant.kind !== "bond";
     const isParked = (name: string): boolean => parking !== undefined && findLink(parking.netlink, name) !== undefined;
     // Of a virtual NIC and a veth port, only the place of the other device tells which is which.
     const byPlace = isParked(parkedNic(position)) || (phase === "standing" && isParked(tapName(position)));
@@ -160,31 +237,43 @@ export class Takeover {
       }
     };
     if (uplink.phase === "standing") {
-      uplink = {
-        ...uplink,
-        phase: "returning",
-        snapshot: isTap ? this.#snapshotOf(position, occupant) : uplink.snapshot,
-      };
+      const snapshot = isTap ? this.#snapshotOf(position, occupant) : uplink.snapshot;
+      // VLANs that have gone with their lower link were not deleted by the operator.
+      const stack = uplink.stack && this.holds(position, parking) ? withCurrentVlans(uplink.stack) : uplink.stack;
+      uplink = { ...uplink, phase: "returning", snapshot, stack };
       // A full disk must not keep the NIC from the host.
       attempt(() => this.#note(position, uplink));
     }
-    const { name } = uplink.snapshot.link;
-    if (isTap || !occupant) {
+    const { snapshot, stack = NO_STACK } = uplink;
+    const { name } = snapshot.link;
+    const removeTap = (): void => {
+      if (!isTap) return;
+      const lost = attachments(occupant, { qdiscs: ["clsact"] });
+      warnings.push(...lost.map((what) => new Error(`${name}: this is lost with the tap: ${what}`)));
+      deleteLink(netlink, index);
+    };
+    if (stack.bond) {
+      const holder = parking ?? this.#parking.ensureSomehow();
+      warnings.push(...undo(uplink.changes, new Sysfs(), holder, parkedNic(position)));
+      removeTap();
+      warnings.push(...(await returnBond(position, { ...snapshot.link, index }, stack.bond, holder)));
+      attempt(() => restoreTuning(name, uplink.tuning));
+    } else if (isTap || !occupant) {
       const holder = parking ?? this.#parking.ensureSomehow();
       const nic = await this.#recover(position, holder, warnings);
       if (nic?.xdp) attempt(() => detachXdp(holder.netlink, nic));
       if (nic) attempt(() => holder.run(() => restoreTuning(nic.name, uplink.tuning)));
-      if (isTap) {
-        const lost = attachments(occupant, ["clsact"]);
-        warnings.push(...lost.map((what) => new Error(`${name}: this is lost with the tap: ${what}`)));
-        deleteLink(netlink, index);
-      }
+      removeTap();
       if (!nic) return void warnings.push(new Error(`${name}: the NIC no longer exists`));
       await awaitUdevForgetting(index);
       // Only a move can give it its index again.
       changeLink(holder.netlink, nic, { namespace: Namespace.own, name, newIndex: index });
     }
-    warnings.push(...(await applySnapshot(uplink.snapshot)));
+    // A VLAN cannot come up before its lower link, and a route may need them both. So what fails is tried once more.
+    const errors = await applySnapshot(snapshot);
+    warnings.push(...(await restoreVlans(stack, Namespace.own, index)));
+    warnings.push(...(errors.length > 0 && stack.vlans.length > 0 ? await applySnapshot(snapshot) : errors));
+    warnings.push(...(await restoreVlanRoutes(stack)));
     await awaitAdvertisedRoutes(index);
   }
 
@@ -195,6 +284,10 @@ export class Takeover {
     const collect = (pci: string | undefined): Promise<boolean> =>
       collectStray(parking, name, { pci, mac: uplink.nic.mac });
     if (!isUnbound(uplink) && !findLink(parking.netlink, name)) await collect(uplink.pci);
+    // A VLAN device ends with the namespace that it is in.
+    const { kind, lower } = uplink.nic;
+    if (kind === "vlan" && lower && !findLink(parking.netlink, name) && findLink(Namespace.own.netlink, lower))
+      addVlan(Namespace.own.netlink, uplink.nic, { namespace: parking, name, lower });
     const errors = undo(uplink.changes, new Sysfs(), parking, name);
     warnings.push(...errors);
     if (isUnbound(uplink) && !findLink(parking.netlink, name) && !(await collect(uplink.pci)))
@@ -202,10 +295,14 @@ export class Takeover {
     return findLink(parking.netlink, name);
   }
 
-  /** The NIC keeps its own MAC, whatever was done to the tap's, and gets back an MTU that the driver had lowered. */
+  /** The NIC keeps its own MAC, whatever was done to the tap's, and gets back the MTU and the sysctls that tapwright changed. */
   #snapshotOf(position: number, tap: Link): Snapshot {
     const { nic, driver } = this.#uplink(position);
-    const snapshot = takeSnapshot({ ...tap, mac: nic.mac });
+    const taken = takeSnapshot({ ...tap, mac: nic.mac });
+    const ours = this.#uplink(0).changes.flatMap((change) =>
+      change.kind === "sysctl" && change.path in taken.sysctls ? [[change.path, change.value] as const] : [],
+    );
+    const snapshot = { ...taken, sysctls: { ...taken.sysctls, ...Object.fromEntries(ours) } };
     return tap.mtu === driverNamed[driver].maxMtu && nic.mtu > tap.mtu ? withMtu(snapshot, nic.mtu) : snapshot;
   }
 

@@ -6,7 +6,7 @@ import { familyOf } from "../model/address.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { Settings } from "../model/settings.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
-import { vppAddress, vppLink, vppUnnumbered } from "./link-kinds.ts";
+import { vppAddress, vppFeature, vppLink, vppUnnumbered } from "./link-kinds.ts";
 import { ipWord, vppNeighbour, vppRoute } from "./route-kinds.ts";
 import { findProgram } from "./startup.ts";
 import { HOST_HOP } from "./uplink-view.ts";
@@ -52,9 +52,9 @@ export async function checkWithVppctl({ vpp }: Settings, paths: RunPaths, desire
         ...desired.all(vppUnnumbered).map(({ link, uses }) => shows(link, `unnumbered, use ${uses}`)),
       ];
     }),
-    // Only the set of plugins settles this order.
+    // Only the set of plugins settles this order, which matters where addresses are translated.
     await check("show features verbose", (output) =>
-      ["ip4", "ip6"].flatMap((ip) =>
+      (desired.all(vppFeature).some(({ node }) => node.startsWith("cnat")) ? ["ip4", "ip6"] : []).flatMap((ip) =>
         [
           [`${ip}-rx-urpf-strict`, `l3xc-input-${ip}`],
           [`cnat-input-${ip}`, `${ip}-inacl`],

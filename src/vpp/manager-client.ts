@@ -5,7 +5,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { namespaceOf } from "../linux/processes.ts";
 import { ask } from "../linux/unix-socket.ts";
+import type { RunPaths } from "../model/paths.ts";
 import { Awaited, Problems } from "../model/problems.ts";
+import type { Settings } from "../model/settings.ts";
+import { holdersOf } from "../store/lock-holder.ts";
 import type { Launch } from "./launch.ts";
 
 export interface StartRequest extends Launch {
@@ -35,6 +38,11 @@ const ANSWER_MS = { hello: 2000, start: 4000 } as const;
 const POLL_MS = 25;
 
 export const monotonicMs = (): number => Number(process.hrtime.bigint() / 1_000_000n);
+
+/** Returns the process whose limits and CPUs VPP gets: the manager if there is to be one and it runs, or else this one. */
+export function parentOfVpp({ vpp }: Settings, { managerLock }: RunPaths): number {
+  return (vpp.manager === "external" ? holdersOf(managerLock)[0] : undefined) ?? process.pid;
+}
 
 export class ManagerClient {
   readonly #socket: string;

@@ -5,6 +5,9 @@ import { type Family, familyOf, fromBytes } from "../model/address.ts";
 import type { Vpp } from "./session.ts";
 import { af, NONE, toUnion } from "./wire.ts";
 
+/** The host's policy routing rules. The copies of their tables have the numbers that follow. */
+export const RULES_TABLE = 7600;
+
 const TYPES = {
   /** Out of `link` or, without one, to a lookup in `table`. */
   route: FibPathType.FIB_API_PATH_TYPE_NORMAL,
@@ -12,6 +15,8 @@ const TYPES = {
   bridge: FibPathType.FIB_API_PATH_TYPE_DVR,
   /** As if it had come in on `link`. */
   receive: FibPathType.FIB_API_PATH_TYPE_INTERFACE_RX,
+  /** To a lookup of the packet's source in `RULES_TABLE`. */
+  source: FibPathType.FIB_API_PATH_TYPE_SOURCE_LOOKUP,
   drop: FibPathType.FIB_API_PATH_TYPE_DROP,
 } as const;
 
@@ -53,7 +58,9 @@ export function toFibPath(
 }
 
 export function fromFibPath(vpp: Vpp, { type, sw_if_index, table_id, weight, preference, proto, nh }: FibPath): Path {
-  const name = (Object.keys(TYPES) as Path["type"][]).find((each) => TYPES[each] === type) ?? "drop";
+  const dumped = (Object.keys(TYPES) as Path["type"][]).find((each) => TYPES[each] === type) ?? "drop";
+  // A dump shows a lookup by source as a plain one, so only its table tells.
+  const name = dumped === "route" && sw_if_index === NONE && table_id === RULES_TABLE ? "source" : dumped;
   const bytes = proto === af(4) ? nh.address.ip4 : nh.address.ip6;
   return {
     type: name,

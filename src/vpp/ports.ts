@@ -7,6 +7,7 @@ import type { Namespace } from "../linux/namespace.ts";
 import { isUnderNetworkManager } from "../linux/network-managers.ts";
 import { macToBytes } from "../model/address.ts";
 import { createAfPacket, deleteAfPacket } from "./af-packet.ts";
+import { unpinVhostThreads } from "./cpus.ts";
 import type { Vpp } from "./session.ts";
 import { ignoringRefusal } from "./wire.ts";
 
@@ -52,6 +53,7 @@ export class Ports {
   readonly mode: PortMode;
   readonly #vpp: Vpp;
   readonly #parking: Namespace;
+  readonly #threads = new Set<string>();
 
   constructor(vpp: Vpp, parking: Namespace, mode: PortMode) {
     this.#vpp = vpp;
@@ -107,6 +109,7 @@ export class Ports {
       host_mac_addr: macToBytes(linux.mac),
     });
     await api.sw_interface_set_rx_mode({ sw_if_index, mode: RxMode.RX_MODE_API_INTERRUPT });
+    unpinVhostThreads((await api.control_ping()).vpe_pid, this.#threads);
     // The host addresses link-local and static neighbours by their real MACs.
     if (layer === 2) await api.sw_interface_set_promisc({ sw_if_index, promisc_on: true });
     return sw_if_index;

@@ -7,11 +7,13 @@ import { commandLineOf, findProcesses, isRunning, killAndWait } from "../linux/p
 import type { RunPaths } from "../model/paths.ts";
 import { Problems } from "../model/problems.ts";
 import type { Settings } from "../model/settings.ts";
+import { allowedCpus, placeThreads, withoutPlaces } from "./cpus.ts";
+import { refusesOptionalKeys, withoutOptionalKeys } from "./features.ts";
 import { missingBinary, removeSharedMemory, spawnVpp } from "./launch.ts";
-import { ManagerClient } from "./manager-client.ts";
+import { ManagerClient, parentOfVpp } from "./manager-client.ts";
 import { Vpp } from "./session.ts";
 import { findProgram, startupConfig } from "./startup.ts";
-import { unlessHung } from "./watchdog.ts";
+import { isFrozen, unlessHung } from "./watchdog.ts";
 
 const START_MS = 60_000;
 /** A VPP that is already running gets this long to open its socket. */
@@ -28,7 +30,7 @@ const layoutOf = (startup: string): string | undefined => /\blayout (\d+)/.exec(
 export class VppProcess {
   readonly manager: ManagerClient;
   readonly #paths: RunPaths;
-  readonly #isTrial: boolean;
+  readonly #node: RunPaths;
   readonly #startup: string;
   readonly #log: string;
 
@@ -36,7 +38,7 @@ export class VppProcess {
   constructor(paths: RunPaths, node = paths) {
     this.manager = new ManagerClient(node.manager);
     this.#paths = paths;
-    this.#isTrial = node !== paths;
+    this.#node = node;
     this.#startup = `${paths.vpp}/startup.conf`;
     this.#log = `${paths.vpp}/vpp.log`;
   }
@@ -81,7 +83,8 @@ export class VppProcess {
 
   /** Whether the running VPP was started with other settings than `settings` gives. */
   isOutdated(settings: Settings): boolean {
-    return readIfThere(this.#startup) !== startupConfig(settings, this.#paths);
+    const wanted = startupConfig(settings, this.#paths);
+    return ![wanted, withoutOptionalKeys(wanted)].includes(withoutPlaces(readIfThere(this.#startup)));
   }
 
   /** The manager's VPP is kept with older settings too, as long as its ports are laid out as this release wants them. */
@@ -96,11 +99,22 @@ export class VppProcess {
 
   /** Connects to the VPP that is running, unless it has hung or cannot serve the agent. */
   async adopt(signal: AbortSignal): Promise<Vpp | undefined> {
+    if (await isFrozen(this.pids(), signal)) return undefined;
     const vpp = await this.#awaitAnswer(ADOPT_MS, signal).catch(() => undefined);
-    if (vpp?.problems().length === 0) return vpp;
+    if (vpp && (await this.#problemsOf(vpp, signal).catch(() => undefined))?.length === 0) return vpp;
     vpp?.client.close();
     signal.throwIfAborted();
     return undefined;
+  }
+
+  /** The connection is closed if VPP hangs over the questions, or at the signal. */
+  #problemsOf(vpp: Vpp, signal: AbortSignal): Promise<string[]> {
+    const ask = (hung: AbortSignal): Promise<string[]> => {
+      const close = (): void => vpp.client.close();
+      for (const each of [hung, signal]) each.addEventListener("abort", close);
+      return vpp.problems().finally(() => signal.removeEventListener("abort", close));
+    };
+    return unlessHung(() => this.pids(), ask);
   }
 
   #awaitAnswer(waitMs: number, ...signals: AbortSignal[]): Promise<Vpp> {
@@ -112,11 +126,11 @@ export class VppProcess {
 
   /** Starts VPP in `namespace` and checks that it has every message that we use. On failure nothing is left running. */
   async start(settings: Settings, namespace: Namespace, signal = new AbortController().signal): Promise<Vpp> {
-    const startup = startupConfig(settings, this.#paths);
+    const startup = placeThreads(startupConfig(settings, this.#paths), allowedCpus(parentOfVpp(settings, this.#node)));
     return this.#launch(settings, namespace, startup, signal).catch((error: Error) => {
-      // VPP knows that section only with its plugin. Without the section it gets far enough to show all that it lacks.
-      if (!(error instanceof Problems && this.lastWords.includes("unknown input `cnat"))) throw error;
-      return this.#launch(settings, namespace, startup.replace(/^cnat .*/m, ""), signal);
+      // Without those keys, VPP gets far enough to show all that it lacks.
+      if (!(error instanceof Problems && refusesOptionalKeys(this.lastWords))) throw error;
+      return this.#launch(settings, namespace, withoutOptionalKeys(startup), signal);
     });
   }
 
@@ -132,7 +146,7 @@ export class VppProcess {
         signal.throwIfAborted();
         throw new Problems([`VPP did not start: ${error.message}. ${this.lastWords}`.trim()]);
       });
-      const problems = vpp.problems();
+      const problems = await this.#problemsOf(vpp, signal);
       if (problems.length === 0) return vpp;
       vpp.client.close();
       throw new Problems(problems);
@@ -148,7 +162,7 @@ export class VppProcess {
   async #spawn({ vpp }: Settings, namespace: Namespace, ended: AbortController): Promise<void> {
     const launch = { binary: vpp.binary, startup: this.#startup, log: this.#log, instance: this.#paths.instance };
     if (vpp.manager === "external") {
-      const pid = await this.manager.start(launch, namespace.path, this.#isTrial);
+      const pid = await this.manager.start(launch, namespace.path, this.#node !== this.#paths);
       const timer = setInterval(() => isRunning(pid) || ended.abort(new Error("it ended")), EXIT_POLL_MS);
       ended.signal.addEventListener("abort", () => clearInterval(timer));
       return;

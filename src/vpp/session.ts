@@ -3,7 +3,9 @@ import type { SwInterfaceDetails } from "../../vpp-api/generated/interface.ts";
 import { IfStatusFlags } from "../../vpp-api/generated/types.ts";
 import type { Dump, Init, VppClient } from "../../vpp-api/index.ts";
 import { macFromBytes } from "../model/address.ts";
-import { type Api, CORE_OPERATIONS, OPERATIONS, PLUGIN_OPERATIONS } from "./api.ts";
+import { type Api, OPERATIONS } from "./api.ts";
+import { ESSENTIAL, type Feature, TRANSLATION } from "./features.ts";
+import { ignoringRefusal } from "./wire.ts";
 
 /** An interface is ours if its tag starts so. The tag goes on last, so it also says that creation finished. */
 export const TAG = "tapwright";
@@ -43,15 +45,46 @@ export class Vpp {
     this.api = client.service(OPERATIONS);
   }
 
-  /** Every reason why this VPP cannot serve the agent. */
-  problems(): string[] {
-    const mismatch = (line: string): string => `${line}. tapwright needs stock VPP 26.06.`;
-    const plugins = Object.entries(PLUGIN_OPERATIONS).flatMap(([plugin, operations]) => {
-      const lines = this.client.incompatibilities(operations);
-      if (!lines.some((line) => line.startsWith("VPP has no"))) return lines.map(mismatch);
-      return `VPP lacks ${plugin}_plugin.so (${lines[0]}). Install vpp-plugin-core 26.06, or correct vpp.pluginPath.`;
-    });
-    return [...this.client.incompatibilities(CORE_OPERATIONS).map(mismatch), ...plugins];
+  /** Returns every reason why this VPP cannot serve the agent at all. A plugin that is not installed is one. */
+  async problems(): Promise<string[]> {
+    const absent = [...ESSENTIAL, TRANSLATION].flatMap(({ plugins }) =>
+      Object.entries(plugins).flatMap(([plugin, operations]) => {
+        const lines = this.client.incompatibilities(operations);
+        const hasNone = Object.entries(operations).every(
+          (entry) => this.client.incompatibilities(Object.fromEntries([entry])).length > 0,
+        );
+        return plugin && hasNone
+          ? `VPP lacks ${plugin}_plugin.so (${lines[0]}). Install vpp-plugin-core, or correct vpp.pluginPath.`
+          : [];
+      }),
+    );
+    if (absent.length > 0) return absent;
+    const lacks = await Promise.all(
+      ESSENTIAL.map(async (feature) =>
+        (await this.#lacksOf(feature)).map(
+          (lack) => `${lack}. For ${feature.name}, tapwright needs stock VPP ${feature.since} or later.`,
+        ),
+      ),
+    );
+    return lacks.flat();
+  }
+
+  /** Says why this VPP cannot give a feature that a node can run without, if it cannot. */
+  async whyNot(feature: Feature): Promise<string | undefined> {
+    const [lack] = await this.#lacksOf(feature);
+    return (
+      lack &&
+      `this VPP cannot serve ${feature.name}, which need VPP ${feature.since}: ${lack}. Upgrade VPP, or set dataplane: ebpf.`
+    );
+  }
+
+  async #lacksOf({ plugins, nodes }: Feature): Promise<string[]> {
+    const messages = Object.values(plugins).flatMap((operations) => this.client.incompatibilities(operations));
+    if (messages.length > 0) return messages;
+    const find = (node_name: string): Promise<unknown> =>
+      ignoringRefusal(["NO_SUCH_NODE"], this.api.get_node_index({ node_name }));
+    const found = await Promise.all(nodes.map(find));
+    return nodes.flatMap((node, position) => (found[position] ? [] : `VPP has no node ${node}`));
   }
 
   /** This changes whenever `interfaces` does. */

@@ -1,6 +1,8 @@
 /** Tells a VPP that has hung from one that is busy. */
 import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ignoring } from "../linux/libc.ts";
+import { progressOf } from "../linux/processes.ts";
 import type { Vpp } from "./session.ts";
 
 const ROUND_MS = 1000;
@@ -8,6 +10,9 @@ const ROUND_MS = 1000;
 const IDLE_LIMIT_MS = 8000;
 /** One that is silent but working may be in a long command of someone else's. Past this it is taken to be in a loop. */
 const BUSY_LIMIT_MS = 60_000;
+/** One that is found frozen may have been so for long, and the host is waiting. */
+const FROZEN_MS = 2000;
+const FROZEN_ROUND_MS = 10;
 
 /** Returns the user and system time of the main thread, which serves the API. */
 function cpuTicks(pid: number): string {
@@ -45,6 +50,16 @@ export async function unlessHung<T>(pids: () => number[], wait: (hung: AbortSign
   } finally {
     clearInterval(timer);
   }
+}
+
+/** Whether these processes never get to run, as when they are suspended. An idle VPP wakes many times a second. */
+export async function isFrozen(pids: readonly number[], signal: AbortSignal): Promise<boolean> {
+  const before = pids.map(progressOf).join();
+  for (let waited = 0; waited < FROZEN_MS; waited += FROZEN_ROUND_MS) {
+    await sleep(FROZEN_ROUND_MS, undefined, { signal });
+    if (pids.map(progressOf).join() !== before) return false;
+  }
+  return true;
 }
 
 /** Calls `lost` once, when VPP dies or hangs. Returns what stops watching. */

@@ -165,7 +165,7 @@ describeWithVpp("uplink drivers", () => {
     },
   );
 
-  it("passes the hardware kit with af_xdp, whose dead-man timer frees the NIC when the kit is killed", async () => {
+  it("passes the hardware kit with af_xdp, which frees the NIC when its terminal hangs up, and when it is stuck", async () => {
     const lab = await build();
     const { a, machine } = lab;
     await listen(lab);
@@ -192,13 +192,20 @@ describeWithVpp("uplink drivers", () => {
     const junit = await machine.sh(
       `/usr/bin/python3 -c 'import xml.etree.ElementTree as x; s = x.parse("/run/lab/report/junit.xml").getroot(); print(s.get("failures"), len(s.findall("testcase")))'`,
     );
-    expect(junit).toBe("0 8\n");
+    expect(junit).toBe("0 10\n");
     expect(await machine.call("read", { path: "/run/lab/report/report.md" })).toMatch(/\| vpp \| 26\.06/);
 
-    const pid = await lab.daemon("a", kit("--nic", "eth0", "--dead-man", "12"), "/run/lab/kit");
-    await lab.until(async () => (await machine.call("read", { path: "/run/lab/kit" })).includes("passed: takeover"));
-    await a.signal("KILL", pid);
-    expect(await a.state()).not.toBe(before);
-    await lab.eventually(async () => expect(await a.state()).toBe(before), 30);
+    for (const [signal, deadMan] of [
+      ["HUP", "900"],
+      ["STOP", "12"],
+    ]) {
+      const log = `/run/lab/kit-${signal}`;
+      const pid = await lab.daemon("a", kit("--nic", "eth0", "--dead-man", deadMan), log);
+      await lab.until(async () => (await machine.call("read", { path: log })).includes("passed: takeover"));
+      expect(await a.state()).not.toBe(before);
+      await a.signal(signal, pid);
+      await lab.eventually(async () => expect(await a.state()).toBe(before), 30);
+      await lab.until(async () => (await machine.run(["pgrep", "-f", "release --run-di[r]"])).code === 1);
+    }
   });
 });

@@ -100,9 +100,9 @@ function story() {
         }
       });
       console.log(`agent ${agent}, manager ${manager}, VPP ${vpp}: the host was cut off for ${seconds.toFixed(1)} s`);
-      expect(seconds).toBeLessThan(PROMISE_SECONDS + (vpp === "frozen" && agent === "left" ? WATCHDOG_SECONDS : 0));
       await thaw();
       await expectPodsReturn();
+      expect(seconds).toBeLessThan(PROMISE_SECONDS + (vpp === "frozen" && agent === "left" ? WATCHDOG_SECONDS : 0));
     },
   );
 

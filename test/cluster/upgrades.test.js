@@ -51,13 +51,15 @@ function story() {
   it("loses nothing in ten rollouts of the agent", async () => {
     const vpp = await vppPid();
     const agents = new Set();
+    const logs = [];
     const outcome = await workload.during(async () => {
       for (let round = 0; round < 10; round++) {
         await operator.restart(AGENT);
         agents.add((await b.status()).pid);
+        logs.push(await b.logs());
       }
     });
-    expect([outcome, await vppPid(), agents.size]).toEqual([UNTOUCHED, vpp, 10]);
+    expect([outcome, await vppPid(), agents.size], logs.join("")).toEqual([UNTOUCHED, vpp, 10]);
   });
 
   it("leaves running pods untouched by a mistyped image tag, and keeps new ones off the node", async () => {

@@ -1,8 +1,6 @@
 import { expect, it } from "vitest";
 import { labPerTest } from "../rig/fixtures.js";
 import { Lab } from "../rig/lab.js";
-import { ROOT } from "../rig/machine.js";
-import { CLI } from "../rig/node.js";
 import { bootPciGuest, cabled } from "../rig/pci-guest.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
@@ -34,7 +32,7 @@ async function carriesTraffic({ lab, a, machine, bound, state }, driver, binding
 }
 
 describeWithVpp("PCI NICs behind an IOMMU", () => {
-  const cabledTo = guestWith({ iommu: true });
+  const cabledTo = guestWith({ iommu: true, cpus: 3 });
 
   it("names what DPDK lacks, before the NIC is unbound", async () => {
     const { a, machine, address, bound } = await cabledTo("twin");
@@ -49,35 +47,43 @@ describeWithVpp("PCI NICs behind an IOMMU", () => {
     ]);
   });
 
-  it("passes the hardware kit with DPDK", async () => {
-    const { lab, a, machine, state } = await cabledTo("e1000");
-    await machine.sh(`${prepared}; mkdir -p /run/lab`);
+  it("serves by DPDK with a worker, under a manager that is confined as a pod is", async () => {
+    const { lab, a, machine, bound, state } = await cabledTo("e1000");
+    const pod = "/sys/fs/cgroup/pod";
+    await machine.sh(`${prepared}; mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup
+      echo +cpuset +hugetlb >/sys/fs/cgroup/cgroup.subtree_control
+      mkdir -p ${pod}; echo 1-2 >${pod}/cpuset.cpus; echo 0 >${pod}/hugetlb.2MB.max`);
     await a.sh("ethtool -K eth0 gro off");
     const before = await state();
-    await lab.daemon("ext", [process.execPath, CLI, "selftest", "--listen"], "/run/lab/echo");
-    const kit = [
-      process.execPath,
-      `${ROOT}test/hardware/main.js`,
-      "--nic",
-      "eth0",
-      "--driver",
-      "dpdk",
-      "--peer",
-      Lab.EXT[0],
-    ];
-    const { code, stdout } = await machine.run([
-      ...a.enter,
-      ...kit,
-      "--pod-cidr",
-      a.podCidrs[0],
-      "--megabytes",
-      "2",
-      "--report",
-      "/run/lab/report",
-    ]);
-    expect(code, stdout + (await machine.sh("tail -n 30 /run/lab/report/agent.log || true"))).toBe(0);
-    expect(await machine.sh("cat /run/lab/report/hardware-interfaces.txt")).toMatch(/Intel 82540EM/);
-    await lab.eventually(async () => expect(await state()).toEqual(before), 3);
+    // This way into the namespace keeps the mount of the cgroups.
+    a.enter = ["nsenter", "--net=/run/netns/a"];
+    const uplinks = [{ name: "eth0", driver: "dpdk", rxMode: "adaptive" }];
+    await a.configure({ uplinks, vpp: { manager: "external", workers: 1 } });
+    await machine.sh(`echo ${await a.startManager()} >${pod}/cgroup.procs`);
+    const { code, stdout } = await a.cli("check");
+    expect([code, stdout]).toEqual([1, expect.stringContaining("the cgroup of VPP allows 0")]);
+    await machine.sh(`echo ${/hugepages-2Mi: (\d+)Mi/.exec(stdout)[1]}M >${pod}/hugetlb.2MB.max`);
+
+    const first = await a.start();
+    const { addresses } = await a.addPod("pod");
+    const expectServed = async () => {
+      await lab.until(() => lab.pings("a", Lab.EXT[0]));
+      await lab.tcp("ext", "a", a.addresses[0], 300_000);
+      await lab.tcp("ext", "pod", addresses[0], 300_000);
+      expect(await a.vppctl("show threads")).toMatch(
+        /vpp_main +\d+ +\S+ \S+ +1 .*vpp_wk_0 +workers +\d+ +\S+ \S+ +2 /s,
+      );
+      expect(Number(await machine.sh(`cat ${pod}/hugetlb.2MB.current`))).toBeGreaterThan(0);
+    };
+    expect([first.uplinks[0].driver, await bound()]).toEqual(["dpdk", "vfio-pci\nvfio-pci\n"]);
+    await expectServed();
+    await a.signal("KILL", first.vpp.pid);
+    await a.ready(({ vpp }) => vpp.pid !== first.vpp.pid);
+    await expectServed();
+    // Now only the guard is left to give the NIC back.
+    for (const pid of [a.pid, ...a.managers, ...(await a.vppPids())]) await a.signal("KILL", pid);
+    await lab.eventually(async () => expect(await state()).toEqual(before), 10);
+    await lab.until(() => lab.pings("a", Lab.EXT[0]));
   });
 });
 

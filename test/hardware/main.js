@@ -8,9 +8,11 @@ import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Command } from "commander";
 import { parse } from "yaml";
-import { ask } from "../../dist/src/agent/socket.js";
+import { ask } from "../../dist/src/linux/unix-socket.js";
+import { ROOT } from "../rig/machine.js";
 import { CLI } from "../rig/node.js";
 import { writeReport } from "./report.js";
+import { measureSpeed } from "./speed.js";
 
 const options = new Command("npm run test:hardware --")
   .requiredOption("--nic <name>", "the NIC to take")
@@ -20,6 +22,7 @@ const options = new Command("npm run test:hardware --")
   .option("--config <yaml>", "more keys of the config, such as '{vpp: {workers: 2}}'", parse, {})
   .option("--pod-cidr <range>", "a range that is unused on your network", "198.18.74.0/24")
   .option("--megabytes <number>", "of TCP in each check", "100")
+  .option("--seconds <number>", "of each measurement of speed, against iperf3 --server on the peer", "5")
   .option("--dead-man <seconds>", "when the NIC is released, whatever has happened", Number, 900)
   .option("--report <folder>", "where the report and the logs go", "hardware-report")
   .exitOverride(({ exitCode }) => process.exit(exitCode && 2))
@@ -106,6 +109,32 @@ async function restored() {
 
 const traffic = () => cli("selftest", "--peer", peer, "--megabytes", options.megabytes);
 
+/** A step throws this when it cannot run, and the later ones can. */
+class Skipped extends Error {}
+
+/** The figures of each path that has been measured. */
+const speeds = {};
+
+function speedOf(path, enter) {
+  speeds[path] = measureSpeed(peer, options.seconds, enter);
+}
+
+function withPod(action) {
+  const name = "tapwright-hardware";
+  const network = { cniVersion: "1.0.0", name, type: "tapwright", socket: `${runDir}/cni.sock` };
+  const env = { CNI_CONTAINERID: name, CNI_NETNS: `/run/netns/${name}`, CNI_IFNAME: "eth0" };
+  const cni = (CNI_COMMAND) =>
+    execFileSync(`${ROOT}dist/native/tapwright-cni`, { input: JSON.stringify(network), env: { ...env, CNI_COMMAND } });
+  run("ip", "netns", "add", name);
+  try {
+    cni("ADD");
+    action(["ip", "netns", "exec", name]);
+    cni("DEL");
+  } finally {
+    run("ip", "netns", "delete", name);
+  }
+}
+
 const STEPS = {
   async "check before the takeover"() {
     const { driver: kernelDriver, "firmware-version": firmware, "bus-info": bus } = ethtool();
@@ -113,6 +142,14 @@ const STEPS = {
     before = state();
     run("ping", "-c", "1", "-w", "10", "-I", nic, peer);
     return cli("check");
+  },
+  "speed under the kernel"() {
+    try {
+      speedOf("Kernel");
+    } catch (error) {
+      throw new Skipped(`${error.message}. Install iperf3, and run iperf3 --server on the peer.`);
+    }
+    return "see the table";
   },
   async takeover() {
     await start();
@@ -129,6 +166,12 @@ const STEPS = {
     return `${JSON.parse(cli("verify", "--json")).checks.length} checks agree`;
   },
   "traffic from the host and a pod": traffic,
+  "speed under VPP"() {
+    if (!speeds.Kernel) throw new Skipped("there is nothing to compare it with");
+    speedOf("Host through VPP");
+    withPod((enter) => speedOf("Pod through VPP", enter));
+    return "see the table";
+  },
   async "a change of MTU"() {
     const { mtu } = link();
     for (const size of [mtu - 100, mtu]) {
@@ -174,15 +217,16 @@ const config = {
 };
 writeFileSync(file, JSON.stringify(config, null, 2));
 
-// In a session of its own, so that it outlives this process and its terminal. An agent that is stuck would hold the lock.
-const rescue = `sleep "$0"; pkill -KILL -f -- "main[.]js run -c $3"; exec "$1" "$2" release --run-dir ${runDir}`;
+// This outlives the kit and its terminal. It releases the NIC when the kit ends in any way, which closes the pipe, or when
+// the time is up. An agent that is stuck would hold the lock.
+const rescue = `timeout "$0" cat; pkill -KILL -f -- "main[.]js run -c $3"; "$1" "$2" release --run-dir ${runDir}
+ip netns delete tapwright-hardware`;
 const escaped = file.replace(/[^\w/-]/g, "\\$&");
 const timer = spawn("sh", ["-c", rescue, String(deadMan), process.execPath, CLI, `${escaped}$`], {
   detached: true,
-  stdio: "ignore",
+  stdio: ["pipe", "ignore", "ignore"],
 });
-timer.unref();
-process.on("SIGHUP", () => {});
+const released = once(timer, "exit");
 
 const steps = [];
 for (const [name, step] of Object.entries(STEPS)) {
@@ -193,12 +237,12 @@ for (const [name, step] of Object.entries(STEPS)) {
     if (steps.some(({ outcome }) => outcome === "failed")) note("skipped", "an earlier step failed");
     else note("passed", await step());
   } catch (error) {
-    note("failed", error.message);
+    note(error instanceof Skipped ? "skipped" : "failed", error.message);
   }
-  writeReport(folder, facts, steps);
-  console.log(`${steps.at(-1).outcome}: ${name}${steps.at(-1).outcome === "failed" ? `\n${steps.at(-1).detail}` : ""}`);
+  writeReport(folder, facts, steps, speeds);
+  console.log(`${steps.at(-1).outcome}: ${name}${steps.at(-1).outcome === "passed" ? "" : `\n${steps.at(-1).detail}`}`);
 }
-cli("release", "--run-dir", runDir);
-if (performance.now() < deadline) process.kill(-Number(timer.pid), "SIGKILL");
-console.log(`the report is in ${folder}`);
-process.exitCode = steps.every(({ outcome }) => outcome === "passed") ? 0 : 1;
+timer.stdin.end();
+await released;
+console.log(`send us ${folder}/report.md`);
+process.exitCode = steps.some(({ outcome }) => outcome === "failed") ? 1 : 0;

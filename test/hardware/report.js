@@ -1,4 +1,4 @@
-import { mkdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 
 const xml = (text) => String(text).replace(/[&<>"]|\p{Cc}/gu, (c) => (c < " " ? " " : `&#${c.charCodeAt(0)};`));
 const cell = (text) =>
@@ -8,8 +8,22 @@ const cell = (text) =>
 const table = (rows) =>
   [rows[0], rows[0].map(() => "---"), ...rows.slice(1)].map((row) => `| ${row.map(cell).join(" | ")} |`).join("\n");
 
-/** `steps` have `name`, `outcome` (passed, failed or skipped), `seconds` and `detail`. */
-export function writeReport(folder, facts, steps) {
+const logEnd = (path) => (existsSync(path) ? readFileSync(path, "utf8").trim().split("\n").slice(-60).join("\n") : "");
+
+function speedTable(speeds) {
+  const withRatio = (figures, name) =>
+    figures === speeds.Kernel
+      ? figures[name]
+      : `${figures[name]} (${(figures[name] / speeds.Kernel[name]).toFixed(2)})`;
+  const rowOf = (name) => [name, ...Object.values(speeds).map((figures) => withRatio(figures, name))];
+  return table([
+    ["Speed, and its ratio to the kernel's", ...Object.keys(speeds)],
+    ...Object.keys(speeds.Kernel).map(rowOf),
+  ]);
+}
+
+/** `steps` have `name`, `outcome` (passed, failed or skipped), `seconds` and `detail`. `speeds` has each path's figures. */
+export function writeReport(folder, facts, steps, speeds) {
   const count = (outcome) => steps.filter((step) => step.outcome === outcome).length;
   const cases = steps.map(({ name, outcome, seconds, detail }) => {
     const tag = { passed: "system-out", failed: "failure", skipped: "skipped" }[outcome];
@@ -34,6 +48,12 @@ ${cases.join("\n")}
 ${table([["Fact", "Value"], ...Object.entries(facts)])}
 
 ${table([["Step", "Outcome", "Seconds", "Detail"], ...results])}
+
+${speeds.Kernel ? speedTable(speeds) : "Speed was not measured."}
+
+The agent's log ends:
+
+${logEnd(`${folder}/agent.log`).replace(/^/gm, "    ")}
 `,
   );
 }

@@ -155,6 +155,7 @@ END
       ip link add child link eth0 type macvlan
       ip link add tunnel type vxlan id 5 dev eth0 dstport 8472
       ip route add default via 192.168.0.254 table 77
+      ip rule add fwmark 7 lookup 77
       ip nexthop add id 9 via 192.168.0.254 dev eth0
       ip neigh add proxy 192.168.0.99 dev eth0
       tc qdisc add dev eth0 root tbf rate 1gbit burst 1mb latency 10ms
@@ -167,7 +168,7 @@ END
       for (const part of [
         "macvlan child",
         "vxlan tunnel",
-        "table 77",
+        "table 77 by a firewall mark",
         "nexthop object 9",
         "192.168.0.99 by proxy",
         "qdisc tbf",

@@ -1,8 +1,10 @@
 #!/bin/sh
 # Unpacks the distribution's kernel into the cache (it is never installed), makes an initrd, and prints the folder.
+# TAPWRIGHT_KERNEL_DEBS may name a folder with the packages of another kernel.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 folder=${TAPWRIGHT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tapwright}/guest
+[ -z "${TAPWRIGHT_KERNEL_DEBS:-}" ] || folder=$folder-$(cd "$TAPWRIGHT_KERNEL_DEBS" && cksum ./*.deb | cksum | cut -d ' ' -f 1)
 mkdir -p "$folder"
 cd "$folder"
 exec 9>lock
@@ -13,13 +15,17 @@ if [ ! -e vmlinuz ]; then
   images=$(depends linux-image-amd64)
   [ -n "$images" ] || images=$(depends linux-image-generic)
   rm -rf root ./*.deb
-  # shellcheck disable=SC2046,SC2086
-  apt-get download -qq $images $(depends $images) >&2
+  if [ -n "${TAPWRIGHT_KERNEL_DEBS:-}" ]; then
+    cp "$TAPWRIGHT_KERNEL_DEBS"/*.deb .
+  else
+    # shellcheck disable=SC2046,SC2086
+    apt-get download -qq $images $(depends $images) >&2
+  fi
   for package in ./*.deb; do dpkg-deb -x "$package" root; done
   [ -e root/lib ] || ln -s usr/lib root/lib
   depmod -b root "$(ls root/lib/modules)"
   rm ./*.deb
-  cp root/boot/vmlinuz-* vmlinuz
+  cp "$(find root -type f -name 'vmlinuz*' | head -n 1)" vmlinuz
 fi
 
 if ! cmp -s "$here/guest-init.sh" tree/init || [ ! -e initrd ]; then

@@ -18,7 +18,7 @@ export async function managedNode(lab, changes = {}) {
     manager,
     pods,
     /** New connections work through the service and through masquerade, and bring their bytes back whole. */
-    async expectServed() {
+    expectServed: async () => {
       for (const [address, port, backend] of [
         [WEB, 80, "server"],
         [Lab.EXT[0], 8080, "ext"],
@@ -28,7 +28,7 @@ export async function managedNode(lab, changes = {}) {
       }
     },
     /** The host has its own NIC as it was, and nothing of the takeover runs. */
-    async expectRestored(seconds = 3) {
+    expectRestored: async (seconds = 3) => {
       await lab.eventually(async () => {
         const left = [...(await a.vppPids()), ...(await a.guardPids())];
         if (left.length > 0 || (await a.state()) !== before) throw new Error(`not restored: ${left.join()} still run`);

@@ -11,16 +11,23 @@ const NICS = {
 };
 const portOf = (model) => `0000:00:${(0x18 + Object.keys(NICS).indexOf(model)).toString(16)}.0`;
 
-export async function bootPciGuest({ iommu }) {
+export const IOMMU = ["-machine", "kernel-irqchip=split", "-device", "intel-iommu,intremap=on,caching-mode=on"];
+export const IOMMU_OPTIONS = "intel_iommu=on iommu=pt";
+
+export async function bootPciGuest({ iommu, cpus = 2 }) {
   const devices = Object.entries(NICS).flatMap(([model, [, device]], hub) =>
     [device, `e1000,addr=${portOf(model).slice(8)}`].flatMap((each, side) => [
       ["-netdev", `hubport,id=net${hub}${side},hubid=${hub}`],
       ["-device", `${each},netdev=net${hub}${side},romfile=`],
     ]),
   );
-  const unit = ["-machine", "kernel-irqchip=split", "-device", "intel-iommu,intremap=on,caching-mode=on"];
-  const extra = [iommu ? unit : [], ...devices, ["-device", "e1000,addr=12.1,romfile="]].flat();
-  const machine = await bootGuest(extra, "intel_iommu=on iommu=pt");
+  const extra = [
+    iommu ? IOMMU : [],
+    ["-smp", String(cpus)],
+    ...devices,
+    ["-device", "e1000,addr=12.1,romfile="],
+  ].flat();
+  const machine = await bootGuest(extra, IOMMU_OPTIONS);
   await machine.sh("modprobe -a e1000 vmxnet3 virtio_net");
   return machine;
 }

@@ -22,7 +22,7 @@ export function cniSuite(dataplane, footprint) {
     expect((await a.cli("cni", "install", "--bin-dir", "/run/lab/bin", "--conf-dir", "/run/lab/net.d")).code).toBe(0);
     const network = JSON.parse(await lab.machine.sh("cat /run/lab/net.d/*.conflist"));
     expect(network.plugins).toEqual([
-      { type: "tapwright", socket: `${a.runDir}/cni.sock`, capabilities: { portMappings: true } },
+      { type: "tapwright", socket: `${a.runDir}/cni.sock`, capabilities: { portMappings: true, bandwidth: true } },
     ]);
     // In a root with no loader and no libraries.
     const version = await lab.machine.sh(

@@ -100,7 +100,9 @@ export function ebpfNodeSuite(boot, { attachment, restarts }) {
       uplinks: [{ name: "paged" }],
       policy: [{ action: "deny", protocol: "udp", ports: [7001] }],
     });
-    await a.start();
+    // The tap has no carrier until the packets are sent, so the node runs without being ready.
+    await a.spawn();
+    await lab.until(async () => (await a.status()).state === "running", 30);
     const pod = await a.addPod("pod");
     const arrived = await Promise.all([7000, 7001].map((port) => lab.listen("pod", port)));
     expect(

@@ -58,6 +58,23 @@ describeWithChartTools("the Helm chart", () => {
     expect(JSON.parse(objects["ConfigMap/tapwright-dashboard"].data["tapwright.json"]).title).toBe("tapwright");
   });
 
+  it("gives hugepages to the managers of labelled nodes, and each node one manager", () => {
+    const objects = render({});
+    const managers = ["tapwright-vpp", "tapwright-vpp-hugepages"].map((name) => objects[`DaemonSet/${name}`]);
+    const termsOf = ({ spec }) =>
+      spec.template.spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms;
+    expect(managers.map(termsOf)).toEqual(
+      ["NotIn", "In"].map((operator) => [
+        { matchExpressions: [{ key: "tapwright/hugepages", operator, values: ["true"] }] },
+      ]),
+    );
+    expect(managers.map((each) => containerOf(each).resources.limits)).toEqual([
+      undefined,
+      { "hugepages-2Mi": "512Mi" },
+    ]);
+    expect(managers.map(({ spec }) => spec.updateStrategy.rollingUpdate.maxSurge)).toEqual([1, 0]);
+  });
+
   it("gives the single container without the manager, and only the uninstaller at an uninstall", () => {
     const single = render({ uplink: { name: "eth0" }, manager: { enabled: false }, hugepages: "1Gi" });
     expect([Object.keys(single).join(), configOf(single).vpp.manager]).toEqual([

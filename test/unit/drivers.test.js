@@ -146,6 +146,12 @@ describe("what a driver lacks is named", () => {
       "with 0000:3b:00.1 (nvme)",
     ],
     ["hugepages", "dpdk", () => sysfs.remove("kernel/mm"), "vm.nr_hugepages"],
+    [
+      "to have no virtual functions",
+      "dpdk",
+      () => sysfs.write(`bus/pci/devices/${PF}/sriov_numvfs`, "2"),
+      "virtual functions",
+    ],
     ["a function of its own", "dpdk", () => addLink("eth1", "i40e", PF), "another port shares"],
     ["the plugin", "dpdk", () => sysfs.remove("vpp/lib/vpp_plugins"), "Install vpp-plugin-dpdk"],
     ["VPP's driver", "avf", () => sysfs.remove("vpp/lib/vpp_drivers"), "Install vpp-drivers"],
@@ -161,6 +167,26 @@ describe("what a driver lacks is named", () => {
     addNic("8086:100e", "e1000");
     expect(select({ driver }).problems).toEqual([expect.stringMatching(/it is no .*, but e1000/)]);
   });
+});
+
+it("leaves a ConnectX under its kernel driver for DPDK", () => {
+  addNic("15b3:1017", "mlx5_core");
+  expect(select({ driver: "dpdk" }).text).toContain("modprobe -a mlx5_ib");
+  sysfs.put(`bus/pci/devices/${PF}/infiniband_verbs/uverbs0/dev`, "231:192");
+  expect(select({ driver: "dpdk", pciDriver: "mlx5_core" }).problems).toEqual([]);
+  prepare({ driver: "dpdk" })();
+  expect(sysfs.writes).toEqual([]);
+});
+
+it("counts hugepages by NUMA node", () => {
+  addNic("8086:1572", "i40e");
+  const give = (...counts) => {
+    for (const [node, count] of counts.entries())
+      sysfs.put(`devices/system/node/node${node}/hugepages/hugepages-2048kB/free_hugepages`, count);
+    return select({ driver: "dpdk" }).text;
+  };
+  const needed = Number(/needs (\d+) free hugepages of 2 MB on one NUMA node/.exec(give(0, 0))[1]);
+  expect([give(needed - 1, needed - 1), give(0, needed)]).toEqual([expect.stringContaining("NUMA"), ""]);
 });
 
 it("turns no-IOMMU mode on only when asked, and off again", () => {

@@ -23,7 +23,7 @@ const MAY_IMPORT = {
   "src/config": [...PURE, "src/reconcile"],
   "src/kube": [...PURE, "src/store"],
   "src/cni": [...BASE, "src/pod", "src/store"],
-  "src/vpp": VPP,
+  "src/vpp": [...VPP, "src/store"],
   "src/guard": BASE,
   "src/manager": [...VPP, "src/store"],
   "src/ebpf": [...EBPF, "src/store"],

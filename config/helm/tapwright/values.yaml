@@ -25,7 +25,8 @@ overrides: []
 # Any other keys of the config file. They win over the values above.
 config: {}
 
-# Hugepages of 2 MB for VPP, such as 512Mi. The drivers that take a PCI device need them.
+# Hugepages of 2 MB for VPP on every node, such as 512Mi. The drivers that take a PCI device need them.
+# For only some nodes, see `manager.labelledHugepages`.
 hugepages: ""
 
 manager:
@@ -35,8 +36,10 @@ manager:
   image:
     repository: localhost/tapwright
     tag: latest
-  # The next manager starts before the last one stops, which needs room on the node for both, hugepages included.
+  # The next manager starts before the last one stops. One that has hugepages never does, as they may not be there twice.
   surge: true
+  # The hugepages on nodes with the label tapwright/hugepages=true. If this is empty, the label means nothing.
+  labelledHugepages: 512Mi
   # A node that this leaves out needs an override with `dataplane: ebpf`.
   nodeSelector: {}
   resources:

@@ -12,6 +12,6 @@ patches:
         value: { exec: { command: [test, -e, /tmp/uninstalled] }, periodSeconds: 2 }
       - { op: replace, path: /spec/updateStrategy/rollingUpdate/maxUnavailable, value: 100% }
   # No node has this label.
-  - target: { kind: DaemonSet, name: tapwright-vpp }
+  - target: { kind: DaemonSet, name: tapwright-vpp.* }
     patch: |
       - { op: add, path: /spec/template/spec/nodeSelector/tapwright-is-uninstalled, value: "true" }

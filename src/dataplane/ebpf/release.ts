@@ -1,13 +1,13 @@
 import { DIRECTIONS, detachPinned } from "../../ebpf/hook-kind.ts";
 import { Pins } from "../../ebpf/pins.ts";
 import { deleteLink, listLinks } from "../../linux/link.ts";
+import { removeMasquerade } from "../../linux/masquerade.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import { deleteRoute, listRoutes, PROTOCOL } from "../../linux/route.ts";
 import { deleteFilter, filterProgram } from "../../linux/tc.ts";
 import type { Log } from "../../model/log.ts";
 import { isOurTunnel } from "../../peer/ebpf-device.ts";
 import { isPodVeth } from "../../pod/ebpf-veth.ts";
-import { removeMasquerade } from "../../service/ebpf-masquerade.ts";
 import type { LocalNode } from "../local-node.ts";
 
 /** Removes every link, pin, route and device, and restores the host's settings. */

@@ -1,21 +1,14 @@
 /** Everything that an eBPF node should hold, put together from its features. */
 import { hook } from "../../ebpf/hook-kind.ts";
-import { type HostRecord, sysctl } from "../../ebpf/host-record.ts";
+import type { HostRecord } from "../../ebpf/host-record.ts";
 import { TAIL_CALLS } from "../../ebpf/object.ts";
+import { forwarding, sysctl } from "../../linux/forwarding.ts";
 import type { Host } from "../../linux/host.ts";
 import { linuxRoute } from "../../linux/kinds.ts";
-import { ETHERNET, type Link } from "../../linux/link.ts";
-import { PROTOCOL } from "../../linux/route.ts";
+import type { Link } from "../../linux/link.ts";
+import { MASQUERADE } from "../../linux/masquerade.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
-import {
-  addressOf,
-  defaultPrefix,
-  FAMILIES,
-  type Family,
-  familyOf,
-  isLinkLocal6,
-  ofFamily,
-} from "../../model/address.ts";
+import { addressOf, FAMILIES, type Family, familyOf, isLinkLocal6, ofFamily } from "../../model/address.ts";
 import { tunnelAddress } from "../../model/cluster.ts";
 import type { NodeView } from "../../model/node.ts";
 import { translates } from "../../model/settings.ts";
@@ -29,7 +22,6 @@ import { policyResources } from "../../policy/ebpf.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import type { Frontend } from "../../service/compile.ts";
 import { frontendResources, masqueradeExceptions } from "../../service/ebpf.ts";
-import { MASQUERADE } from "../../service/ebpf-masquerade.ts";
 import type { ResourceBuilder } from "../contract.ts";
 import { settingsEntry, tailCallEntry, uplinkEntry } from "./node-maps.ts";
 
@@ -66,7 +58,9 @@ export class EbpfResourceBuilder implements ResourceBuilder {
     this.#tunnelAddresses = node.self.podCidrs.map(tunnelAddress);
     const held = this.uplinks.flatMap(({ index }) => host.addressesOf(index).map(({ prefix }) => addressOf(prefix)));
     this.uplinkMtu = Math.min(...this.uplinks.map(({ mtu }) => mtu));
-    this.addresses = held.filter((address) => !isLinkLocal6(address));
+    this.addresses = [
+      ...new Set([...held.filter((each) => !isLinkLocal6(each)), ...host.floating(node.self.addresses)]),
+    ];
     this.basis = [this.uplinkMtu, this.addresses, FAMILIES.map((family) => this.#sourceOn(this.uplinks[0], family))];
   }
 
@@ -159,41 +153,26 @@ export class EbpfResourceBuilder implements ResourceBuilder {
     ];
   }
 
-  /** The address that the cluster knows the node by, if the link has it, or else the link's first. */
+  /** The address that the cluster knows the node by, if the link or the loopback has it, or else the link's first. */
   #sourceOn(link: Link | undefined, family: Family): string | undefined {
     const usable = this.#host.usableAddressesOf(link?.index ?? 0).map(({ prefix }) => addressOf(prefix));
     const held = ofFamily(usable, family).filter((address) => !isLinkLocal6(address));
-    return held.find((address) => this.#node.self.addresses.includes(address)) ?? held[0];
+    const { addresses } = this.#node.self;
+    const floating = link === this.uplinks[0] ? ofFamily(this.#host.floating(addresses), family) : [];
+    return held.find((address) => addresses.includes(address)) ?? floating[0] ?? held[0];
   }
 
   #sysctls(): Resource[] {
     const families = new Set(this.#node.self.podCidrs.map(familyOf));
+    const changed = (name: string): boolean => this.#record.changed(name);
     const number = (name: string): number => Number(readSysctl(name) ?? 0);
-    const wanted: [string, string][] = [];
-    if (families.has(4)) {
-      // A peer's pod reaches our address over the wire, while our route to it is the tunnel.
-      const filters = this.uplinks.map(({ name }) => `ipv4/conf/${name}/rp_filter`);
-      const strict = (name: string): boolean =>
-        this.#record.changed(name) || Math.max(number(name), number("ipv4/conf/all/rp_filter")) === 1;
-      wanted.push(...filters.filter(strict).map((name): [string, string] => [name, "2"]), ["ipv4/ip_forward", "1"]);
-    }
-    if (families.has(6)) {
-      // Before forwarding: turning that on drops the advertised default routes of every link where this is 1.
-      const advertised = (this.#host.routes.get(defaultPrefix(6)) ?? []).filter(
-        ({ protocol }) => protocol === PROTOCOL.RA,
-      );
-      const listening = [...this.#host.links.values()].filter(
-        (link) =>
-          link.type === ETHERNET &&
-          (this.uplinks.includes(link) || advertised.some(({ hops }) => hops[0]?.link === link.index)),
-      );
-      for (const { name } of listening) {
-        const setting = `ipv6/conf/${name}/accept_ra`;
-        if (this.#record.changed(setting) || (number(setting) === 1 && number(`ipv6/conf/${name}/forwarding`) === 0))
-          wanted.push([setting, "2"]);
-      }
-      wanted.push(["ipv6/conf/all/forwarding", "1"]);
-    }
-    return wanted.map(([name, value]) => sysctl({ name, value }));
+    // A peer's pod reaches our address over the wire, while our route to it is the tunnel.
+    const filters = families.has(4) ? this.uplinks.map(({ name }) => `ipv4/conf/${name}/rp_filter`) : [];
+    const isStrict = (name: string): boolean =>
+      changed(name) || Math.max(number(name), number("ipv4/conf/all/rp_filter")) === 1;
+    return [
+      ...filters.filter(isStrict).map((name) => sysctl({ name, value: "2" })),
+      ...forwarding(this.#host, families, this.uplinks, changed),
+    ];
   }
 }

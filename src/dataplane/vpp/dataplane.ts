@@ -1,8 +1,11 @@
 /** The VPP dataplane: its kinds in order, around one running VPP. */
 
+import { isLacp } from "../../linux/bond.ts";
 import { unmirroredRoutes } from "../../linux/dependents.ts";
+import { sysctls } from "../../linux/forwarding.ts";
 import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
 import { type Link, requireLink } from "../../linux/link.ts";
+import { masqueradeRules } from "../../linux/masquerade.ts";
 import type { Namespace } from "../../linux/namespace.ts";
 import { isPermanent, type Neighbour } from "../../linux/neighbour.ts";
 import { podBandwidths } from "../../linux/pod-bandwidth.ts";
@@ -11,14 +14,14 @@ import { retireStandIns } from "../../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../../model/address.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Sample } from "../../model/sample.ts";
-import type { Settings } from "../../model/settings.ts";
+import { type Settings, translates } from "../../model/settings.ts";
 import { vppTunnels } from "../../peer/vpp.ts";
 import { podPortNames, podPorts } from "../../pod/vpp.ts";
 import type { CompiledPolicy } from "../../policy/compile.ts";
 import { aclHandlers } from "../../policy/vpp.ts";
 import { localStacks } from "../../punt/local-stack.ts";
 import { multicastRoutes, SORTER } from "../../punt/multicast.ts";
-import type { Stage } from "../../reconcile/kind.ts";
+import type { Handler, Stage } from "../../reconcile/kind.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
 import { mssClamps } from "../../service/vpp-clamp-kind.ts";
 import { sourceAddresses, steerings, translations } from "../../service/vpp-kinds.ts";
@@ -27,11 +30,17 @@ import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
 import { Carriers, watchNics } from "../../uplink/carrier.ts";
 import { checksumBridges } from "../../uplink/checksum-bridge.ts";
+import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
+import { announceFailovers } from "../../uplink/failover.ts";
 import { relayFrames } from "../../uplink/frame-relay.ts";
 import { answeringGateways, expectGateways, SilentGateway } from "../../uplink/gateway-probe.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
+import { leadingPrefixes } from "../../uplink/leading-routes.ts";
+import { OtherExits } from "../../uplink/other-exits.ts";
 import { parkedNic, parkedTap } from "../../uplink/parking.ts";
+import { unfollowedRules } from "../../uplink/policy-routes.ts";
+import { watchPorts } from "../../uplink/port-watchdog.ts";
 import { relayInlet, relayPorts } from "../../uplink/relay-port.ts";
 import { portReservations } from "../../uplink/reserved-ports.ts";
 import { type Selected, withDrivers } from "../../uplink/selection.ts";
@@ -65,6 +74,8 @@ export interface VppParts {
   /** The drivers that this VPP was started for. */
   readonly selected: readonly Selected[];
   readonly details: { readonly pid: number; readonly version: string };
+  /** This says why this VPP cannot translate addresses, if it cannot. */
+  readonly cannotTranslate: string | undefined;
   /** This is absent for `plan` and `verify`, which only look. */
   readonly context: DataplaneContext | undefined;
   readonly onClose: () => void;
@@ -72,6 +83,9 @@ export interface VppParts {
 
 export const VETH_WARNING =
   "/dev/vhost-net or /dev/net/tun cannot be opened, so veths stand in for the tap and the tuns. They are slower and use more memory. Load the vhost_net module.";
+
+/** A bond has carrier before its partner has agreed to LACP, and a partner at the slow rate speaks every 30 s. */
+const LACP_SECONDS = 35;
 
 export class VppDataplane implements Dataplane {
   readonly name = "vpp";
@@ -85,6 +99,10 @@ export class VppDataplane implements Dataplane {
   /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
   #learned: Neighbour[] = [];
   #started = false;
+  #node: NodeView | undefined;
+  readonly #otherExits = new OtherExits();
+  #leading: ReadonlySet<string> | undefined;
+  #isNew = false;
 
   constructor(parts: VppParts) {
     const { vpp, parking, mode, settings } = parts;
@@ -97,19 +115,26 @@ export class VppDataplane implements Dataplane {
       standing: takeover.standing(position, parking),
     }));
     const ports = new Ports(vpp, parking, mode.pods);
+    const translating = (...handlers: Handler[]): Handler[] => (parts.cannotTranslate ? [] : handlers);
     this.#parts = parts;
     this.#carriers = new Carriers(vpp, takeover, parking);
     this.replaceableDrivers = replaceableOf(settings, parts.selected);
     this.stages = [
       // All that needs no NIC comes before it is taken. The host is cut off from "uplinks" until "host".
       { name: "tables", handlers: [taps, localStacks(vpp), proxyArps(vpp), tables(vpp), loopbacks(vpp)] },
-      { name: "translations", handlers: [sourceAddresses(vpp), translations(vpp)] },
+      { name: "translations", handlers: translating(sourceAddresses(vpp), translations(vpp)) },
       { name: "ports", handlers: [podPorts(vpp, ports), ...guardHandlers(vpp, ports, parking), vppTunnels(vpp)] },
       { name: "policy", handlers: aclHandlers(vpp) },
       {
         name: "uplinks",
         handlers: [
-          nics(takeover, parking, mode, (position) => this.#plans[position] as UplinkPlan),
+          nics(
+            takeover,
+            parking,
+            mode,
+            (position) => this.#plans[position] as UplinkPlan,
+            () => this.#leading,
+          ),
           checksumBridges(parking),
           vppUplinks(vpp, takeover, parking),
           relayPorts(vpp, parking),
@@ -124,14 +149,12 @@ export class VppDataplane implements Dataplane {
           vppFilters(vpp, () => podPortNames(vpp)),
           multicastRoutes(vpp),
           features(vpp),
-          mssClamps(vpp),
-          steerings(vpp),
+          ...translating(mssClamps(vpp), steerings(vpp)),
         ],
       },
       {
         name: "host",
         handlers: [
-          portReservations(takeover, parking),
           hostLinks(takeover, parking, (position) => this.#teach(position)),
           this.#carriers.handler(),
           probeFilters(),
@@ -139,6 +162,11 @@ export class VppDataplane implements Dataplane {
         ],
       },
       { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
+      // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
+      {
+        name: "settings",
+        handlers: [portReservations(takeover), sysctls((before) => takeover.noteSysctls(before)), masqueradeRules()],
+      },
     ];
   }
 
@@ -151,16 +179,40 @@ export class VppDataplane implements Dataplane {
   }
 
   builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder {
-    const { local, mode } = this.#parts;
-    return vppResourceBuilder(node, policy, { host: local.host, uplinks: this.#viewUplinks(), ports: mode });
+    const { local, mode, cannotTranslate } = this.#parts;
+    return vppResourceBuilder(node, policy, {
+      host: local.host,
+      uplinks: this.#viewUplinks(node),
+      ports: mode,
+      otherExits: this.#otherExits,
+      hasChanged: (name) => local.takeover.record?.uplinks[0]?.changes.some(({ path }) => path === name) ?? false,
+      cannotTranslate,
+    });
   }
 
-  async start(_node: NodeView, firstPass: () => Promise<void>): Promise<"running" | "reopen"> {
+  get problems(): string[] {
+    const { cannotTranslate } = this.#parts;
+    return cannotTranslate && this.#node && translates(this.#node.settings) ? [cannotTranslate] : [];
+  }
+
+  /** A VPP that is adopted has all routes, and would lose those that a first pass left out. */
+  leadingPrefixes(peers: Iterable<string>): ReadonlySet<string> | undefined {
+    this.#leading = this.#isNew ? leadingPrefixes(this.#parts.local.host, peers) : undefined;
+    return this.#leading;
+  }
+
+  leadingDone(): Promise<void> {
+    return this.#parts.local.takeover.finishRoutes();
+  }
+
+  async start(node: NodeView, firstPass: () => Promise<void>): Promise<"running" | "reopen"> {
     const { vpp, local, settings, parking, selected, details } = this.#parts;
-    const { signal, stale } = this.#parts.context as DataplaneContext;
+    const { signal, stale, lost } = this.#parts.context as DataplaneContext;
     const { host, takeover } = local;
-    await host.refresh(true);
-    for (const uplink of takeover.record ? [] : this.#viewUplinks()) {
+    await host.refresh(!host.isWatched);
+    await vpp.readInterfaces();
+    this.#isNew = vpp.interfaces.size === 0;
+    for (const uplink of takeover.record ? [] : this.#viewUplinks(node)) {
       const { position } = uplink;
       const unproven = await answeringGateways(uplink, host);
       this.#plans.push({
@@ -189,6 +241,8 @@ export class VppDataplane implements Dataplane {
       const running = { vpp, pid: details.pid, uplinks: this.#uplinks, host };
       this.#watchers.push(publishForCalico(settings.calicoDir, local.paths, running));
     }
+    const bound = this.#uplinks.filter(({ driver }) => driverNamed[driver].binds);
+    if (bound.length > 0) this.#watchers.push(watchPorts(vpp, local.paths, bound, lost));
     this.#started = true;
     local.vppProcess.markServing(details.pid);
     return "running";
@@ -207,7 +261,9 @@ export class VppDataplane implements Dataplane {
   }
 
   usesLink(link: Link): boolean {
-    return this.#uplinks.some(({ index }) => index === link.index);
+    const taken = this.#parts.local.takeover.record?.uplinks ?? [];
+    const isBeside = taken.some(({ stack }) => stack?.vlans.some((vlan) => vlan.link.index === link.index));
+    return isBeside || this.#uplinks.some(({ index }) => index === link.index);
   }
 
   hostChanged(): void {
@@ -223,6 +279,16 @@ export class VppDataplane implements Dataplane {
     const unmirrored = (local.takeover.record?.uplinks ?? []).flatMap(({ snapshot }) =>
       unmirroredRoutes(snapshot).map((what) => `${snapshot.link.name}: ${what}. It has no effect until release.`),
     );
+    const unfollowed = this.#uplinks.flatMap(({ name, index }) =>
+      unfollowedRules(local.host, [index]).map((what) => `${name}: ${what}. It has no effect until release.`),
+    );
+    const beyondFrames = this.#uplinks.flatMap(({ name, mtu, driver, position }) => {
+      const received = Math.max(JUMBO_MTU, local.takeover.record?.uplinks[position]?.nic.mtu ?? 0);
+      const isBeyond = driverNamed[driver].binds && mtu > received;
+      return isBeyond
+        ? `${name}: its MTU is ${mtu}, and ${driver} may receive only ${received} until VPP is restarted.`
+        : [];
+    });
     return {
       uplinks: this.#uplinks.map(({ name, driver, mac, mtu }) => ({ name, driver, mac, mtu })),
       vpp: { ...details, ports: mode.pods, hostPort: mode.host, ...(manager && { manager }) },
@@ -232,6 +298,8 @@ export class VppDataplane implements Dataplane {
         ...(local.guard.warning ? [local.guard.warning] : []),
         ...managerWarnings(manager),
         ...unmirrored,
+        ...unfollowed,
+        ...beyondFrames,
       ],
     };
   }
@@ -271,9 +339,10 @@ export class VppDataplane implements Dataplane {
     return managerStatus(withDrivers(settings, selected), local);
   }
 
-  #viewUplinks(): [UplinkView, ...UplinkView[]] {
-    const { settings, local, selected } = this.#parts;
-    const uplinks = viewUplinks(settings, local.host, local.takeover.record, selected);
+  #viewUplinks(node: NodeView): [UplinkView, ...UplinkView[]] {
+    const { local, selected } = this.#parts;
+    this.#node = node;
+    const uplinks = viewUplinks(node, local.host, local.takeover.record, selected);
     this.#uplinks = uplinks;
     return uplinks;
   }
@@ -285,9 +354,12 @@ export class VppDataplane implements Dataplane {
     signal.throwIfAborted();
     const exit = requireLink(parking.netlink, (driverNamed[driver].binds ? relayInlet : parkedNic)(position));
     this.#watchers.push(relayFrames(index, parking, exit.index));
+    if (exit.kind === "bond") this.#watchers.push(announceFailovers(parking, exit));
     const gateways = local.takeover.record?.uplinks[position]?.unproven ?? [];
     if (gateways.length === 0) return;
-    const probe = { uplink, gateways, timeoutMs: settings.vpp.gatewaySeconds * 1000 };
+    const bond = local.takeover.record?.uplinks[position]?.stack?.bond;
+    const seconds = settings.vpp.gatewaySeconds + (bond && isLacp(bond) ? LACP_SECONDS : 0);
+    const probe = { uplink, gateways, timeoutMs: seconds * 1000 };
     await expectGateways(vpp, this.#carriers, probe, signal).catch((error: unknown) => {
       throw error instanceof SilentGateway ? this.#driverError(position, error.message, error) : error;
     });

@@ -4,9 +4,10 @@ import { Namespace } from "../../linux/namespace.ts";
 import type { Log } from "../../model/log.ts";
 import type { NodeView } from "../../model/node.ts";
 import { Problems } from "../../model/problems.ts";
-import type { Settings } from "../../model/settings.ts";
+import { type Settings, translates } from "../../model/settings.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { type Selected, withDrivers } from "../../uplink/selection.ts";
+import { TRANSLATION } from "../../vpp/features.ts";
 import { choosePortModes, type PortModes } from "../../vpp/ports.ts";
 import { Vpp } from "../../vpp/session.ts";
 import { watchVpp } from "../../vpp/watchdog.ts";
@@ -34,6 +35,7 @@ export async function inspectVpp(settings: Settings, local: LocalNode): Promise<
     mode: portModes(settings, local),
     selected: driversFor(settings, local, []).uplinks,
     details: { pid: 0, version: "" },
+    cannotTranslate: await running?.whyNot(TRANSLATION),
     context: undefined,
     onClose: () => vpp.client.close(),
   });
@@ -68,8 +70,8 @@ export class VppProvider implements DataplaneProvider {
     if (!standing || takeover.source === "devices" || takeover.hasUnrecordedNic) await this.release();
   }
 
-  problems({ settings }: NodeView): Promise<readonly string[]> {
-    return tryVpp(settings, this.#local);
+  async problems({ settings }: NodeView): Promise<readonly string[]> {
+    return (await tryVpp(settings, this.#local)).problems;
   }
 
   async open(node: NodeView, context: DataplaneContext): Promise<Dataplane> {
@@ -94,6 +96,10 @@ export class VppProvider implements DataplaneProvider {
         if (mismatches.length > 0) throw new DriverError(mismatches.join(". "), replaceable);
       }
       const [{ vpe_pid: pid }, { version }] = await Promise.all([vpp.api.control_ping(), vpp.api.show_version()]);
+      const cannotTranslate = await vpp.whyNot(TRANSLATION);
+      // eBPF loses no feature, so `auto` prefers it.
+      if (cannotTranslate && translates(settings) && settings.dataplane === "auto")
+        throw new Problems([cannotTranslate]);
       const mode = portModes(settings, local);
       return new VppDataplane({
         vpp,
@@ -103,6 +109,7 @@ export class VppProvider implements DataplaneProvider {
         mode,
         selected,
         details: { pid, version },
+        cannotTranslate,
         context,
         onClose,
       });
@@ -125,7 +132,7 @@ export class VppProvider implements DataplaneProvider {
     const { settings } = node;
     const { takeover, host } = this.#local;
     if (takeover.record && !isTakenAs(takeover.record, settings.uplinks)) await this.release();
-    await host.refresh(true);
+    await host.refresh(!host.isWatched);
     const drivers = driversFor(settings, this.#local, ruledOut);
     const problems = [
       ...bufferProblems(settings),
@@ -133,8 +140,7 @@ export class VppProvider implements DataplaneProvider {
       ...drivers.problems,
     ];
     for (const why of drivers.reasons) this.#log.info(why);
-    if (problems.length > 0 || lacksBinary(settings))
-      throw new Problems([...problems, ...(await tryVpp(settings, this.#local))]);
+    if (problems.length > 0 || lacksBinary(settings)) throw new Problems([...problems, ...(await this.problems(node))]);
     if (takeover.record) return drivers.uplinks;
     if (settings.vpp.manager === "external") await this.#local.vppProcess.manager.greet();
     // Without a takeover, whatever is there is left from an attempt that never got as far.

@@ -1,3 +1,4 @@
+import { removeMasquerade } from "../../linux/masquerade.ts";
 import type { Log } from "../../model/log.ts";
 import { Problems } from "../../model/problems.ts";
 import type { LocalNode } from "../local-node.ts";
@@ -24,6 +25,8 @@ export async function releaseVpp({ takeover, vppProcess, parking, guard }: Local
   await vppProcess.stop();
   if (stranded.length > 0) throw new Problems(stranded.map(({ message }) => `cannot give a NIC back: ${message}`));
   try {
+    // An eBPF datapath has a table of that name too, but never beside a takeover.
+    if (names.length > 0) removeMasquerade();
     parking.remove();
   } catch (error) {
     warn(error as Error);

@@ -1,10 +1,14 @@
 /** Everything that a VPP node should hold, put together from its features. */
+
+import type { Address } from "../../linux/address.ts";
+import { forwarding } from "../../linux/forwarding.ts";
 import type { Host } from "../../linux/host.ts";
+import { masqueradePods } from "../../linux/masquerade.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
-import { addressOf } from "../../model/address.ts";
+import { addressOf, defaultPrefix, FAMILIES, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
-import { type Settings, translates } from "../../model/settings.ts";
+import { translates } from "../../model/settings.ts";
 import { peerResources, tunnelName } from "../../peer/vpp.ts";
 import { dropPunted, podFilters, podResources, portName } from "../../pod/vpp.ts";
 import { type CompiledPolicy, isEnforced } from "../../policy/compile.ts";
@@ -12,12 +16,14 @@ import { policed, policyResources, screened } from "../../policy/vpp.ts";
 import { puntResources, wireFilters } from "../../punt/resources.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import { steering, VppServices } from "../../service/vpp.ts";
-import { FROM_GATES, loopTables } from "../../service/vpp-loop.ts";
+import { FROM_GATES, loopTables, masqueradeRoute } from "../../service/vpp-loop.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
 import { checksumBridge } from "../../uplink/checksum-bridge.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { Mirror } from "../../uplink/mirror.ts";
+import type { OtherExits } from "../../uplink/other-exits.ts";
+import { followedRules, policyRoutes } from "../../uplink/policy-routes.ts";
 import { relayPortResources } from "../../uplink/relay-port.ts";
 import { CNAT_PORTS } from "../../uplink/reserved-ports.ts";
 import type { Selected } from "../../uplink/selection.ts";
@@ -31,8 +37,9 @@ import { segmentation } from "../../vpp/segmentation.ts";
 import { globalPrefixes, tapName, type UplinkView, wireName } from "../../vpp/uplink-view.ts";
 import type { ResourceBuilder } from "../contract.ts";
 
+/** A node's address that is on the host's loopback counts as one of the first uplink's, since its packets come by that. */
 export function viewUplinks(
-  settings: Settings,
+  { settings, self }: Pick<NodeView, "settings" | "self">,
   host: Host,
   record: TakeoverRecord | undefined,
   selected: readonly Selected[],
@@ -47,7 +54,9 @@ export function viewUplinks(
     const mtu = Math.min(link.mtu, driverNamed[driver].maxMtu ?? link.mtu);
     const { mac } = taken ?? link;
     const ipv6 = readSysctl(`ipv6/conf/${name}/disable_ipv6`) === "0";
-    const addresses = host.addressesOf(index).map(({ prefix }) => prefix);
+    const own = host.addressesOf(index).map(({ prefix }) => prefix);
+    const floating = host.floating(position === 0 ? self.addresses : []);
+    const addresses = [...own, ...floating.filter((each) => !own.map(addressOf).includes(each)).map(hostPrefix)];
     return {
       position,
       name,
@@ -76,13 +85,37 @@ export interface VppSite {
   readonly host: Host;
   readonly uplinks: [UplinkView, ...UplinkView[]];
   readonly ports: PortModes;
+  readonly otherExits: OtherExits;
+  /** Says whether the takeover has changed this sysctl. */
+  readonly hasChanged: (sysctl: string) => boolean;
+  /** This says why this VPP cannot translate addresses, if it cannot. */
+  readonly cannotTranslate: string | undefined;
 }
 
-export function vppResourceBuilder(
-  node: NodeView,
-  policy: CompiledPolicy,
-  { host, uplinks, ports }: VppSite,
-): ResourceBuilder {
+/** Where the host has another NIC, Linux forwards and masquerades what the pods send by it. */
+function throughLinux({ settings, self }: NodeView, { host, uplinks, hasChanged }: VppSite): Resource[] {
+  const links = uplinks.map(({ index }) => index);
+  const isOnAnotherNic = ({ link, prefix }: Address): boolean =>
+    !links.includes(link) && !isLinkLocal6(prefix) && host.floating([addressOf(prefix)]).length === 0;
+  const families = new Set(host.addresses.filter(isOnAnotherNic).map(({ prefix }) => familyOf(prefix)));
+  const ranges = self.podCidrs.filter((range) => families.has(familyOf(range)));
+  if (ranges.length === 0) return [];
+  const { except } = settings.masquerade;
+  return [
+    ...forwarding(host, new Set(ranges.map(familyOf)), uplinks, hasChanged),
+    ...(settings.masquerade.enabled ? [masqueradePods({ ranges, except, links })] : []),
+  ];
+}
+
+/** Returns the node as it is for a VPP that cannot translate. */
+const untranslated = (node: NodeView): NodeView => ({
+  ...node,
+  settings: { ...node.settings, serviceCidrs: [], masquerade: { enabled: false, except: [] } },
+});
+
+export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, site: VppSite): ResourceBuilder {
+  const { host, uplinks, ports, otherExits, cannotTranslate } = site;
+  const node = cannotTranslate ? untranslated(wanted) : wanted;
   const { settings, self } = node;
   const [main] = uplinks;
   const mirror = new Mirror(host, uplinks);
@@ -97,12 +130,21 @@ export function vppResourceBuilder(
     (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
   const addresses = uplinks.flatMap((uplink) => globalPrefixes(uplink).map(addressOf));
   const services = translates(settings) ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
+  const indexes = uplinks.map(({ index }) => index);
+  const rules = followedRules(host, indexes);
+  const linuxDefaults = FAMILIES.filter((family) => mirror.exitFor(defaultPrefix(family)) === "linux");
+  /** The loop has the default routes. A route through an uplink matters only as an exception to one that is not. */
+  const masquerading = (prefix: string): Resource[] => {
+    const exit = services && !prefix.endsWith("/0") ? mirror.exitFor(prefix) : undefined;
+    return exit === "linux" || (exit === "vpp" && otherExits.surround(prefix)) ? [masqueradeRoute(prefix, exit)] : [];
+  };
   return {
+    cannotTranslate,
     uplinkMtu,
     addresses,
     basis: uplinks,
     node: () => ({
-      services: [...loopTables(), ...(services ? [...services.node(uplinks, podMtu), CNAT_PORTS] : [])],
+      services: [...loopTables(), ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : [])],
       reassembly: reassemblyResources(uplinks, [FROM_GATES]),
       uplinks: [...mirror.uplinks(), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
       policy: policing ? [...policyResources(policy), ...uplinks.flatMap(({ tap }) => police(tap))] : [],
@@ -110,7 +152,14 @@ export function vppResourceBuilder(
         ...uplinks.flatMap((uplink) => [...segment(uplink.name), ...tapResources(uplink, host, ports.host)]),
         ...proxyRanges(uplinks),
       ],
-      punt: puntResources(uplinks, policing ? self.podCidrs : []),
+      punt: [
+        ...policyRoutes(host, rules, mirror, [...node.podCidrs, ...settings.serviceCidrs]),
+        ...puntResources(
+          uplinks,
+          policing ? self.podCidrs : [],
+          rules.map(({ from }) => familyOf(from)),
+        ),
+      ],
       routes: [
         ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
         ...clusterRoutes(node, main, host, uplinkMtu),
@@ -123,7 +172,11 @@ export function vppResourceBuilder(
         claimed: (family) => services?.fromWire(family, exposed) ?? [],
       }),
     ],
-    extras: () => [...uplinks.map(({ name }) => probeFilter({ link: name })), GUARD_PROGRAM],
+    extras: () => [
+      ...uplinks.map(({ name }) => probeFilter({ link: name })),
+      GUARD_PROGRAM,
+      ...throughLinux(node, site),
+    ],
     frontend: (frontend) => services?.frontend(frontend) ?? [],
     peer: (peer) => [
       ...peerResources(node, peer, main.wire, podMtu),
@@ -139,6 +192,7 @@ export function vppResourceBuilder(
         ...segment(pod.ifName, pod),
       ];
     },
-    mirror: (prefix) => mirror.routes(prefix),
+    mirror: (prefix) => [...mirror.routes(prefix), ...masquerading(prefix)],
+    alsoMirror: (changed) => otherExits.update(host, changed, (link) => indexes.includes(link)),
   };
 }

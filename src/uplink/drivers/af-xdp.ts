@@ -35,7 +35,8 @@ export const afXdp: Driver = {
       // The lock is for kernels before 5.6, and rules out interrupt mode with workers.
       flags: AfXdpFlag.AF_XDP_API_FLAGS_NO_SYSCALL_LOCK,
       // Given a program, VPP replaces the one that a killed VPP left. libxdp's own would be pinned, and stay.
-      prog: packaged("dist/native/xsk.o"),
+      // The manager's container reaches this release's file through /proc.
+      prog: `/proc/${process.pid}/root${packaged("dist/native/xsk.o")}`,
     };
     return (await vpp.client.service(operations).af_xdp_create_v3(request, ATTACH)).sw_if_index;
   },

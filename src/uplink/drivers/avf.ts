@@ -7,13 +7,16 @@ import { Namespace } from "../../linux/namespace.ts";
 import type { PciDevice } from "../../linux/pci.ts";
 import { readVf, setVf } from "../../linux/virtual-function.ts";
 import { parkedNic } from "../parking.ts";
-import { ATTACH, type Candidate, type Driver, QUEUE_SIZE, type Site } from "./driver.ts";
+import { ATTACH, type Candidate, type Driver, JUMBO_MTU, QUEUE_SIZE, type Site } from "./driver.ts";
 import { bind, bindingObjections, pciOf } from "./pci-steps.ts";
 
 const operations = { dev_attach: service.dev_attach, dev_create_port_if: service.dev_create_port_if };
 const VF_IDS = ["8086:1889", "8086:154c", "8086:37cd"];
 const PF_DRIVERS = ["i40e", "ice"];
-const JUMBO_MTU = 9000;
+/** An X710 gives a virtual function this many queue pairs, unless it is asked for more. */
+const DEFAULT_QUEUES = 4;
+const MAX_QUEUES = 16;
+const USUAL_MTU = 1500;
 
 const isVf = (device: PciDevice | undefined): boolean => VF_IDS.includes(device?.id ?? "");
 
@@ -41,6 +44,15 @@ function physicalObjections(nic: Candidate, pci: PciDevice): string[] {
   return bindingObjections({ ...nic, siblings: pci.groupMates?.map(({ address }) => address) ?? [] }, pci);
 }
 
+function settingObjections({ settings: { rxQueues = 1, txQueues = 1, offloads } }: Candidate): string[] {
+  return [
+    ...(Math.max(rxQueues, txQueues) > MAX_QUEUES
+      ? [`a virtual function has at most ${MAX_QUEUES} queues each way. Lower rxQueues and txQueues.`]
+      : []),
+    ...(offloads === false ? ["VPP's driver always uses the NIC's offloads. Leave offloads out."] : []),
+  ];
+}
+
 function functionOf(site: Site): PciDevice {
   const vf = isVf(site.pci) ? site.pci : pciOf(site).virtualFunction(site.settings.vf);
   if (!vf) throw new Error(`virtual function ${site.settings.vf} of ${site.pci?.address} did not appear`);
@@ -55,6 +67,12 @@ function preparePhysical(site: Site, pci: PciDevice): void {
     changeLink(parking.netlink, link, { mac: `${mac.startsWith("02") ? "06" : "02"}${mac.slice(2)}` });
   changeLink(parking.netlink, link, { set: IFF.UP });
   if (!pci.virtualFunction(settings.vf)) {
+    // Linux's own driver would otherwise take the new function first, and unbinding would wait for it to start.
+    const autoprobe = `${pci.path}/sriov_drivers_autoprobe`;
+    if (sysfs.read(autoprobe) === "1") {
+      note({ kind: "sysfs", path: autoprobe, value: "1" });
+      sysfs.write(autoprobe, "0");
+    }
     note({ kind: "sysfs", path: `${pci.path}/sriov_numvfs`, value: "0" });
     sysfs.write(`${pci.path}/sriov_numvfs`, String(settings.vf + 1));
   }
@@ -67,11 +85,15 @@ function preparePhysical(site: Site, pci: PciDevice): void {
 
 export const avf: Driver = {
   library: ["vpp_drivers/iavf_driver.so", "vpp-drivers"],
+  formerLibrary: "vpp_plugins/dev_iavf_plugin.so",
   operations,
   binds: true,
   rxMode: "polling",
   only: ["Intel 700 or 800 series NIC", ({ pci, kernelDriver }) => isVf(pci) || PF_DRIVERS.includes(kernelDriver)],
-  objections: (nic) => (isVf(nic.pci) ? bindingObjections(nic) : physicalObjections(nic, pciOf(nic))),
+  objections: (nic) => [
+    ...(isVf(nic.pci) ? bindingObjections(nic) : physicalObjections(nic, pciOf(nic))),
+    ...settingObjections(nic),
+  ],
   reservation: ({ pci }) => (isVf(pci) ? undefined : "a virtual function is made only when asked for"),
   prepare(site) {
     if (!isVf(site.pci)) preparePhysical(site, pciOf(site));
@@ -80,7 +102,12 @@ export const avf: Driver = {
   async attach(vpp, site) {
     const { rxQueues = 1, txQueues = 0, rxQueueSize = QUEUE_SIZE, txQueueSize = QUEUE_SIZE } = site.settings;
     const api = vpp.client.service(operations);
-    const device = { device_id: `pci/${functionOf(site).address}`, driver_name: "iavf" };
+    const pairs = Math.max(rxQueues, txQueues);
+    const device = {
+      device_id: `pci/${functionOf(site).address}`,
+      driver_name: "iavf",
+      args: pairs > DEFAULT_QUEUES ? `request_qpairs=${pairs}` : "",
+    };
     const { dev_index } = await api.dev_attach(device, ATTACH);
     const port = {
       dev_index,
@@ -92,9 +119,9 @@ export const avf: Driver = {
     };
     const { sw_if_index } = await api.dev_create_port_if(port, ATTACH);
     // The frame size starts at 1,514 and is fixed once the port is up, so it is opened now for any later MTU.
-    await vpp.api.hw_interface_set_mtu({ sw_if_index, mtu: JUMBO_MTU }).catch((error: unknown) => {
+    await vpp.api.hw_interface_set_mtu({ sw_if_index, mtu: Math.max(JUMBO_MTU, site.mtu) }).catch((error: unknown) => {
       // The device answers in codes of its own. One that takes no jumbo frames still serves the usual MTU.
-      if (!(error instanceof VppError)) throw error;
+      if (!(error instanceof VppError) || site.mtu > USUAL_MTU) throw error;
     });
     // The driver has no other way to receive the groups of neighbour discovery.
     await vpp.api.sw_interface_set_promisc({ sw_if_index, promisc_on: true });

@@ -13,6 +13,8 @@ export interface Candidate {
   readonly kernelDriver: string;
   readonly pci: PciDevice | undefined;
   readonly sysfs: Sysfs;
+  /** Whether the host has VLANs on it. */
+  readonly hasVlans: boolean;
   /** The PCI addresses of all uplinks. */
   readonly siblings: readonly string[];
 }
@@ -22,6 +24,7 @@ export interface Site {
   readonly position: number;
   readonly settings: UplinkConfig;
   readonly mac: string;
+  readonly mtu: number;
   readonly pci: PciDevice | undefined;
   readonly sysfs: Sysfs;
   readonly parking: Namespace;
@@ -32,6 +35,8 @@ export interface Site {
 export interface Driver {
   /** What VPP needs for it, below its library folder, and the package that has that. */
   readonly library?: readonly [path: string, debianPackage: string];
+  /** Where older releases of VPP have it. */
+  readonly formerLibrary?: string;
   readonly operations: Service;
   /** It takes a PCI function from the kernel, and so needs hugepages. */
   readonly binds: boolean;
@@ -54,3 +59,5 @@ export interface Driver {
 /** A driver that waits for its device holds up VPP's whole API, so this is longer than any of their own timeouts. */
 export const ATTACH = { timeoutMs: 20_000 } as const;
 export const QUEUE_SIZE = 1024;
+/** VPP opens a port that it drives itself for this MTU, or for a larger one that the NIC has when VPP starts. */
+export const JUMBO_MTU = 9000;

@@ -1,5 +1,5 @@
 /** What the drivers that take a PCI function from the kernel have in common. */
-import type { PciDevice } from "../../linux/pci.ts";
+import type { PciDevice, Sysfs } from "../../linux/pci.ts";
 import type { Candidate, Site } from "./driver.ts";
 
 const NO_IOMMU = "module/vfio/parameters/enable_unsafe_noiommu_mode";
@@ -15,6 +15,18 @@ function groupObjections(device: PciDevice, siblings: readonly string[]): string
     ? [`${device.address} shares its IOMMU group with ${names}. Move the card, enable ACS, or set driver: af_xdp.`]
     : [];
 }
+
+/** Unbinding a physical function removes all its virtual ones, from whatever guest or pod has them. */
+function functionsInUse({ address, path }: PciDevice, sysfs: Sysfs): string[] {
+  const count = Number(sysfs.read(`${path}/sriov_numvfs`) ?? 0);
+  const remedy = "Take one of them as the uplink, or set driver: af_xdp.";
+  return count > 0 ? [`${address} has ${count} virtual functions, which unbinding it would remove. ${remedy}`] : [];
+}
+
+export const unbindingObjections = (nic: Candidate): string[] => [
+  ...functionsInUse(pciOf(nic), nic.sysfs),
+  ...bindingObjections(nic),
+];
 
 /** `device` is the function that would be bound, or the one that it will be made from. */
 export function bindingObjections(nic: Candidate, device = pciOf(nic)): string[] {
@@ -40,12 +52,15 @@ export function bindingObjections(nic: Candidate, device = pciOf(nic)): string[]
 export function physicalObjections(nic: Candidate): string[] {
   return pciOf(nic).groupMates && nic.settings.pciDriver === "vfio-pci"
     ? ["this driver of VPP's cannot work behind an IOMMU. Set driver: dpdk."]
-    : bindingObjections(nic);
+    : unbindingObjections(nic);
 }
 
 export function bind({ settings, sysfs, note }: Site, device: PciDevice): void {
   const { pciDriver, unsafeNoIommu } = settings;
   if (device.binding.driver === pciDriver) return;
+  // They may have been made since the check.
+  const [inUse] = functionsInUse(device, sysfs);
+  if (inUse) throw new Error(inUse);
   if (unsafeNoIommu && pciDriver === "vfio-pci" && !device.groupMates && sysfs.read(NO_IOMMU) === "N") {
     note({ kind: "sysfs", path: NO_IOMMU, value: "N" });
     sysfs.write(NO_IOMMU, "Y");

@@ -1,13 +1,21 @@
 {{- if and .Values.manager.enabled (not .Values.uninstall) -}}
+{{- range $labelled := ternary (list false) (list false true) (empty .Values.manager.labelledHugepages) }}
+{{- $name := ternary "tapwright-vpp-hugepages" "tapwright-vpp" $labelled }}
+{{- $hugepages := ternary $.Values.manager.labelledHugepages $.Values.hugepages $labelled }}
+---
+{{- if $labelled }}
+# A pod that asks for hugepages cannot start on a node without them, so the nodes that have some get a manager of their own.
+{{- else }}
 # The VPP manager keeps VPP running while the agent is replaced. Replacing it restarts VPP, one node at a time.
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
-{{ include "tapwright.metadata" (dict "name" "tapwright-vpp" "root" $) }}
+{{ include "tapwright.metadata" (dict "name" $name "root" $) }}
 spec:
   selector:
-    matchLabels: { app.kubernetes.io/name: tapwright-vpp }
+    matchLabels: { app.kubernetes.io/name: {{ $name }} }
   updateStrategy:
-    {{- if .Values.manager.surge }}
+    {{- if and $.Values.manager.surge (not $hugepages) }}
     # The new manager stands by until the old one is stopped, and then the NIC need not go back to Linux in between.
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
     {{- else }}
@@ -17,19 +25,26 @@ spec:
   minReadySeconds: 5
   template:
     metadata:
-      labels: { app.kubernetes.io/name: tapwright-vpp }
+      labels: { app.kubernetes.io/name: {{ $name }} }
     spec:
       serviceAccountName: tapwright-vpp
-      {{- include "tapwright.podSettings" (dict "nodeSelector" .Values.manager.nodeSelector "root" $) | nindent 6 }}
+      {{- include "tapwright.podSettings" (dict "nodeSelector" $.Values.manager.nodeSelector "root" $) | nindent 6 }}
+      {{- if $.Values.manager.labelledHugepages }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{ key: tapwright/hugepages, operator: {{ ternary "In" "NotIn" $labelled }}, values: ["true"] }]
+      {{- end }}
       containers:
         - name: vpp
-          {{- include "tapwright.image" .Values.manager.image | nindent 10 }}
+          {{- include "tapwright.image" $.Values.manager.image | nindent 10 }}
           args: [vpp]
           securityContext: { privileged: true }
           terminationMessagePolicy: FallbackToLogsOnError
           env:
             - { name: NODENAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
-          {{- include "tapwright.resources" (dict "resources" .Values.manager.resources "hugepages" .Values.hugepages) | nindent 10 }}
+          {{- include "tapwright.resources" (dict "resources" $.Values.manager.resources "hugepages" $hugepages) | nindent 10 }}
           # It has no liveness probe, since killing a slow manager would kill a VPP that works.
           volumeMounts:
             - { name: config, mountPath: /etc/tapwright, readOnly: true }
@@ -41,4 +56,5 @@ spec:
         - { name: run, hostPath: { path: /run/tapwright, type: DirectoryOrCreate } }
         - { name: dev, hostPath: { path: /dev } }
         - { name: sys, hostPath: { path: /sys } }
+{{- end }}
 {{- end }}

@@ -1,0 +1,7 @@
+/** npm runs this after it has installed the package, and so does the image's build. */
+import { architectureProblems } from "../linux/architecture.ts";
+
+for (const problem of architectureProblems()) {
+  process.stderr.write(`${problem}\n`);
+  process.exitCode = 1;
+}

@@ -1,0 +1,47 @@
+/** Which CPUs VPP's threads run on. Left to itself, VPP takes its workers' from the whole machine, and dies outside its cpuset. */
+import { readdirSync, readFileSync } from "node:fs";
+import { ignoring, libc } from "../linux/libc.ts";
+
+const WORKERS = /^cpu \{ workers ([1-9]\d*) \}$/m;
+const PLACED = /^cpu \{ main-core \d+ corelist-workers [\d,]+ \} # workers (\d+)$/m;
+const EVERY_CPU = Buffer.alloc(1024, 0xff);
+
+/** Lists the CPUs that a process may run on. */
+export function allowedCpus(pid: number): number[] {
+  const status = ignoring(["ENOENT", "ESRCH"], () => readFileSync(`/proc/${pid}/status`, "utf8")) ?? "";
+  return (/^Cpus_allowed_list:\s+(\S+)/m.exec(status)?.[1]?.split(",") ?? []).flatMap((range) => {
+    const [first = 0, last = first] = range.split("-").map(Number);
+    return Array.from({ length: last - first + 1 }, (_, step) => first + step);
+  });
+}
+
+/** Names a CPU for each thread, unless there are no workers, or the operator's own text has a `cpu` section. */
+export function placeThreads(startup: string, cpus: readonly number[]): string {
+  const workers = Number(WORKERS.exec(startup)?.[1] ?? 0);
+  if (workers === 0 || cpus.length <= workers || (startup.match(/\bcpu\s*\{/g)?.length ?? 0) > 1) return startup;
+  // The first CPU is the one that the host's interrupts favour, so it is used last.
+  const [main, ...others] = cpus.slice(cpus.length > workers + 1 ? 1 : 0);
+  return startup.replace(
+    WORKERS,
+    `cpu { main-core ${main} corelist-workers ${others.slice(0, workers).join()} } # workers ${workers}`,
+  );
+}
+
+/** Undoes `placeThreads`. A cpuset that has changed is no reason to restart VPP. */
+export const withoutPlaces = (startup: string): string => startup.replace(PLACED, "cpu { workers $1 }");
+
+/**
+ * From Linux 6.4 on, each tap's vhost worker is a thread of VPP, and inherits the main thread's one CPU. It would share that
+ * with a thread that may never sleep. This frees those that are not in `seen` to run anywhere in the cpuset.
+ */
+export function unpinVhostThreads(pid: number, seen: Set<string>): void {
+  const threads = ignoring(["ENOENT", "ESRCH"], () => readdirSync(`/proc/${pid}/task`)) ?? [];
+  for (const thread of threads.filter((each) => !seen.has(each))) {
+    ignoring(["ENOENT", "ESRCH", "EPERM"], () => {
+      if (readFileSync(`/proc/${pid}/task/${thread}/comm`, "utf8").startsWith("vhost-"))
+        libc.sched_setaffinity(Number(thread), EVERY_CPU.length, EVERY_CPU);
+    });
+  }
+  seen.clear();
+  for (const thread of threads) seen.add(thread);
+}
