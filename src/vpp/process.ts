@@ -97,14 +97,22 @@ export class VppProcess {
     return new Vpp(await VppClient.connect({ path: `${this.#paths.vpp}/api.sock`, name: "tapwright", ...options }));
   }
 
-  /** Connects to the VPP that is running, unless it has hung or cannot serve the agent. */
-  async adopt(signal: AbortSignal): Promise<Vpp | undefined> {
-    if (await isFrozen(this.pids(), signal)) return undefined;
-    const vpp = await this.#awaitAnswer(ADOPT_MS, signal).catch(() => undefined);
-    if (vpp && (await this.#problemsOf(vpp, signal).catch(() => undefined))?.length === 0) return vpp;
-    vpp?.client.close();
-    signal.throwIfAborted();
-    return undefined;
+  /** Connects to the VPP that is running. Rejects if it has hung or cannot serve the agent. */
+  async adopt(signal: AbortSignal): Promise<Vpp> {
+    if (await isFrozen(this.pids(), signal)) throw new Error("it is frozen");
+    return this.#vetted(await this.#awaitAnswer(ADOPT_MS, signal), signal);
+  }
+
+  /** Returns the connection if this VPP can serve the agent, and otherwise closes it. */
+  async #vetted(vpp: Vpp, signal: AbortSignal): Promise<Vpp> {
+    try {
+      const problems = await this.#problemsOf(vpp, signal);
+      if (problems.length > 0) throw new Problems(problems);
+      return vpp;
+    } catch (error) {
+      vpp.client.close();
+      throw error;
+    }
   }
 
   /** The connection is closed if VPP hangs over the questions, or at the signal. */
@@ -146,10 +154,7 @@ export class VppProcess {
         signal.throwIfAborted();
         throw new Problems([`VPP did not start: ${error.message}. ${this.lastWords}`.trim()]);
       });
-      const problems = await this.#problemsOf(vpp, signal);
-      if (problems.length === 0) return vpp;
-      vpp.client.close();
-      throw new Problems(problems);
+      return await this.#vetted(vpp, signal);
     } catch (error) {
       await this.stop();
       throw error;

@@ -1,12 +1,13 @@
 import { execFileSync } from "node:child_process";
 import { setTimeout as sleep } from "node:timers/promises";
-import { expect, it } from "vitest";
+import { expect, it, onTestFinished } from "vitest";
 import { labPerTest } from "../rig/fixtures.js";
 import { bootGuest } from "../rig/guest.js";
 import { Lab } from "../rig/lab.js";
 import { ROOT } from "../rig/machine.js";
 import { CLI } from "../rig/node.js";
 import { describeWithVpp } from "../rig/requirements.js";
+import { BESIDE, cable } from "../rig/stacks.js";
 
 async function boot() {
   const layer = execFileSync("sh", [`${ROOT}test/rig/guest-services.sh`], { encoding: "utf8" }).trim();
@@ -115,6 +116,50 @@ describeWithVpp("a VPP node under the host's own managers", () => {
     await survive("resolvectl query --cache=no -4 peer.test", "tun");
     const identities = (await server()).match(/ia-na +IAID=\d+/g);
     expect([identities.length > 2, new Set(identities).size]).toEqual([true, 1]);
+  });
+
+  it("serves a bond and its VLAN that systemd-networkd made, also after that has restarted", async () => {
+    const lab = await build();
+    const { a, machine } = lab;
+    await cable(lab, { bond: "active-backup" });
+    await machine.sh(
+      "rm -rf /run/systemd/netif /run/udev; mkdir -p /run/systemd/netif /run/systemd/network; chown systemd-network: /run/systemd/netif",
+    );
+    const files = {
+      "bond.netdev": "[NetDev]\nName=bond0\nKind=bond\n[Bond]\nMode=active-backup\nMIIMonitorSec=0.1",
+      "storage.netdev": "[NetDev]\nName=storage\nKind=vlan\n[VLAN]\nId=200",
+      "members.network": "[Match]\nName=m0 m1\n[Network]\nBond=bond0",
+      "bond.network": `[Match]\nName=bond0\n[Network]\nVLAN=storage\nAddress=192.168.0.1/24\nAddress=fd00::1/64\nGateway=${Lab.RTR[0]}`,
+      "storage.network": `[Match]\nName=storage\n[Network]\nAddress=${BESIDE.own}/24\n[Route]\nDestination=${BESIDE.routed}\nGateway=${BESIDE.router}`,
+    };
+    for (const [name, text] of Object.entries(files))
+      await machine.call("write", { path: `/run/systemd/network/${name}`, text });
+    onTestFinished(() => machine.sh("rm -r /run/systemd/network").catch(() => {}));
+    const start = (program) =>
+      lab.daemon("a", ["ip", "netns", "exec", "a", `/usr/lib/systemd/${program}`], "/run/lab/services");
+    await start("systemd-udevd");
+    await lab.until(() => a.sh("udevadm control --ping && echo listening"));
+    await machine.sh("timeout 60 ip netns exec a udevadm trigger --settle -c add -s net");
+    const networkd = await start("systemd-networkd");
+    const expectServed = async (kind) => {
+      // The manager gets the time to undo whatever it does not like.
+      await sleep(5000);
+      await lab.until(() => lab.pings("a", Lab.EXT[0]));
+      await lab.tcp("ext", "a", a.addresses[0], 100_000);
+      await lab.tcp("a", "rtr", BESIDE.routed, 100_000);
+      expect((await a.ip("-d link show bond0"))[0].linkinfo.info_kind).toBe(kind);
+    };
+    await expectServed("bond");
+    await a.configure({ uplinks: [{ name: "bond0" }] });
+    await a.start();
+    await expectServed("tun");
+    await machine.call("kill", { pid: networkd, signal: "TERM" });
+    await lab.until(() => machine.sh("pgrep systemd-network || echo ended").then((text) => text === "ended\n"));
+    await start("systemd-networkd");
+    await expectServed("tun");
+    await a.stop();
+    await expectServed("bond");
+    expect((await a.ip("link show master bond0")).map(({ ifname }) => ifname)).toEqual(["m0", "m1"]);
   });
 
   it("names the profile and the remedy under NetworkManager, and with it keeps its leases, DNS and MAC", async () => {

@@ -163,10 +163,15 @@ export class VppProvider implements DataplaneProvider {
     const { vppProcess, takeover } = this.#local;
     const startup = withDrivers(settings, selected);
     const adoptable = mayAdopt && vppProcess.isAdoptable(startup) && !this.#awaitsDriver(selected);
-    const adopted = adoptable ? await vppProcess.adopt(signal) : undefined;
-    if (adopted) {
-      this.#log.info("adopted the running VPP");
-      return adopted;
+    if (adoptable) {
+      try {
+        const adopted = await vppProcess.adopt(signal);
+        this.#log.info("adopted the running VPP");
+        return adopted;
+      } catch (error) {
+        signal.throwIfAborted();
+        this.#log.warn(`the running VPP cannot be adopted, and is replaced: ${(error as Error).message}`);
+      }
     }
     // Without a manager, the NICs go back before the old VPP is ended.
     if (settings.vpp.manager === "external") await vppProcess.manager.greet();
