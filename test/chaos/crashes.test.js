@@ -118,7 +118,7 @@ describeWithVpp("crashes", () => {
   it("gets the NIC back by the manual's script when the record is lost", async () => {
     const { lab, a } = await running();
     await a.stop("KILL");
-    const script = /by hand\n[^]*?```sh\n([^]*?)```/.exec(readFileSync(`${ROOT}docs/operating.md`, "utf8"))[1];
+    const script = /swap the two[^]*?```sh\n([^]*?)```/.exec(readFileSync(`${ROOT}docs/failures.md`, "utf8"))[1];
     const here = script
       .replaceAll("/run/tapwright", a.runDir)
       .replace("tapwright release", `${a.command.join(" ")} release -c ${a.file}`);

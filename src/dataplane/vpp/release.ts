@@ -11,7 +11,7 @@ export async function releaseVpp({ takeover, vppProcess, parking, guard }: Local
   parking.find();
   if (takeover.hasUnrecordedNic) {
     throw new Problems([
-      "VPP has a NIC that no record describes. Nothing has been changed. docs/operating.md says how to give it back by hand.",
+      "VPP has a NIC that no record describes. Nothing has been changed. docs/failures.md says how to give it back by hand.",
     ]);
   }
   if (takeover.source === "devices")
