@@ -17,6 +17,7 @@ import type { PodStore } from "../pod/store.ts";
 import { type Outcome, StepFailed } from "../reconcile/outcome.ts";
 import type { Scope } from "../reconcile/pass.ts";
 import { Writer } from "../reconcile/writer.ts";
+import { HealthChecks } from "../service/health-checks.ts";
 import { healthOf } from "./health.ts";
 import { Metrics } from "./metrics.ts";
 import { ResyncTimer } from "./resync-timer.ts";
@@ -56,6 +57,10 @@ export class Agent {
   readonly cni: CniKeeper;
   readonly cluster: ClusterStanding | undefined;
   readonly metrics = new Metrics();
+  readonly healthChecks: HealthChecks = new HealthChecks((service) => ({
+    backends: this.sync?.builder.readyHere(service) ?? 0,
+    isReady: this.isAnnounced && this.sync?.nodeProblems.length === 0,
+  }));
   /** This says why the config file is not what runs, from a refused reload until one that is taken. */
   refusedReload: string | undefined;
   readonly #parts: AgentParts;
@@ -125,7 +130,10 @@ export class Agent {
     for (const message of store.damaged) log.error(`${message}. That pod must be created again.`);
     host.watch(() => this.writer.mark(this.#jobs.changes));
     this.supervisor.start();
-    await this.supervisor.done.finally(() => host.close());
+    await this.supervisor.done.finally(() => {
+      host.close();
+      this.healthChecks.update(new Map());
+    });
   }
 
   /** Lets `write` change the model when it is its turn, and applies what it changed if a dataplane runs. */
@@ -205,6 +213,7 @@ export class Agent {
     return this.supervisor.whileRunning(async (signal) => {
       const sync = this.#sync as DataplaneSync;
       const outcome = await this.#measure(scope, () => sync.pass(scope, signal));
+      if (!signal.aborted) this.healthChecks.update(sync.builder.healthPorts, scope !== "changes");
       const { nextRetryAt } = sync.reconciler;
       clearTimeout(this.#retryTimer);
       // A timer may fire a millisecond early, and would then find no retry due.

@@ -33,6 +33,7 @@ export function healthOf(agent: Agent): Health {
     ...(contact ? contactProblems(contact) : []),
     ...(supervisor.dataplane?.problems ?? []),
     ...(sync?.problems ?? []),
+    ...agent.healthChecks.problems,
     ...Array.from(model.pods.values(), hostPortProblems).flat(),
   ];
   const ready = agent.isAnnounced && blockers.length === 0 && (contact?.ageSeconds ?? 0) < STALE_SECONDS;

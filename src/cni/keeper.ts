@@ -58,6 +58,7 @@ export class CniKeeper {
   /** The plugins that followed ours in our own file, when that was last whole. */
   #lastSeen: readonly ChainedPlugin[] = [];
   #wasConfigured = false;
+  #wasUnreadable = false;
 
   constructor(parts: KeeperParts) {
     this.#parts = parts;
@@ -89,7 +90,12 @@ export class CniKeeper {
   #restore({ binDir, confDir }: CniFolders): void {
     const { paths, log } = this.#parts;
     const network = join(confDir, NETWORK);
-    const found = chainedAfterOurs(pluginsIn(network));
+    const plugins = pluginsIn(network);
+    // An editor empties the file before it writes it, so a file that cannot be read gets until the next check.
+    const isBeingWritten = !plugins && existsSync(network) && !this.#wasUnreadable;
+    this.#wasUnreadable = isBeingWritten;
+    if (isBeingWritten) return;
+    const found = chainedAfterOurs(plugins);
     const configured = this.#parts.wanted();
     // The plugins that the config named go when it stops naming them.
     this.#lastSeen = configured ?? (this.#wasConfigured ? [] : (found ?? this.#lastSeen));

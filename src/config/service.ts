@@ -1,9 +1,16 @@
 import type { z } from "zod";
 import { familyOf, parseAddress, within } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
-import { type Endpoint, endpointText, frontendKey, MAX_BACKENDS, type Service } from "../model/service.ts";
+import {
+  type Endpoint,
+  endpointText,
+  frontendKey,
+  MAX_BACKENDS,
+  MAX_SOURCE_RANGES,
+  type Service,
+} from "../model/service.ts";
 import type { Settings } from "../model/settings.ts";
-import { address, choice, integer, list, section, text } from "./fields.ts";
+import { address, choice, integer, list, network, section, text } from "./fields.ts";
 
 const endpoint = text.transform((written, context): Endpoint => {
   const [, v6, v4, port = "0"] = /^(?:\[(.*:.*)\]|([^:]*)):(\d{1,5})$/.exec(written) ?? [];
@@ -27,23 +34,27 @@ export const service: z.ZodType<Service, unknown> = section({
   clusterIPs: list(address, 8).refine((addresses) => addresses.length > 0, "give at least one address"),
   externalIPs: list(address, 64).default([]),
   loadBalancerIPs: list(address, 64).default([]),
+  loadBalancerSourceRanges: list(network, MAX_SOURCE_RANGES).default([]),
+  healthCheckNodePort: integer(1, 65535).optional(),
   affinity: choice("none", "clientIP").default("none"),
   affinitySeconds: integer(1, 86_400).default(10_800),
   externalTrafficPolicy: choice("cluster", "local").default("cluster"),
   internalTrafficPolicy: choice("cluster", "local").default("cluster"),
   ports: list(port, 1000),
-}).transform(({ loadBalancerIPs, affinity, ...rest }) => ({
+}).transform(({ loadBalancerIPs, loadBalancerSourceRanges: ranges, affinity, ...rest }) => ({
   ...rest,
+  ...(ranges.length > 0 && { restricted: { addresses: loadBalancerIPs, ranges } }),
   externalIPs: [...new Set([...rest.externalIPs, ...loadBalancerIPs])],
   affinitySeconds: affinity === "none" ? 0 : rest.affinitySeconds,
 }));
 
 /** What a service occupies, and so no other may. */
-function claimsOf({ clusterIPs, externalIPs, ports }: Service): string[] {
-  return ports.flatMap(({ protocol, port: own, nodePort }) => [
+function claimsOf({ clusterIPs, externalIPs, ports, healthCheckNodePort }: Service): string[] {
+  const served = ports.flatMap(({ protocol, port: own, nodePort }) => [
     ...[...clusterIPs, ...externalIPs].map((each) => frontendKey({ address: each, port: own, protocol })),
     ...(nodePort ? [`${protocol === PROTOCOLS.tcp ? "tcp" : "udp"} nodePort ${nodePort}`] : []),
   ]);
+  return [...served, ...(healthCheckNodePort ? [`tcp nodePort ${healthCheckNodePort}`] : [])];
 }
 
 /** Gives what finds the faults that a service has by itself. */

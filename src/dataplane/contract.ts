@@ -16,6 +16,8 @@ export interface ResourceBuilder {
   readonly uplinkMtu: number;
   /** The uplinks' addresses, without the link-local ones. */
   readonly addresses: readonly string[];
+  /** The indexes that the uplinks have on the host. */
+  readonly uplinkIndexes: readonly number[];
   /** All of the host that `frontend`, `peer`, `pod` and `mirror` read. They are asked again only when it changes. */
   readonly basis: unknown;
   /** Returns the node's own resources, in parts that can fail one without the other. The node is not ready while one does. */

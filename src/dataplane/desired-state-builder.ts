@@ -1,7 +1,8 @@
 /** Keeps the desired state in step with the model and the host, at a cost that follows what has changed in them. */
 import { isDeepStrictEqual } from "node:util";
 import type { Host, HostChanges } from "../linux/host.ts";
-import { addressOf, defaultPrefix, FAMILIES, within } from "../model/address.ts";
+import { addressOf, defaultPrefix, FAMILIES } from "../model/address.ts";
+import { hostRouteMtu } from "../model/cluster.ts";
 import type { NodeModel, NodeView } from "../model/node.ts";
 import { type Pod, podKey } from "../model/pod.ts";
 import { PROTOCOLS } from "../model/policy.ts";
@@ -13,7 +14,17 @@ import { compilePeer } from "../peer/compile.ts";
 import { compilePod } from "../pod/compile.ts";
 import { type CompiledPolicy, compilePolicy, isEnforced } from "../policy/compile.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
-import { exposedOf, type Frontend, frontendsOf, hostPortFrontends, type LocalAddresses } from "../service/compile.ts";
+import {
+  type Compiled,
+  compileHostPorts,
+  compileService,
+  exposedOf,
+  type Frontend,
+  type LocalAddresses,
+  readyHere,
+} from "../service/compile.ts";
+import { handoverResources } from "../service/handover.ts";
+import { localAddresses } from "../service/local-addresses.ts";
 import type { Dataplane, ResourceBuilder } from "./contract.ts";
 
 export const EXPOSURE = "node exposure";
@@ -37,6 +48,9 @@ function commonBasis({ node, policy, builder }: Inputs): unknown {
   return [node.settings, node.self, node.hasPeers, node.overhead, isEnforced(policy), builder.basis];
 }
 
+/** Returns what NodePorts and host ports depend on besides. */
+const portBasis = ({ local, builder }: Inputs): unknown => [local.addresses, builder.uplinkIndexes];
+
 /** Returns the keys that have changed or, if `all` must be built again, every key that is or was there. */
 function keysOf<Row>(table: Omit<Table<Row>, "set">, all: boolean): ReadonlySet<string> {
   const changed = table.takeChanged();
@@ -46,6 +60,8 @@ function keysOf<Row>(table: Omit<Table<Row>, "set">, all: boolean): ReadonlySet<
 export class DesiredStateBuilder {
   /** This says why the resources cannot follow the host, as when an uplink is gone. The last ones then stay. */
   problem: string | undefined;
+  /** The `healthCheckNodePort` of each service that has one. */
+  readonly healthPorts = new Map<string, number>();
   readonly #dataplane: Dataplane;
   readonly #model: NodeModel;
   readonly #host: Host;
@@ -87,10 +103,11 @@ export class DesiredStateBuilder {
     this.#exposureChanged ||=
       all || moved.length > 0 || !isDeepStrictEqual([before.node, before.policy], [now.node, now.policy]);
     const changedPeers = keysOf(peers, all);
-    await forEachInSlices(keysOf(services, all), (name) => this.#buildService(name));
-    await forEachInSlices(all ? [] : await this.#servicesAt(moved), (name) => this.#buildService(name));
+    const allPorts = all || (now !== before && !isDeepStrictEqual(portBasis(before), portBasis(now)));
+    await forEachInSlices(keysOf(services, allPorts), (name) => this.#buildService(name));
+    await forEachInSlices(allPorts ? [] : await this.#servicesAt(moved), (name) => this.#buildService(name));
     await forEachInSlices(changedPeers, (name) => this.#buildPeer(name));
-    await forEachInSlices(keysOf(pods, all), (key) => this.#buildPod(key));
+    await forEachInSlices(keysOf(pods, allPorts), (key) => this.#buildPod(key));
     if (now.builder.mirror) {
       const everything = (): Set<string> => new Set([...host.prefixes, ...this.#host.routes.keys()]);
       const prefixes = leading ?? (all || this.#routesWait ? everything() : host.prefixes);
@@ -117,13 +134,19 @@ export class DesiredStateBuilder {
       pod.hostPorts.some(({ protocol, hostPort }) => protocol === PROTOCOLS.udp && hostPort === settings.overlay.port)
     )
       return `UDP port ${settings.overlay.port} is the overlay's`;
-    const wanted = new Set(hostPortFrontends(pod, this.#inputs.local).map(frontendKey));
+    const wanted = new Set(compileHostPorts(pod, this.#inputs.local).frontends.map(frontendKey));
     for (const [owner, frontends] of this.#exposed) {
       const taken = frontends.map(frontendKey).find((key) => wanted.has(key));
       if (taken && owner !== hostPortsOwner(podKey(pod)))
         return `${taken} is already used by ${owner.replace(/^ports/, "pod")}`;
     }
     return undefined;
+  }
+
+  /** Returns the number of a service's ready backends on this node. */
+  readyHere(name: string): number {
+    const service = this.#model.services.get(name);
+    return service && this.#current ? readyHere(service, this.#current.local) : 0;
   }
 
   get #inputs(): Inputs {
@@ -154,11 +177,7 @@ export class DesiredStateBuilder {
       return;
     }
     const own = new Set(hostPrefixes.map(addressOf));
-    const isPod = within(node.self.podCidrs);
-    const local: LocalAddresses = {
-      addresses: builder.addresses,
-      locate: (address) => (own.has(address) ? "host" : isPod(address) ? "pod" : undefined),
-    };
+    const local = localAddresses(node, own, builder.addresses);
     this.problem = undefined;
     this.#current = { node, policy, own, builder, local, podMtu: builder.uplinkMtu - node.overhead };
     const parts = builder.node();
@@ -178,7 +197,9 @@ export class DesiredStateBuilder {
 
   #buildService(name: string): void {
     const service = this.#model.services.get(name);
-    this.#setFrontends(`service ${name}`, service ? frontendsOf(service, this.#inputs.local) : [], false);
+    this.#setFrontends(`service ${name}`, service && compileService(service, this.#inputs.local), false);
+    if (service?.healthCheckNodePort) this.healthPorts.set(name, service.healthCheckNodePort);
+    else this.healthPorts.delete(name);
   }
 
   #buildPeer(name: string): void {
@@ -192,11 +213,15 @@ export class DesiredStateBuilder {
     const pod = this.#model.pods.get(key);
     this.#desired.set(podOwner(key), pod ? builder.pod(compilePod(pod, podMtu)) : []);
     // The claim is weak: a service that comes later and wants the same port gets it.
-    this.#setFrontends(hostPortsOwner(key), pod ? hostPortFrontends(pod, local) : [], true);
+    this.#setFrontends(hostPortsOwner(key), pod && compileHostPorts(pod, local), true);
   }
 
-  #setFrontends(owner: string, frontends: readonly Frontend[], weak: boolean): void {
-    const { builder } = this.#inputs;
+  #setFrontends(owner: string, compiled: Compiled | undefined, weak: boolean): void {
+    const { builder, node } = this.#inputs;
+    const site = { uplinks: builder.uplinkIndexes, mtu: hostRouteMtu(builder.uplinkMtu, node.overhead) };
+    const { frontends = [], handovers = [] } = compiled ?? {};
+    // These have an owner of their own, so that a kernel without nftables loses nothing else.
+    this.#desired.set(`handovers of ${owner}`, builder.cannotTranslate ? [] : handoverResources(handovers, site), weak);
     this.#desired.set(
       owner,
       frontends.flatMap((frontend) => builder.frontend(frontend)),

@@ -5,6 +5,7 @@ import type { ClusterFacts } from "../model/cluster.ts";
 import type { NodeModel } from "../model/node.ts";
 import { forEachInSlices } from "../model/slices.ts";
 import { joinService, type KubeNode, type KubeRanges, type KubeService, type KubeSlice } from "./objects.ts";
+import { servablePart } from "./servable.ts";
 
 interface Objects {
   nodes: KubeNode;
@@ -24,6 +25,7 @@ const COLLECTIONS: readonly Collection[] = [...ESSENTIAL, "serviceCidrs", "kubea
 const MAX_RANGES = 64;
 const MAX_NOTICES = 20;
 const OBJECTS_PER_PIECE = 500;
+const ZONE_LABEL = "topology.kubernetes.io/zone";
 const POLICY_NOTICE = "Kubernetes NetworkPolicy objects are not enforced. Only the config's own policy is.";
 
 /** ServiceCIDR objects may repeat or contain one another. Gives `undefined` for no range at all. */
@@ -40,8 +42,8 @@ export class ClusterState {
   readonly #slicesOf = new Map<string, string[]>();
   readonly #faults = new Map<string, string>();
   #changed = { nodes: new Set<string>(), services: new Set<string>() };
-  /** The ranges that the services were last checked against. */
-  #serviceCidrs: readonly string[] | undefined;
+  /** These are the service ranges and the node's zone, as they were when the services were last written. */
+  #basis: readonly [serviceCidrs: readonly string[], zone: string | undefined] | undefined;
   #facts: ClusterFacts = {};
 
   constructor(self: string) {
@@ -113,15 +115,19 @@ export class ClusterState {
     const { nodes, services } = this.#changed;
     const { serviceCidrs } = model.settings;
     this.#changed = { nodes: new Set(), services: new Set() };
-    if (!isDeepStrictEqual(serviceCidrs, this.#serviceCidrs))
-      for (const name of this.#objects.services.keys()) services.add(name);
-    this.#serviceCidrs = serviceCidrs;
+    const basis = [serviceCidrs, this.#zone] as const;
+    if (!isDeepStrictEqual(basis, this.#basis)) for (const name of this.#objects.services.keys()) services.add(name);
+    this.#basis = basis;
     const inRange = within(serviceCidrs);
     await forEachInSlices([this.#self, ...nodes], (name) => this.#writeNode(model, name));
     await forEachInSlices(services, (name) => this.#writeService(model, name, inRange));
     const notices = [POLICY_NOTICE];
     for (const fault of this.#faults.values()) if (notices.length < MAX_NOTICES) notices.push(fault);
     model.clusterNotices = notices;
+  }
+
+  get #zone(): string | undefined {
+    return this.node?.labels?.[ZONE_LABEL];
   }
 
   #findFacts(): void {
@@ -154,13 +160,11 @@ export class ClusterState {
   }
 
   #writeService(model: NodeModel, name: string, inRange: (address: string) => boolean): void {
-    const service = this.#objects.services.get(name);
-    const outside = service?.clusterIPs.find((address) => !inRange(address));
-    this.#faults.delete(name);
-    if (outside) this.#faults.set(name, `service ${name} is not served: ${outside} is outside cluster.serviceCidrs.`);
-    else if (service?.ports.some(({ protocol }) => protocol === 0))
-      this.#faults.set(name, `service ${name}: SCTP is not served.`);
+    const whole = this.#objects.services.get(name);
+    const { service, faults = [] } = whole ? servablePart(whole, inRange) : {};
+    if (faults.length > 0) this.#faults.set(name, faults.join(" "));
+    else this.#faults.delete(name);
     const slices = (this.#slicesOf.get(name) ?? []).flatMap((key) => this.#objects.slices.get(key) ?? []);
-    model.services.set(name, service && !outside ? joinService(service, slices) : undefined);
+    model.services.set(name, service && joinService(service, slices, { node: this.#self, zone: this.#zone }));
   }
 }

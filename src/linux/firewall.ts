@@ -12,6 +12,11 @@ export const NFT = {
   GETCHAIN: nft(4),
   NEWRULE: nft(6),
   GETRULE: nft(7),
+  DELRULE: nft(8),
+  NEWSET: nft(9),
+  NEWSETELEM: nft(12),
+  GETSETELEM: nft(13),
+  DELSETELEM: nft(14),
   GETFLOWTABLE: nft(23),
 } as const;
 const FAMILY_NAMES: Readonly<Record<number, string>> = { 1: "inet", 2: "ip", 10: "ip6" };

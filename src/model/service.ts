@@ -5,11 +5,18 @@ export interface Endpoint {
   readonly port: number;
 }
 
+export interface ServiceBackend extends Endpoint {
+  /** It is shutting down and still serves, so it is used only where no ready backend could be. */
+  readonly terminating?: true;
+  /** Topology hints give it to the clients of other nodes or zones. */
+  readonly distant?: true;
+}
+
 export interface ServicePort {
   readonly protocol: number;
   readonly port: number;
   readonly nodePort?: number | undefined;
-  readonly backends: readonly Endpoint[];
+  readonly backends: readonly ServiceBackend[];
 }
 
 export type TrafficPolicy = "cluster" | "local";
@@ -19,6 +26,10 @@ export interface Service {
   readonly clusterIPs: readonly string[];
   /** With the load balancer's. */
   readonly externalIPs: readonly string[];
+  /** These of the external addresses are a load balancer's, and serve only the clients within `ranges`. */
+  readonly restricted?: { readonly addresses: readonly string[]; readonly ranges: readonly string[] } | undefined;
+  /** A load balancer asks this TCP port whether the node has a ready backend. */
+  readonly healthCheckNodePort?: number | undefined;
   /** How long an idle client keeps its backend. 0 without affinity. */
   readonly affinitySeconds: number;
   readonly externalTrafficPolicy: TrafficPolicy;
@@ -34,10 +45,18 @@ export interface HostPort {
   readonly hostIP?: string | undefined;
 }
 
+/** One frontend spreads its flows over at most so many. */
 export const MAX_BACKENDS = 1000;
+export const MAX_SOURCE_RANGES = 256;
 
 export const endpointText = ({ address, port }: Endpoint): string =>
   familyOf(address) === 4 ? `${address}:${port}` : `[${address}]:${port}`;
 
 export const frontendKey = (frontend: Endpoint & { protocol: number }): string =>
   `${frontend.protocol === 6 ? "tcp" : "udp"} ${endpointText(frontend)}`;
+
+/** This reads what `frontendKey` has written. */
+export function parseFrontendKey(key: string): Endpoint & { protocol: number } {
+  const [, name, address = "", port] = /^(\w+) \[?(.+?)\]?:(\d+)(?: |$)/.exec(key) ?? [];
+  return { address, port: Number(port), protocol: name === "tcp" ? 6 : 17 };
+}

@@ -1,6 +1,17 @@
-/** What a service or a host port means on this node. This module is pure, and both dataplanes only carry out its result. */
-import { familyOf } from "../model/address.ts";
-import type { Endpoint, HostPort, Service } from "../model/service.ts";
+/**
+ * What a service or a host port means on this node, for each kind of client. The meaning is kube-proxy's. This module
+ * is pure, and both dataplanes only carry out its result.
+ */
+import { familyOf, ofFamily, within } from "../model/address.ts";
+import {
+  type Endpoint,
+  type HostPort,
+  MAX_BACKENDS,
+  type Service,
+  type ServiceBackend,
+  type ServicePort,
+  type TrafficPolicy,
+} from "../model/service.ts";
 
 export interface Backend extends Endpoint {
   /** Where on this node the backend is. This is absent for one on another machine. */
@@ -11,58 +22,144 @@ export interface Backend extends Endpoint {
 export interface Frontend extends Endpoint {
   readonly protocol: number;
   readonly backends: readonly Backend[];
+  /** This is present if the node's own pods have other backends than the rest of its clients. */
+  readonly forPods?: readonly Backend[];
+  /** It has no backends although the service has some on other nodes. Its clients then get silence, not a refusal. */
+  readonly onlyElsewhere?: true;
+  /** This is present if only the clients within these ranges are served. */
+  readonly sourceRanges?: readonly string[];
   readonly affinitySeconds: number;
   /** Whether the frontend is for clients outside the cluster. */
   readonly external: boolean;
 }
 
+/**
+ * The dataplane does not see what the host sends to its own addresses, or what comes by a NIC that is no uplink. Linux
+ * gives such packets a destination that the host routes into the dataplane.
+ */
+export interface Handover extends Endpoint {
+  readonly protocol: number;
+  readonly clients: "host" | "other-nics";
+  readonly to: Endpoint;
+}
+
+export interface Compiled {
+  readonly frontends: readonly Frontend[];
+  readonly handovers: readonly Handover[];
+}
+
 /** The node's addresses, as far as services depend on them. */
 export interface LocalAddresses {
-  /** The uplinks' addresses, on which NodePorts and host ports are served. */
+  /** NodePorts and host ports are served on these. */
   readonly addresses: readonly string[];
   locate(address: string): Backend["here"];
 }
 
-export function frontendsOf(service: Service, node: LocalAddresses): Frontend[] {
-  const { clusterIPs, externalIPs, affinitySeconds, externalTrafficPolicy, internalTrafficPolicy } = service;
-  const families = new Set(clusterIPs.map(familyOf));
-  return service.ports.flatMap(({ protocol, port, nodePort, backends }) => {
-    const located = backends.map(
-      ({ address, port: to }): Backend => ({ address, port: to, here: node.locate(address) }),
-    );
-    const at = (address: string, own: number, external: boolean): Frontend => {
-      const local = (external ? externalTrafficPolicy : internalTrafficPolicy) === "local";
-      const chosen = located.filter((each) => familyOf(each.address) === familyOf(address) && (each.here || !local));
-      return { address, port: own, protocol, backends: chosen, affinitySeconds, external };
-    };
-    const nodeAddresses = nodePort ? node.addresses.filter((address) => families.has(familyOf(address))) : [];
+/** Returns the backends that one policy gives a client of one family, and whether only the policy leaves it none. */
+function choose(
+  all: readonly ServiceBackend[],
+  policy: TrafficPolicy,
+  node: LocalAddresses,
+): Pick<Frontend, "backends" | "onlyElsewhere"> {
+  const allowed = policy === "local" ? all.filter(({ address }) => node.locate(address)) : all;
+  const ready = allowed.filter(({ terminating, distant }) => !terminating && (!distant || policy === "local"));
+  const chosen = ready.length > 0 ? ready : allowed;
+  const backends = chosen
+    .slice(0, MAX_BACKENDS)
+    .map(({ address, port }) => ({ address, port, here: node.locate(address) }));
+  return { backends, ...(backends.length === 0 && all.length > 0 && { onlyElsewhere: true }) };
+}
+
+/** Compiles one port of a service in the family of `clusterIP`, which is the first of that family. */
+function compilePort(service: Service, servicePort: ServicePort, clusterIP: string, node: LocalAddresses): Compiled {
+  const { affinitySeconds, internalTrafficPolicy: inner, externalTrafficPolicy: outer, restricted } = service;
+  const { protocol, port, nodePort } = servicePort;
+  const family = familyOf(clusterIP);
+  const all = servicePort.backends.filter(({ address }) => familyOf(address) === family);
+  const forInside = choose(all, inner, node);
+  const forOutside = outer === inner ? forInside : choose(all, outer, node);
+  // A Local policy is there to keep an outside client's address. The node's own clients are spared it.
+  const forPods = outer === "local" && { forPods: choose(all, "cluster", node).backends };
+  const rangesAt = (address: string): Pick<Frontend, "sourceRanges"> =>
+    restricted?.addresses.includes(address) ? { sourceRanges: ofFamily(restricted.ranges, family) } : {};
+  const common = { protocol, affinitySeconds };
+  const internal = ofFamily(service.clusterIPs, family).map(
+    (address): Frontend => ({ address, port, ...common, ...forInside, external: false }),
+  );
+  const external = [
+    ...ofFamily(service.externalIPs, family).map((address) => ({ address, port, ...rangesAt(address) })),
+    ...(nodePort ? ofFamily(node.addresses, family).map((address) => ({ address, port: nodePort })) : []),
+  ].map((place): Frontend => ({ ...place, ...common, ...forOutside, ...forPods, external: true }));
+
+  // Where the two policies differ, the cluster IP has the external one on the NodePort's number, for the handovers.
+  const isFree = !service.ports.some((other) => other.protocol === protocol && other.port === nodePort);
+  const twin: Frontend | undefined =
+    nodePort && outer !== inner && isFree
+      ? { address: clusterIP, port: nodePort, ...common, ...forOutside, external: false }
+      : undefined;
+  const asOutside = { address: clusterIP, port: twin?.port ?? port };
+  const asHost = inner === "cluster" ? { address: clusterIP, port } : asOutside;
+  const handovers = external.flatMap(({ address, port: from, sourceRanges }): Handover[] => {
+    const place = { address, port: from, protocol };
+    const servesHost = !sourceRanges || node.addresses.some(within(sourceRanges));
     return [
-      ...clusterIPs.map((address) => at(address, port, false)),
-      ...externalIPs.map((address) => at(address, port, true)),
-      ...nodeAddresses.map((address) => at(address, nodePort ?? 0, true)),
+      ...(servesHost ? [{ ...place, clients: "host" as const, to: asHost }] : []),
+      // A handover cannot tell one client from another, so a restricted address is served by the uplinks alone.
+      ...(sourceRanges ? [] : [{ ...place, clients: "other-nics" as const, to: asOutside }]),
     ];
   });
+  return { frontends: [...internal, ...external, ...(twin ? [twin] : [])], handovers };
 }
 
-export function hostPortFrontends(
+export function compileService(service: Service, node: LocalAddresses): Compiled {
+  const firsts = service.clusterIPs.filter((address) => ofFamily(service.clusterIPs, familyOf(address))[0] === address);
+  const parts = service.ports.flatMap((port) => firsts.map((clusterIP) => compilePort(service, port, clusterIP, node)));
+  return {
+    frontends: parts.flatMap(({ frontends }) => frontends),
+    handovers: parts.flatMap(({ handovers }) => handovers),
+  };
+}
+
+export function compileHostPorts(
   { addresses, hostPorts = [] }: { addresses: readonly string[]; hostPorts?: readonly HostPort[] | undefined },
   node: LocalAddresses,
-): Frontend[] {
-  return hostPorts.flatMap(({ protocol, hostPort, containerPort, hostIP }) =>
+): Compiled {
+  const ways = hostPorts.flatMap(({ protocol, hostPort, containerPort, hostIP }) =>
     (hostIP ? [hostIP] : node.addresses).flatMap((address) =>
-      addresses
-        .filter((own) => familyOf(own) === familyOf(address))
-        .map((own) => {
-          const backends = [{ address: own, port: containerPort, here: "pod" as const }];
-          return { address, port: hostPort, protocol, backends, affinitySeconds: 0, external: true };
-        }),
+      ofFamily(addresses, familyOf(address)).map((own) => ({
+        place: { address, port: hostPort, protocol },
+        to: { address: own, port: containerPort },
+      })),
     ),
   );
+  return {
+    frontends: ways.map(({ place, to }) => ({
+      ...place,
+      backends: [{ ...to, here: "pod" }],
+      affinitySeconds: 0,
+      external: true,
+    })),
+    handovers: ways
+      // Linux routes no packet with a loopback source to a pod.
+      .filter(({ place }) => !/^(127\.|::1$)/.test(place.address))
+      .flatMap(({ place, to }) => (["host", "other-nics"] as const).map((clients) => ({ ...place, clients, to }))),
+  };
 }
 
-/** The frontends that concern the node as a whole: those open to the outside or with a backend here, with only such backends. */
+/** Returns the number of the service's ready backends on this node, which is what a load balancer asks for. */
+export function readyHere({ ports }: Service, node: Pick<LocalAddresses, "locate">): number {
+  const ready = ports.flatMap(({ backends }) => backends.filter(({ terminating }) => !terminating));
+  const here = [...new Set(ready.map(({ address }) => address))].filter((address) => node.locate(address));
+  // A pod with two families is one backend.
+  return Math.max(ofFamily(here, 4).length, ofFamily(here, 6).length);
+}
+
+/**
+ * Returns the frontends that concern the node as a whole: those that are open to the outside, have a backend here, or
+ * answer with silence. Only the backends on this node are kept.
+ */
 export function exposedOf(frontends: readonly Frontend[]): Frontend[] {
   return frontends
-    .filter(({ external, backends }) => external || backends.some(({ here }) => here))
-    .map((frontend) => ({ ...frontend, backends: frontend.backends.filter(({ here }) => here) }));
+    .filter(({ external, onlyElsewhere, backends }) => external || onlyElsewhere || backends.some(({ here }) => here))
+    .map(({ forPods: _, ...frontend }) => ({ ...frontend, backends: frontend.backends.filter(({ here }) => here) }));
 }

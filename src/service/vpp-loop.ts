@@ -11,7 +11,7 @@ import { PROTOCOLS } from "../model/policy.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
-import { when } from "../vpp/classifier/match.ts";
+import { type Stage, when } from "../vpp/classifier/match.ts";
 import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
 import { type Path, path } from "../vpp/paths.ts";
@@ -71,15 +71,22 @@ export function masqueradeRoute(prefix: string, by: "vpp" | "linux"): Resource {
 export const loopTables = (): Resource[] =>
   Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
 
+/** A punt takes a packet on into the loop. `screen` comes first, and must match whole packets only. */
+export function gateFilters(family: Family, screen: readonly Stage[]): Resource[] {
+  const sorting =
+    family === 4
+      ? [...when("punt", [[match.unfragmented4]]), ...when(GUARD_TABLE, [[]])]
+      : [...when(GUARD_TABLE, TRANSLATED6.map(match.pieceOf6)), ...when("punt", [[]])];
+  const filter = (link: string, stages: readonly Stage[]): Resource =>
+    vppFilter({ place: "input", family, link, stages: [...screen, ...stages], otherwise: "punt" });
+  return [...[...GATES.values()].map((link) => filter(link, sorting)), filter(WHOLE, when("punt", [[]]))];
+}
+
 function ofFamily(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
   const feature = (link: string, arc: string, node: string): Resource =>
     vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
   const onward = (table: number): Path =>
     table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
-  const stages =
-    family === 4
-      ? [...when("punt", [[match.unfragmented4]]), ...when(GUARD_TABLE, [[]])]
-      : [...when(GUARD_TABLE, TRANSLATED6.map(match.pieceOf6)), ...when("punt", [[]])];
   return [
     ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
     ...Object.values(TABLE).map((table) =>
@@ -88,8 +95,6 @@ function ofFamily(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
         : vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] }),
     ),
     vppFilter({ place: "input", family, link: FOR_LINUX, stages: when(TABLE.AS_IS, [[]]), otherwise: "drop" }),
-    ...[...GATES.values()].map((link) => vppFilter({ place: "input", family, link, stages, otherwise: "punt" })),
-    vppFilter({ place: "input", family, link: WHOLE, stages: when("punt", [[]]), otherwise: "punt" }),
     ...[...GATES.values(), WHOLE].map((from) => puntRedirect({ from, family, path: into(DESTINATION, family) })),
     ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),
     ...["output", "writeback"].map((node) => feature(SOURCE, "output", `cnat-${node}-ip${family}`)),

@@ -3,7 +3,7 @@ import { addressOf, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from
 import { tunnelAddress } from "../model/cluster.ts";
 import type { NodeView } from "../model/node.ts";
 import { PROTOCOLS } from "../model/policy.ts";
-import type { Endpoint } from "../model/service.ts";
+import type { CompiledPolicy } from "../policy/compile.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
@@ -13,7 +13,8 @@ import { vppRoute } from "../vpp/route-kinds.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
 import type { Frontend } from "./compile.ts";
 import { sourceAddress, steered, translation } from "./vpp-kinds.ts";
-import { DESTINATION, GATE, into, loopResources, NARROW, SOURCE, TABLE } from "./vpp-loop.ts";
+import { DESTINATION, GATE, gateFilters, into, loopResources, NARROW, SOURCE, TABLE } from "./vpp-loop.ts";
+import { gateScreen, policyScreen, to, toPort } from "./vpp-screens.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
 const ECHO_REPLY = 0;
@@ -24,12 +25,6 @@ const ICMP = {
   6: { protocol: PROTOCOLS.icmpv6, errors: [1, 3, 4] },
 } as const;
 
-const to = (address: string): Bits => match.destination(hostPrefix(address));
-const toPort = ({ address, port }: Endpoint, protocol: number): Bits[] => [
-  to(address),
-  match.protocol(familyOf(address), protocol),
-  match.destinationPort(familyOf(address), port),
-];
 const icmp = (family: Family, type: number): Bits[] => [
   match.protocol(family, ICMP[family].protocol),
   match.firstPayloadByte(type, family),
@@ -51,9 +46,10 @@ export class VppServices {
     this.#own = ownPrefixes.map(addressOf);
   }
 
-  frontend({ address, port, protocol, backends, affinitySeconds }: Frontend): Resource[] {
+  /** cnat has one list for all clients of a frontend. The pods' own is used where the others have none. */
+  frontend({ address, port, protocol, backends, forPods = [], affinitySeconds }: Frontend): Resource[] {
     const host = this.#nodeAddress(familyOf(address));
-    const real = backends.map((each) => ({ address: each.address, port: each.port }));
+    const real = (backends.length > 0 ? backends : forPods).map((each) => ({ address: each.address, port: each.port }));
     const chosen = real.length > 0 || !host ? real : [{ address: host, port: CLOSED_PORT }];
     return chosen.length > 0
       ? [translation({ address, port, protocol, backends: chosen, sticky: affinitySeconds > 0 })]
@@ -94,17 +90,18 @@ export class VppServices {
     ];
   }
 
-  /** Returns the filters that choose each new flow's source address. */
-  sourceFilters(exposed: readonly Frontend[]): Resource[] {
-    return FAMILIES.map((family) =>
+  /** Returns the filters that let clients into the loop, and that choose each new flow's source address. */
+  filters(exposed: readonly Frontend[], policy: CompiledPolicy): Resource[] {
+    return FAMILIES.flatMap((family) => [
+      ...gateFilters(family, gateScreen(family, exposed, this.#node.self.podCidrs)),
       vppFilter({
         place: "input",
         family,
         link: DESTINATION,
-        stages: this.#sources(family, exposed),
+        stages: this.#sources(family, exposed, policy),
         otherwise: "drop",
       }),
-    );
+    ]);
   }
 
   /** What enters the loop from the wire: whatever may be for a pod, or an answer to a translated flow. */
@@ -155,7 +152,7 @@ export class VppServices {
   }
 
   /** Sees packets with their destination translated. Only a flow's first packet is given a source. */
-  #sources(family: Family, exposed: readonly Frontend[]): Stage[] {
+  #sources(family: Family, exposed: readonly Frontend[], policy: CompiledPolicy): Stage[] {
     const { self, podCidrs } = this.#node;
     const { serviceCidrs, masquerade, overlay } = this.#node.settings;
     const ranges = (prefixes: readonly string[]): Bits[] => ofFamily(prefixes, family).map(match.destination);
@@ -163,6 +160,7 @@ export class VppServices {
       ofFamily(self.podCidrs, family).flatMap((range) => alternatives.map((bits) => [match.source(range), ...bits]));
     const frontends = exposed.filter(({ address }) => familyOf(address) === family);
     const backends = frontends.flatMap(({ backends: all, protocol }) => all.map((each) => ({ ...each, protocol })));
+    const onHost = backends.filter(({ here }) => here === "host");
     const closed = ofFamily([this.#nodeAddress(family) ?? []].flat(), family).flatMap((address) =>
       [TCP, UDP].map((protocol) => toPort({ address, port: CLOSED_PORT }, protocol)),
     );
@@ -189,9 +187,10 @@ export class VppServices {
         ...fromPods(...(masquerade.enabled ? inside.map((bits) => [bits]) : [[]])),
         ...ICMP[family].errors.map((type) => icmp(family, type)),
       ]),
+      ...policyScreen(family, onHost, policy, TABLE.AS_TUNNEL),
       // The host answers the tunnel address by way of the loop, and a peer's pod by way of the tunnel.
       ...when(TABLE.AS_TUNNEL, [
-        ...backends.filter(({ here }) => here === "host").map((each) => toPort(each, each.protocol)),
+        ...onHost.map((each) => toPort(each, each.protocol)),
         ...closed,
         ...ranges(podCidrs).map((bits) => [bits]),
       ]),

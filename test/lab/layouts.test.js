@@ -3,28 +3,15 @@ import { describe, expect, it } from "vitest";
 import { labPerTest } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
+import { addProvider, PROVIDER, PUBLIC, SECOND } from "../rig/provider.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
 const build = labPerTest();
-const PUBLIC = ["198.18.0.80", "2001:db8:80::80"];
-const PROVIDER = ["172.16.0.1", "fd16::1"];
-const SECOND = ["172.16.0.2", "fd16::2"];
 const serviceOf = (name, address, backend, nodePort) => ({
   name,
   clusterIPs: [address],
   ports: [{ port: 80, nodePort, backends: [`${backend}:8080`] }],
 });
-
-/** Cables node a's eth1 to a provider, which has no route to the uplink's subnet or to the pods. */
-const addProvider = (lab) =>
-  lab.machine.sh(`
-    ip netns add provider; ip -n provider link set lo up
-    nsenter --net=/run/netns/provider sysctl -qw net.ipv6.conf.default.dad_transmits=0
-    ip -n a link add eth1 up type veth peer name eth0 netns provider; ip -n provider link set eth0 up
-    ip -n a address add ${SECOND[0]}/24 dev eth1; ip -n a address add ${SECOND[1]}/64 dev eth1 nodad
-    ip -n provider address add 172.16.0.1/24 dev eth0; ip -n provider address add fd16::1/64 dev eth0 nodad
-    for address in ${PUBLIC.join(" ")}; do ip -n provider address add $address dev lo; done
-    until ip -n a -6 address show dev eth1 scope link -tentative | grep -q fe80; do sleep 0.05; done`);
 
 async function expectRestored(node, before) {
   expect(await node.cli("release")).toMatchObject({ code: 0 });

@@ -8,19 +8,7 @@ import { fragments, frame, hashOf, payloadOf, udp as udpDatagram } from "../rig/
 const PORT = 8080;
 const EXTERNAL = ["198.51.100.7", "2001:db8:7::7"];
 const CLUSTER = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/12", "fd10:96::/108"] };
-const NAMES = [
-  "local",
-  "remote",
-  "ownHost",
-  "otherHost",
-  "outside",
-  "spread",
-  "sticky",
-  "near",
-  "far",
-  "empty",
-  "moving",
-];
+const NAMES = ["local", "remote", "ownHost", "otherHost", "outside", "spread", "sticky", "near", "empty", "moving"];
 
 const vips = (name) => [`10.96.0.${NAMES.indexOf(name) + 1}`, `fd10:96::${NAMES.indexOf(name) + 1}`];
 const nodePort = (name) => 30000 + NAMES.indexOf(name);
@@ -58,7 +46,6 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
       service("spread", [a.pod, b.pod]),
       service("sticky", [a.pod, b.pod], { affinity: "ClientIP" }),
       service("near", [a.pod, b.pod], { externalTrafficPolicy: "Local" }),
-      service("far", [b.pod], { externalTrafficPolicy: "Local" }),
       service("empty", []),
     ];
     const move = async (...servers) => {
@@ -139,7 +126,7 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
         ["client", vips("empty")[family], 80],
         ["a", vips("empty")[family], 80],
         ["ext", a.addresses[family], nodePort("empty")],
-        ["ext", a.addresses[family], nodePort("far")],
+        ["a", a.addresses[family], nodePort("empty")],
       ];
       for (const target of targets)
         for (const udp of [true, false])

@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { reloadProblems } from "../../src/cli/reload.ts";
 import { parseConfig } from "../../src/config/load.ts";
 import { previewConfig, writeConfig } from "../../src/config/write.ts";
-import { joinService, slimNode, slimService, slimSlice } from "../../src/kube/objects.ts";
+import { slimNode, slimService, slimSlice } from "../../src/kube/objects.ts";
 import { ClusterState } from "../../src/kube/state.ts";
 import { NodeModel } from "../../src/model/node.ts";
 import { nodeObject, serviceObjects } from "../rig/kubernetes.js";
@@ -60,17 +60,18 @@ describe("the cluster's state", () => {
     expect(storedOf(await ClusterState.restore("n0", stored))).toEqual(stored);
   });
 
-  it("leaves out a service that is outside the service ranges, by name, until a reload takes it in", async () => {
+  it("leaves out the family of a service that is outside the service ranges, by name, until a reload takes it in", async () => {
     const state = new ClusterState("n0");
     state.put("services", "default/web", slimService(serviceObjects("web", 1, [])[0]));
     const model = await modelOf(state);
-    expect([model.services.size, model.clusterNotices.at(-1)]).toEqual([
-      0,
+    const served = () => Array.from(model.services.values(), ({ clusterIPs }) => clusterIPs).flat();
+    expect([served(), model.clusterNotices.at(-1)]).toEqual([
+      ["10.96.1.1"],
       expect.stringContaining("fd10:96::1:1 is outside"),
     ]);
     await writeConfig(model, configWith("serviceCidrs: [10.96.0.0/12, 'fd10:96::/108']"));
     await state.writeTo(model);
-    expect([model.services.size, model.clusterNotices.join()]).toEqual([1, expect.not.stringContaining("outside")]);
+    expect([served().length, model.clusterNotices.join()]).toEqual([2, expect.not.stringContaining("outside")]);
   });
 
   it("is not touched by a reload that is only looked at, and lets cluster.podCidrs reload", async () => {
@@ -86,17 +87,6 @@ describe("the cluster's state", () => {
     ]);
     expect(reloadProblems(model, next, { link: () => undefined, links: new Map() })).toEqual([]);
   });
-});
-
-it("uses terminating backends only where none is ready", () => {
-  const slice = (address, conditions) => slimSlice(serviceObjects("web", 1, [{ addresses: [address] }], conditions)[1]);
-  const [ready, leaving] = [
-    slice("10.244.1.2", {}),
-    slice("10.244.1.3", { ready: false, serving: true, terminating: true }),
-  ];
-  const backends = (...slices) =>
-    joinService(slimService(serviceObjects("web", 1, [])[0]), slices).ports[0].backends.map(({ address }) => address);
-  expect([backends(ready, leaving), backends(leaving)]).toEqual([["10.244.1.2"], ["10.244.1.3"]]);
 });
 
 describe("a Service that is marked for no proxy, or for another", () => {

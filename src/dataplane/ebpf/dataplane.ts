@@ -1,4 +1,5 @@
 /** The eBPF dataplane: its kinds in order, around one set of pinned programs and maps. */
+
 import { Hooks } from "../../ebpf/hook-kind.ts";
 import { Maps } from "../../ebpf/maps.ts";
 import type { Pins } from "../../ebpf/pins.ts";
@@ -18,6 +19,7 @@ import type { CompiledPolicy } from "../../policy/compile.ts";
 import { policyHandler } from "../../policy/ebpf.ts";
 import type { Stage } from "../../reconcile/kind.ts";
 import { serviceHandlers } from "../../service/ebpf.ts";
+import { handoverHandlers } from "../../service/handover.ts";
 import type { Dataplane, DataplaneStatus, Health, ResourceBuilder } from "../contract.ts";
 import type { LocalNode } from "../local-node.ts";
 import { settingsHandlers, tailCalls } from "./node-maps.ts";
@@ -73,6 +75,7 @@ export class EbpfDataplane implements Dataplane {
       { name: "programs", handlers: [this.#hooks.handler(), masqueradeRules()] },
       { name: "links", handlers: [vxlanLinks(), vxlanAddresses(), podVethsUp()] },
       { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
+      { name: "handovers", handlers: handoverHandlers() },
     ];
   }
 

@@ -8,6 +8,7 @@ import { deleteFilter, filterProgram } from "../../linux/tc.ts";
 import type { Log } from "../../model/log.ts";
 import { isOurTunnel } from "../../peer/ebpf-device.ts";
 import { isPodVeth } from "../../pod/ebpf-veth.ts";
+import { removeHandovers } from "../../service/handover.ts";
 import type { LocalNode } from "../local-node.ts";
 
 /** Removes every link, pin, route and device, and restores the host's settings. */
@@ -24,6 +25,7 @@ export function releaseEbpf({ paths, ebpfRecord: record }: LocalNode, log: Log):
   }
   for (const route of listRoutes(netlink, PROTOCOL.OURS)) deleteRoute(netlink, route);
   removeMasquerade();
+  removeHandovers();
   Pins.remove(paths);
   if (record.lost)
     log.warn("the eBPF record was lost, so forwarding, rp_filter and accept_ra keep their present values");

@@ -64,6 +64,10 @@ export class EbpfResourceBuilder implements ResourceBuilder {
     this.basis = [this.uplinkMtu, this.addresses, FAMILIES.map((family) => this.#sourceOn(this.uplinks[0], family))];
   }
 
+  get uplinkIndexes(): number[] {
+    return this.uplinks.map(({ index }) => index);
+  }
+
   node(): Record<string, Resource[]> {
     return {
       sysctls: this.#sysctls(),

@@ -23,6 +23,7 @@ import { localStacks } from "../../punt/local-stack.ts";
 import { multicastRoutes, SORTER } from "../../punt/multicast.ts";
 import type { Handler, Stage } from "../../reconcile/kind.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
+import { handoverHandlers } from "../../service/handover.ts";
 import { mssClamps } from "../../service/vpp-clamp-kind.ts";
 import { sourceAddresses, steerings, translations } from "../../service/vpp-kinds.ts";
 import { LOOP } from "../../service/vpp-loop.ts";
@@ -167,6 +168,7 @@ export class VppDataplane implements Dataplane {
         name: "settings",
         handlers: [portReservations(takeover), sysctls((before) => takeover.noteSysctls(before)), masqueradeRules()],
       },
+      { name: "handovers", handlers: handoverHandlers() },
     ];
   }
 

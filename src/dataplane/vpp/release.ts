@@ -1,6 +1,7 @@
 import { removeMasquerade } from "../../linux/masquerade.ts";
 import type { Log } from "../../model/log.ts";
 import { Problems } from "../../model/problems.ts";
+import { removeHandovers } from "../../service/handover.ts";
 import type { LocalNode } from "../local-node.ts";
 
 /** Gives the NICs back and ends VPP. This is safe to repeat, and to run after any crash. */
@@ -25,8 +26,11 @@ export async function releaseVpp({ takeover, vppProcess, parking, guard }: Local
   await vppProcess.stop();
   if (stranded.length > 0) throw new Problems(stranded.map(({ message }) => `cannot give a NIC back: ${message}`));
   try {
-    // An eBPF datapath has a table of that name too, but never beside a takeover.
-    if (names.length > 0) removeMasquerade();
+    // An eBPF datapath has tables of these names too, but never beside a takeover.
+    if (names.length > 0) {
+      removeMasquerade();
+      removeHandovers();
+    }
     parking.remove();
   } catch (error) {
     warn(error as Error);

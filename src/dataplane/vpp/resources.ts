@@ -142,6 +142,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
     cannotTranslate,
     uplinkMtu,
     addresses,
+    uplinkIndexes: indexes,
     basis: uplinks,
     node: () => ({
       services: [...loopTables(), ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : [])],
@@ -166,7 +167,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
       ],
     }),
     exposure: (exposed) => [
-      ...(services?.sourceFilters(exposed) ?? []),
+      ...(services?.filters(exposed, policy) ?? []),
       ...wireFilters(node, uplinks, {
         forged: policy.trusted,
         claimed: (family) => services?.fromWire(family, exposed) ?? [],

@@ -27,6 +27,7 @@ struct scratch {
 	struct affinity_key client;
 	struct affinity choice;
 	struct flow key;
+	struct source_range range;
 };
 
 MAP(scratches, PERCPU_ARRAY, __u32, struct scratch, 1, 0);
@@ -149,6 +150,16 @@ __noinline int claim_reply(void)
 	return bpf_map_update_elem(&translations, &scratch->key, &scratch->reply, BPF_ANY) ? DROP_TRANSLATION_TABLE_FULL : KEEP;
 }
 
+INLINE bool is_barred(const struct flow *flow, struct scratch *scratch)
+{
+	scratch->range.length = 8 * (sizeof(struct endpoint) + sizeof(struct address));
+	scratch->range.frontend = (struct endpoint){ flow->destination, flow->destination_port, flow->protocol };
+	scratch->range.client = flow->source;
+	const __u32 *serves = bpf_map_lookup_elem(&source_ranges, &scratch->range);
+
+	return serves && !*serves;
+}
+
 /* Leaves the flow's translation in `scratch->forward`, with nothing recorded yet. */
 __noinline int plan_flow(struct __sk_buff *skb, const struct packet *packet)
 {
@@ -157,10 +168,14 @@ __noinline int plan_flow(struct __sk_buff *skb, const struct packet *packet)
 
 	if (!packet || !config || !scratch)
 		return DROP_NO_BACKEND;
-	const struct frontend *frontend = frontend_of(&packet->flow);
+	const struct frontend *frontend = frontend_for(packet);
 
-	if (!frontend || !choose(&packet->flow, frontend, scratch))
+	if (!frontend)
 		return DROP_NO_BACKEND;
+	if (is_barred(&packet->flow, scratch))
+		return DROP_SOURCE_RANGE;
+	if (!choose(&packet->flow, frontend, scratch))
+		return !frontend->count && frontend->list_low ? DROP_NO_LOCAL_BACKEND : DROP_NO_BACKEND;
 	const struct affinity *choice = &scratch->choice;
 	struct translation *forward = &scratch->forward, *reply = &scratch->reply;
 

@@ -32,6 +32,8 @@ enum drop_reason {
 	DROP_NO_SOURCE_PORT,
 	DROP_TRANSLATION_TABLE_FULL,
 	DROP_NO_TRANSLATION,
+	DROP_NO_LOCAL_BACKEND,
+	DROP_SOURCE_RANGE,
 };
 
 /* Where a packet met the datapath. */

@@ -73,14 +73,22 @@ struct endpoint {
 	struct address address;
 	__be16 port;
 	__u8 protocol;
-	/* For a backend: it is this node's host. */
+	/* For a backend: it is this node's host. For a frontend: the entry is for this node's pods alone. */
 	__u8 is_host;
 };
 
 /* A list of backends is named by a hash of itself and never changed, so a frontend swaps lists in one step. */
 struct frontend {
+	/* Without backends, `list_low` is 1 if the service has some on other nodes. */
 	__u32 list_high, list_low;
 	__u32 count, affinity_seconds;
+};
+
+/* A frontend with source ranges has an entry that bars all clients, and a longer one for each range that it serves. */
+struct source_range {
+	__u32 length;
+	struct endpoint frontend;
+	struct address client;
 };
 
 struct backend_key {
@@ -121,6 +129,7 @@ MAP(uplinks, HASH, __u32, struct uplink, 16, BPF_F_NO_PREALLOC);
 MAP(policy, HASH, __u32, struct policy, 1, BPF_F_NO_PREALLOC);
 MAP(frontends, HASH, struct endpoint, struct frontend, 131072, BPF_F_NO_PREALLOC);
 MAP(backends, HASH, struct backend_key, struct endpoint, 524288, BPF_F_NO_PREALLOC);
+MAP(source_ranges, LPM_TRIE, struct source_range, __u32, 65536, BPF_F_NO_PREALLOC);
 MAP(unmasqueraded, LPM_TRIE, struct prefix, __u32, 1024, BPF_F_NO_PREALLOC);
 MAP(tail_calls, PROG_ARRAY, __u32, __u32, 3, 0);
 

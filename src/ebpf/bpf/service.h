@@ -44,7 +44,7 @@ OWN_FRAME bool still_serves(struct translation *known, const struct packet *pack
 		return true;
 	if (packet->flow.protocol == IPPROTO_TCP)
 		return !opens_tcp(packet);
-	const struct frontend *frontend = frontend_of(&packet->flow);
+	const struct frontend *frontend = frontend_for(packet);
 
 	if (!frontend)
 		return false;

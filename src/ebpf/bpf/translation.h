@@ -61,6 +61,17 @@ INLINE struct frontend *frontend_of(const struct flow *flow)
 	return bpf_map_lookup_elem(&frontends, &key);
 }
 
+/* A frontend may have a second entry, with other backends for the node's own pods. */
+INLINE struct frontend *frontend_for(const struct packet *packet)
+{
+	const struct flow *flow = &packet->flow;
+	struct endpoint key = { flow->destination, flow->destination_port, flow->protocol, true };
+	struct frontend *for_pods = packet->origin == FROM_POD ? bpf_map_lookup_elem(&frontends, &key) : NULL;
+
+	key.is_host = false;
+	return for_pods ? for_pods : bpf_map_lookup_elem(&frontends, &key);
+}
+
 INLINE struct piece_key piece_key_of(const struct packet *packet)
 {
 	return (struct piece_key){ packet->flow.source, packet->flow.destination, packet->fragment_id, packet->fragment_protocol };
