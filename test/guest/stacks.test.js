@@ -6,7 +6,7 @@ import { bootGuest } from "../rig/guest.js";
 import { Lab } from "../rig/lab.js";
 import { ROOT } from "../rig/machine.js";
 import { describeWithVpp } from "../rig/requirements.js";
-import { BESIDE, MEMBERS, stack, stackState } from "../rig/stacks.js";
+import { awaitAggregation, BESIDE, MEMBERS, stack, stackState } from "../rig/stacks.js";
 
 const LAYOUTS = [
   { name: "a VLAN", vlan: true },
@@ -27,6 +27,7 @@ async function laidOut(layout, dataplane) {
     await lab.tcp("a", "rtr", BESIDE.routed, 100_000);
   };
   const expectRestored = async () => {
+    if (layout.bond === "lacp") await awaitAggregation(lab);
     await lab.eventually(async () => expect(await stackState(lab.a)).toBe(before), 2);
     await expectHostServed();
   };
@@ -50,7 +51,7 @@ async function expectQuickFailover(lab) {
 function servesEachLayout(dataplane) {
   it.each(LAYOUTS)("serves the host and a pod by $name, and gives it back as it was", async (layout) => {
     const { lab, a, uplink, expectHostServed, expectRestored } = await laidOut(layout, dataplane);
-    const addressed = () => a.sh("ip -brief address show scope global | sed 's/@[^ ]*//' | awk '{ $2 = \"\"; print }'");
+    const addressed = () => a.sh("ip -oneline address show scope global | awk '{ print $2, $4 }'");
     const before = (await addressed()).trim().split("\n");
     expect(await a.start(), await a.log()).toMatchObject({ dataplane, uplinks: [{ name: uplink }], problems: [] });
     const pod = await a.addPod("pod");

@@ -41,6 +41,10 @@ export async function cable(lab, { bond, vlan }) {
     ip -n rtr address add ${BESIDE.router}/24 dev eth0.200; ip -n rtr address add ${BESIDE.routed} dev lo`);
 }
 
+/** Waits until both ends of both members collect and distribute, which LACP takes some seconds to agree on. */
+export const awaitAggregation = (lab) =>
+  lab.until(async () => (await lab.a.sh("ip -d link")).match(/oper_port_state 63/g)?.length === 2 * MEMBERS.length, 40);
+
 /** Lays node a out, with VLAN 200 beside its uplink. Gives the uplink's name. */
 export async function stack(lab, { bond, vlan }) {
   await cable(lab, { bond, vlan });
@@ -59,6 +63,7 @@ route add default via ${Lab.RTR[0]}
 route add default via ${Lab.RTR[1]}
 END`);
   await lab.until(() => lab.pings("a", Lab.EXT[0]));
+  if (bond === "lacp") await awaitAggregation(lab);
   for (const name of [uplink, "storage"])
     await lab.until(() => lab.a.sh(`ip -6 address show dev ${name} scope link -tentative`));
   return uplink;
