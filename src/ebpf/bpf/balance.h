@@ -144,8 +144,7 @@ __noinline int claim_reply(void)
 	const struct translation *holder = find_translation(&scratch->key);
 	const struct flow *ours = &scratch->reply.to;
 
-	if (holder && !(holder->closed && now_seconds() - holder->seen > CLOSED_SECONDS) &&
-	    !same_flow(&holder->to, ours))
+	if (holder && !has_ended(holder) && !same_flow(&holder->to, ours))
 		return DROP_NO_SOURCE_PORT;
 	return bpf_map_update_elem(&translations, &scratch->key, &scratch->reply, BPF_ANY) ? DROP_TRANSLATION_TABLE_FULL : KEEP;
 }
@@ -160,6 +159,31 @@ INLINE bool is_barred(const struct flow *flow, struct scratch *scratch)
 	return serves && !*serves;
 }
 
+/* Such a translation changes only the source port. */
+INLINE bool is_direct(const struct translation *forward, const struct flow *flow)
+{
+	return forward->to.destination_port == flow->destination_port && same_address(&forward->to.destination, &flow->destination);
+}
+
+/* Leaves the destination itself in `scratch->choice`, if this flow shares its ports with one through a service, or did. */
+INLINE bool choose_direct(const struct flow *flow, struct scratch *scratch)
+{
+	scratch->key = reversed(flow);
+	const struct translation *holder = holder_of(&scratch->key);
+
+	scratch->key = holder ? reversed(&holder->to) : *flow;
+	const struct translation *earlier = bpf_map_lookup_elem(&translations, &scratch->key);
+
+	if (!holder && !(earlier && is_direct(earlier, flow)))
+		return false;
+	__builtin_memset(&scratch->choice, 0, sizeof(scratch->choice));
+	scratch->choice.backend.address = flow->destination;
+	scratch->choice.backend.port = flow->destination_port;
+	scratch->choice.backend.is_host = earlier && earlier->to_host;
+	scratch->choice.seen = now_seconds();
+	return true;
+}
+
 /* Leaves the flow's translation in `scratch->forward`, with nothing recorded yet. */
 __noinline int plan_flow(struct __sk_buff *skb, const struct packet *packet)
 {
@@ -170,12 +194,14 @@ __noinline int plan_flow(struct __sk_buff *skb, const struct packet *packet)
 		return DROP_NO_BACKEND;
 	const struct frontend *frontend = frontend_for(packet);
 
-	if (!frontend)
-		return DROP_NO_BACKEND;
-	if (is_barred(&packet->flow, scratch))
+	if (!frontend) {
+		if (!choose_direct(&packet->flow, scratch))
+			return DROP_NO_BACKEND;
+	} else if (is_barred(&packet->flow, scratch)) {
 		return DROP_SOURCE_RANGE;
-	if (!choose(&packet->flow, frontend, scratch))
+	} else if (!choose(&packet->flow, frontend, scratch)) {
 		return !frontend->count && frontend->list_low ? DROP_NO_LOCAL_BACKEND : DROP_NO_BACKEND;
+	}
 	const struct affinity *choice = &scratch->choice;
 	struct translation *forward = &scratch->forward, *reply = &scratch->reply;
 
@@ -201,7 +227,7 @@ __noinline int plan_flow(struct __sk_buff *skb, const struct packet *packet)
 }
 
 /* Records the flow that `plan_flow` left. */
-__noinline int open_flow(const struct packet *packet)
+__noinline int open_flow(struct __sk_buff *skb, const struct packet *packet)
 {
 	const struct settings *config = get_settings();
 	struct scratch *scratch = get_scratch();
@@ -210,8 +236,13 @@ __noinline int open_flow(const struct packet *packet)
 		return DROP_TRANSLATION_TABLE_FULL;
 	bool replaced = choose_way(packet, &scratch->forward, config);
 	__u32 hash = hash_flow(&packet->flow);
-	/* The client's own port serves, unless a flow through another frontend has it towards the same backend. */
-	int reason = replaced ? DROP_NO_SOURCE_PORT : claim_reply();
+	/*
+	 * The client's own port serves, unless another flow has it towards the same backend. The host never keeps its port:
+	 * its direct flows could not be told from its translated packets, which pass the same hooks.
+	 */
+	bool needs_port = replaced || packet->origin == FROM_HOST ||
+			  (packet->origin == FROM_POD && has_socket(skb, &scratch->forward.to));
+	int reason = needs_port ? DROP_NO_SOURCE_PORT : claim_reply();
 
 	for (int tries = 0; reason == DROP_NO_SOURCE_PORT && tries < PORT_TRIES; tries++) {
 		scratch->forward.to.source_port = bpf_htons(FIRST_SOURCE_PORT + (hash + tries * 1811) % SOURCE_PORTS);

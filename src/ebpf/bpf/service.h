@@ -47,7 +47,7 @@ OWN_FRAME bool still_serves(struct translation *known, const struct packet *pack
 	const struct frontend *frontend = frontend_for(packet);
 
 	if (!frontend)
-		return false;
+		return is_direct(known, &packet->flow);
 	if (frontend->list_high == known->list_high && frontend->list_low == known->list_low)
 		return true;
 	if (!is_listed(frontend, &known->to.destination, known->to.destination_port))
@@ -147,7 +147,7 @@ __noinline int resolve_nat(struct __sk_buff *skb, struct packet *packet, int arr
 	if (forwarded)
 		return open_forwarded(packet, scratch);
 	if (fresh)
-		return open_flow(packet);
+		return open_flow(skb, packet);
 	if (known && !is_icmp(packet))
 		keep_alive(known, packet, scratch);
 	return KEEP;

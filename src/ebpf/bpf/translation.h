@@ -54,6 +54,19 @@ INLINE struct translation *find_translation(const struct flow *flow)
 	return translation && is_live(translation) ? translation : NULL;
 }
 
+INLINE bool has_ended(const struct translation *translation)
+{
+	return translation->closed && now_seconds() - translation->seen > CLOSED_SECONDS;
+}
+
+/* Returns the flow through a service whose answers arrive with this key, unless that flow has ended. */
+INLINE const struct translation *holder_of(const struct flow *answers)
+{
+	const struct translation *holder = find_translation(answers);
+
+	return holder && holder->is_reply && !has_ended(holder) ? holder : NULL;
+}
+
 INLINE struct frontend *frontend_of(const struct flow *flow)
 {
 	struct endpoint key = { flow->destination, flow->destination_port, flow->protocol };
@@ -112,11 +125,15 @@ __noinline int is_translated(struct __sk_buff *skb, const struct packet *packet,
 	key.flow = packet->flow;
 	if (find_translation(&key.flow) || (may_open && frontend_of(&packet->flow)))
 		return true;
-	/* A client that used this port for the service now goes to the backend directly, and must hear from it as it is. */
-	if (opens_tcp(packet) && packet->origin != FROM_HOST) {
-		key.flow = reversed(&packet->flow);
+	if (packet->origin == FROM_HOST || (packet->flow.protocol == IPPROTO_TCP && !opens_tcp(packet)))
+		return false;
+	key.flow = reversed(&packet->flow);
+	/* A pod goes straight to a backend from the port of its flow through a service. One of the two needs another port. */
+	if (packet->origin == FROM_POD && holder_of(&key.flow))
+		return true;
+	/* A client that has used this port for the service must now hear from the backend as it is. */
+	if (opens_tcp(packet))
 		bpf_map_delete_elem(&translations, &key.flow);
-	}
 	return false;
 }
 
