@@ -1,31 +1,14 @@
-/** cnat's translations and source addresses, and the ports whose packets go through the loop. */
+/** cnat's source addresses, and the ports whose packets go through the loop. */
 
-import {
-  type CnatEndpoint,
-  CnatLbType,
-  CnatSnatPolicyFlags,
-  CnatTranslationFlags,
-  IpFlowHashConfigV2,
-} from "../../vpp-api/generated/types.ts";
-import type { Init } from "../../vpp-api/index.ts";
+import { CnatSnatPolicyFlags } from "../../vpp-api/generated/types.ts";
 import { FAMILIES, type Family, familyOf, fromBytes, toBytes } from "../model/address.ts";
-import { type Endpoint, frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { OPERATIONS } from "../vpp/api.ts";
 import { toFibPath } from "../vpp/paths.ts";
 import type { Vpp } from "../vpp/session.ts";
-import { fromAddress, ignoringRefusal, NONE, toAddress } from "../vpp/wire.ts";
+import { ignoringRefusal, NONE } from "../vpp/wire.ts";
 import { into } from "./vpp-loop.ts";
 
-interface Translation extends Endpoint {
-  readonly protocol: number;
-  /** Never empty: VPP would abort. */
-  readonly backends: readonly Endpoint[];
-  /** Backends are chosen by the client's address alone. */
-  readonly sticky: boolean;
-}
-
-export const translation = defineKind<Translation>("vpp-translation", frontendKey);
 export const sourceAddress = defineKind<{ table: number; address: string }>(
   "vpp-source-address",
   ({ table, address }) => `IPv${familyOf(address)} in table ${table}`,
@@ -35,69 +18,8 @@ export const steered = defineKind<{ link: string; family: Family; gate: string |
   ({ link, family }) => `IPv${family} on ${link}`,
 );
 
-const { CNAT_LB_TYPE_DEFAULT: SPREAD, CNAT_LB_TYPE_MAGLEV: CONSISTENT } = CnatLbType;
-
 /** So many questions are put to VPP at once. */
 const QUESTIONS = 256;
-
-const toEndpoint = ({ address, port }: Endpoint): Init<CnatEndpoint> => ({
-  addr: toAddress(address),
-  sw_if_index: NONE,
-  port,
-});
-
-/** A translation can carry no mark, so all count as ours. */
-export function translations(vpp: Vpp): Handler {
-  const { api } = vpp;
-  const ids = new Map<string, number>();
-  const put = async (spec: Translation): Promise<void> => {
-    const { protocol, backends, sticky } = spec;
-    const { id } = await api.cnat_translation_update({
-      translation: {
-        vip: toEndpoint(spec),
-        ip_proto: protocol,
-        is_real_ip: 1,
-        // Without a route of cnat's own.
-        flags: CnatTranslationFlags.CNAT_TRANSLATION_NO_CLIENT,
-        lb_type: sticky ? CONSISTENT : SPREAD,
-        flow_hash_config: sticky ? IpFlowHashConfigV2.IP_API_V2_FLOW_HASH_SRC_IP : 0,
-        paths: backends.map((backend) => ({ dst_ep: toEndpoint(backend), src_ep: { sw_if_index: NONE } })),
-      },
-    });
-    ids.set(frontendKey(spec), id);
-  };
-  const remove = async (spec: Translation): Promise<void> => {
-    const id = ids.get(frontendKey(spec));
-    ids.delete(frontendKey(spec));
-    if (id !== undefined) await api.cnat_translation_del({ id });
-  };
-  return handle(translation, {
-    async list() {
-      const specs: Translation[] = [];
-      ids.clear();
-      for await (const row of api.cnat_translation_dump()) {
-        const { id, vip, ip_proto: protocol, lb_type, paths } = row.translation;
-        const backends = paths.map(({ dst_ep }) => ({ address: fromAddress(dst_ep.addr), port: dst_ep.port }));
-        const spec = {
-          address: fromAddress(vip.addr),
-          port: vip.port,
-          protocol,
-          backends,
-          sticky: lb_type === CONSISTENT,
-        };
-        ids.set(frontendKey(spec), id);
-        specs.push(spec);
-      }
-      return specs;
-    },
-    fingerprint: () => vpp.digest(OPERATIONS.cnat_translation_dump),
-    create: put,
-    // How backends are chosen is fixed when a translation is made.
-    update: (spec, current) => Promise.all([spec.sticky === current.sticky ? undefined : remove(current), put(spec)]),
-    remove,
-    showCommand: () => "vppctl show cnat translation",
-  });
-}
 
 /**
  * cnat names a table by its place in VPP's pool, which no message gives. A dump lists the pool in order, but for the

@@ -6,7 +6,7 @@
  *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
  *           └─> nat-source    rewrites the source, and hands over to table 0
  */
-import { defaultPrefix, FAMILIES, type Family, familyOf } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, familyOf, hostPrefix } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
@@ -34,7 +34,9 @@ export const DESTINATION = "nat-destination";
 export const SOURCE = "nat-source";
 /** What Linux is to send on takes this turn after all, to be looked up in the table that leaves its source as it is. */
 const FOR_LINUX = "nat-for-linux";
-export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, FOR_LINUX] as const;
+/** UDP for a cluster IP comes here from a gate if that address has a UDP service. */
+const SERVED = "nat-served";
+export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, FOR_LINUX, SERVED] as const;
 
 /** Each has a default route. cnat chooses a source address by the table that a packet was last looked up in. */
 export const TABLE = {
@@ -45,6 +47,8 @@ export const TABLE = {
   NARROW: 7414,
   CLAMP: 7415,
   WHOLE: 7416,
+  // 7417 is the reassembly guard's.
+  SERVED: 7418,
 } as const;
 
 /** Pieces of other IPv6 protocols go on as they are, since cnat would not translate the whole either. */
@@ -67,26 +71,44 @@ export function masqueradeRoute(prefix: string, by: "vpp" | "linux"): Resource {
   return vppRoute({ table: TABLE.AS_NODE, prefix, paths: [onward] });
 }
 
+/**
+ * cnat remembers a flow that matched no translation for as long as it sends, and would leave it so once its service
+ * exists. So UDP for a cluster IP gets to cnat only by this route.
+ */
+export const servedRoute = (address: string): Resource =>
+  vppRoute({ table: TABLE.SERVED, prefix: hostPrefix(address), paths: [path({ type: "receive", link: SERVED })] });
+
 /** They exist even while nothing is translated: see `sourceAddresses`. */
 export const loopTables = (): Resource[] =>
   Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
 
 /** A punt takes a packet on into the loop. `screen` comes first, and must match whole packets only. */
-export function gateFilters(family: Family, screen: readonly Stage[]): Resource[] {
+export function gateFilters(family: Family, screen: readonly Stage[], serviceCidrs: readonly string[]): Resource[] {
+  const datagrams = serviceCidrs
+    .filter((range) => familyOf(range) === family)
+    .map((range) => [match.destination(range), match.protocol(family, PROTOCOLS.udp), ...match.whole(family)]);
   const sorting =
     family === 4
       ? [...when("punt", [[match.unfragmented4]]), ...when(GUARD_TABLE, [[]])]
       : [...when(GUARD_TABLE, TRANSLATED6.map(match.pieceOf6)), ...when("punt", [[]])];
   const filter = (link: string, stages: readonly Stage[]): Resource =>
-    vppFilter({ place: "input", family, link, stages: [...screen, ...stages], otherwise: "punt" });
+    vppFilter({
+      place: "input",
+      family,
+      link,
+      stages: [...screen, ...when(TABLE.SERVED, datagrams), ...stages],
+      otherwise: "punt",
+    });
   return [...[...GATES.values()].map((link) => filter(link, sorting)), filter(WHOLE, when("punt", [[]]))];
 }
 
 function ofFamily(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
   const feature = (link: string, arc: string, node: string): Resource =>
     vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
-  const onward = (table: number): Path =>
-    table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
+  const onward = (table: number): Path => {
+    if (table === TABLE.SERVED) return path({ type: "drop" });
+    return table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
+  };
   return [
     ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
     ...Object.values(TABLE).map((table) =>
@@ -95,7 +117,10 @@ function ofFamily(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
         : vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] }),
     ),
     vppFilter({ place: "input", family, link: FOR_LINUX, stages: when(TABLE.AS_IS, [[]]), otherwise: "drop" }),
-    ...[...GATES.values(), WHOLE].map((from) => puntRedirect({ from, family, path: into(DESTINATION, family) })),
+    vppFilter({ place: "input", family, link: SERVED, stages: when("punt", [[]]), otherwise: "punt" }),
+    ...[...GATES.values(), WHOLE, SERVED].map((from) =>
+      puntRedirect({ from, family, path: into(DESTINATION, family) }),
+    ),
     ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),
     ...["output", "writeback"].map((node) => feature(SOURCE, "output", `cnat-${node}-ip${family}`)),
   ];

@@ -12,14 +12,13 @@ import { GUARD_TABLE } from "../vpp/reassembly/resources.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
 import type { Frontend } from "./compile.ts";
-import { sourceAddress, steered, translation } from "./vpp-kinds.ts";
-import { DESTINATION, GATE, gateFilters, into, loopResources, NARROW, SOURCE, TABLE } from "./vpp-loop.ts";
+import { sourceAddress, steered } from "./vpp-kinds.ts";
+import { DESTINATION, GATE, gateFilters, into, loopResources, NARROW, SOURCE, servedRoute, TABLE } from "./vpp-loop.ts";
 import { gateScreen, policyScreen, to, toPort } from "./vpp-screens.ts";
+import { CLOSED_PORT, translation } from "./vpp-translations.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
 const ECHO_REPLY = 0;
-/** A service without backends leads to this port of the host, which is reserved, so that Linux refuses. */
-const CLOSED_PORT = 65535;
 const ICMP = {
   4: { protocol: PROTOCOLS.icmp, errors: [3, 11, 12] },
   6: { protocol: PROTOCOLS.icmpv6, errors: [1, 3, 4] },
@@ -47,13 +46,15 @@ export class VppServices {
   }
 
   /** cnat has one list for all clients of a frontend. The pods' own is used where the others have none. */
-  frontend({ address, port, protocol, backends, forPods = [], affinitySeconds }: Frontend): Resource[] {
+  frontend({ address, port, protocol, backends, forPods = [], affinitySeconds, external }: Frontend): Resource[] {
     const host = this.#nodeAddress(familyOf(address));
     const real = (backends.length > 0 ? backends : forPods).map((each) => ({ address: each.address, port: each.port }));
     const chosen = real.length > 0 || !host ? real : [{ address: host, port: CLOSED_PORT }];
-    return chosen.length > 0
-      ? [translation({ address, port, protocol, backends: chosen, sticky: affinitySeconds > 0 })]
-      : [];
+    if (chosen.length === 0) return [];
+    return [
+      translation({ address, port, protocol, backends: chosen, sticky: affinitySeconds > 0 }),
+      ...(protocol === UDP && !external ? [servedRoute(address)] : []),
+    ];
   }
 
   node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number, linuxDefaults: readonly Family[]): Resource[] {
@@ -93,7 +94,11 @@ export class VppServices {
   /** Returns the filters that let clients into the loop, and that choose each new flow's source address. */
   filters(exposed: readonly Frontend[], policy: CompiledPolicy): Resource[] {
     return FAMILIES.flatMap((family) => [
-      ...gateFilters(family, gateScreen(family, exposed, this.#node.self.podCidrs)),
+      ...gateFilters(
+        family,
+        [...this.#ownErrors(family), ...gateScreen(family, exposed, this.#node.self.podCidrs)],
+        this.#node.settings.serviceCidrs,
+      ),
       vppFilter({
         place: "input",
         family,
@@ -149,6 +154,24 @@ export class VppServices {
       ...when(GUARD_TABLE, pieces(own, family === 4 ? [UDP, PROTOCOLS.icmp] : [UDP])),
       ...when(TABLE.GATE, pieces(floating, [UDP])),
     ];
+  }
+
+  /**
+   * VPP's error about a packet from the wire follows that packet's route, to a gate. It quotes the packet untranslated,
+   * and cnat would take it for a new flow that replaces the real one. So it leaves the loop out.
+   */
+  #ownErrors(family: Family): Stage[] {
+    const errors = ofFamily(this.#addresses, family).flatMap((address) =>
+      ICMP[family].errors.map((type) => [
+        match.source(hostPrefix(address)),
+        ...icmp(family, type),
+        ...match.whole(family),
+      ]),
+    );
+    const inside = ofFamily([...this.#node.self.podCidrs, ...this.#node.settings.serviceCidrs], family);
+    // The host's own errors come by a gate too, for these ranges only.
+    const ofHost = inside.flatMap((range) => errors.map((bits) => [...bits, match.destination(range)]));
+    return [...when("punt", ofHost), ...when("pass", errors)];
   }
 
   /** Sees packets with their destination translated. Only a flow's first packet is given a source. */

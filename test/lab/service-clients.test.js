@@ -1,4 +1,5 @@
 /** What a service means for each kind of client: the outside, the host, its pods, and a network behind another NIC. */
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
@@ -23,16 +24,20 @@ function suite(dataplane) {
     return { a, b };
   });
 
-  async function serve(servers, more = {}, policy = []) {
+  async function change(servers, more = {}, policy = []) {
     const backends = servers.flatMap(({ addresses: [v4, v6] }) => [`${v4}:${PORT}`, `[${v6}]:${PORT}`]);
     const ports = ["tcp", "udp"].map((protocol) => ({ protocol, port: 80, nodePort: NODE_PORT, backends }));
     const services =
       servers.length > 0
         ? [{ name: "shop/web", clusterIPs: CLUSTER_IP, loadBalancerIPs: BALANCER, ports, ...more }]
         : [];
+    expect(await shared.a.reload({ services, policy })).toContain("reloaded");
+  }
+
+  async function serve(...settings) {
     // A file that has not changed is not reloaded.
     await shared.a.reload({ services: [], policy: [{ action: "deny", protocol: "tcp", ports: [9] }] });
-    expect(await shared.a.reload({ services, policy })).toContain("reloaded");
+    await change(...settings);
   }
 
   async function expectServed(target, expected) {
@@ -143,6 +148,95 @@ function suite(dataplane) {
       await expectSilence(["ext", a.addresses[family], NODE_PORT]);
       for (const client of ["rtr", "client", "a"])
         await expectServed([client, a.addresses[family], NODE_PORT], { backend: "a" });
+    }
+  });
+
+  // On VPP this pins the quirk of cnat that src/service/vpp-translations.ts describes.
+  it("keeps each client's TCP connection to a removed backend, and outlives the service and the backend", async () => {
+    const { lab, a, b } = shared;
+    const leaving = await a.addPod("leaving");
+    await lab.backend("leaving", PORT);
+    await serve([leaving]);
+    const targets = FAMILIES.flatMap((family) => [
+      ["client", CLUSTER_IP[family], 80],
+      ["a", CLUSTER_IP[family], 80],
+      ["ext", a.addresses[family], NODE_PORT],
+    ]);
+    const connections = await Promise.all(targets.map((target) => lab.dial(...target)));
+    const datagrams = await lab.dial("client", CLUSTER_IP[0], 80, { udp: true });
+    for (const flow of [...connections, datagrams]) expect(await flow.chat()).toMatchObject({ backend: "leaving" });
+    await change([b.pod]);
+    // cnat has been through its sessions once the UDP flow has moved, and goes through them again in the next second.
+    await lab.until(async () => (await datagrams.chat()).backend === "b-pod");
+    await sleep(1000);
+    for (const connection of connections)
+      expect(await connection.chat()).toMatchObject({ backend: "leaving", intact: true });
+    for (const target of targets) expect(await lab.visit(...target)).toMatchObject({ backend: "b-pod" });
+
+    const { vpp } = await a.status();
+    await change([]);
+    await a.removePod(leaving);
+    await a.removePod(await a.addPod("successor"));
+    await change([a.pod]);
+    await expectServed(targets[0], { backend: "a-pod" });
+    expect((await a.status()).vpp?.pid).toBe(vpp?.pid);
+    await expectNoDrift();
+  });
+
+  it("leads a UDP flow that is older than its service to the backend", async () => {
+    const { lab, a } = shared;
+    await serve([]);
+    const ways = FAMILIES.flatMap((family) => ["client", "a"].map((client) => [client, CLUSTER_IP[family], 80]));
+    const flows = await Promise.all(ways.map((way) => lab.dial(...way, { udp: true, timeout: 0.3 })));
+    const chat = () => Promise.all(flows.map((flow) => flow.chat()));
+    expect(await chat()).toEqual(flows.map(() => ({ error: "timeout" })));
+    await change([a.pod]);
+    expect(await chat()).toMatchObject(flows.map(() => ({ backend: "a-pod" })));
+  });
+
+  it("goes on with a UDP flow after one of its packets from the outside was too big", async () => {
+    const { lab, a, b } = shared;
+    await lab.backend("ext", PORT);
+    await serve([b.pod]);
+    for (const way of [
+      ["ext", a.addresses[0], NODE_PORT],
+      ["client", Lab.EXT[0], PORT],
+    ]) {
+      const flow = await lab.dial(...way, { udp: true, timeout: 0.5 });
+      expect(await flow.chat()).toMatchObject({ intact: true });
+      await flow.chat(1472);
+      expect(await lab.sh("ext", `ip route get ${a.addresses[0]}`)).toContain("mtu 1450");
+      for (const size of [200, 1472]) expect(await flow.chat(size), way.join()).toMatchObject({ intact: true });
+      await lab.sh("ext", "ip route flush cache");
+    }
+  });
+
+  // cnat gives the answers of both flows one key. docs/services.md lists that among the differences.
+  it.runIf(dataplane === "ebpf")("lets one source port talk to a service and to its backend at once", async () => {
+    const { lab, a, b } = shared;
+    let bind = 40000;
+    for (const { name: backend, addresses } of [a.pod, b.pod, a]) {
+      await serve([{ addresses }]);
+      for (const family of FAMILIES) {
+        const places = [
+          [CLUSTER_IP[family], 80],
+          [addresses[family], PORT],
+        ];
+        const ways = ["client", "a"].flatMap((client) => [false, true].map((udp) => ({ client, udp })));
+        for (const { client, udp } of ways)
+          for (const order of [places, places.toReversed()]) {
+            const flows = [];
+            bind++;
+            for (const place of order) {
+              flows.push(await lab.dial(client, ...place, { udp, bind }));
+              for (const flow of [...flows, ...flows])
+                expect(await flow.chat(), `${client} ${order.join(" ")} ${udp}`).toMatchObject({
+                  backend,
+                  intact: true,
+                });
+            }
+          }
+      }
     }
   });
 

@@ -71,6 +71,7 @@ def outcome(job):
 def dial(source, address, port, udp=False, bind=None, fragment=True, timeout=3):
     client = open_socket(source, address, socket.SOCK_DGRAM if udp else socket.SOCK_STREAM, timeout=timeout)
     if bind:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         client.bind(("", bind))
     if not fragment:
         client.setsockopt(*((41, 23) if ":" in address else (0, 10)), 2)

@@ -260,8 +260,7 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
     expect(await where()).toEqual(["a-pod", "a-pod"]);
     await move(b.pod);
     await lab.until(async () => (await udp.chat()).backend === "b-pod");
-    // cnat ends the connections of a removed backend.
-    if (kinds[0] === "ebpf") expect(await tcp.chat()).toMatchObject({ backend: "a-pod", intact: true });
+    expect(await tcp.chat()).toMatchObject({ backend: "a-pod", intact: true });
   });
 
   more("serves a pod's host ports, and gives a port to one pod only", async () => {
