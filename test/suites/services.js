@@ -254,8 +254,9 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
     const changes = move(b.pod, a.pod, b)
       .then(() => move(a.pod, b.pod))
       .finally(() => (moved.done = true));
-    while (!moved.done)
-      expect(await lab.visit("client", vips("moving")[0], 80, { udp: true })).toMatchObject({ intact: true });
+    // Each is a new flow. A port drawn at random would now and then resume an earlier one.
+    for (let bind = 10_000; !moved.done; bind++)
+      expect(await lab.visit("client", vips("moving")[0], 80, { udp: true, bind })).toMatchObject({ intact: true });
     await changes;
     expect(await where()).toEqual(["a-pod", "a-pod"]);
     await move(b.pod);
