@@ -92,10 +92,10 @@ export function readStack(link: Link): Stack {
   return { bond, vlans: vlans.map(takeSnapshot) };
 }
 
-/** Returns the stack with its VLANs as the host has them now. One that the operator has deleted stays deleted. */
-export function withCurrentVlans(stack: Stack): Stack {
+/** Returns the stack's VLANs as the host has them now. One that the operator has deleted stays deleted. */
+export function currentVlans(stack: Stack): Snapshot[] {
   const current = stack.vlans.flatMap(({ link }) => findLink(Namespace.own.netlink, link.index) ?? []);
-  return { ...stack, vlans: current.filter(({ kind }) => kind === "vlan").map(takeSnapshot) };
+  return current.filter(({ kind }) => kind === "vlan").map(takeSnapshot);
 }
 
 /** Gives the host a VLAN device like `link`, with its name and index, on `lower`, which is in `home`. */

@@ -23,15 +23,7 @@ import type { Site } from "./drivers/driver.ts";
 import { driverNamed } from "./drivers/index.ts";
 import { type Parking, parkedNic, parkedTap } from "./parking.ts";
 import { relayInlet } from "./relay-port.ts";
-import {
-  parkBond,
-  readStack,
-  restoreVlanRoutes,
-  restoreVlans,
-  returnBond,
-  type Stack,
-  withCurrentVlans,
-} from "./stack.ts";
+import { currentVlans, parkBond, readStack, restoreVlanRoutes, restoreVlans, returnBond, type Stack } from "./stack.ts";
 import { collectStray } from "./stray.ts";
 import {
   isUnbound,
@@ -176,7 +168,10 @@ export class Takeover {
     const tap = this.standing(position, parking);
     const { phase, stack } = this.#uplink(position);
     if (tap && phase === "standing")
-      this.amend(position, { snapshot: this.#snapshotOf(position, tap), stack: stack && withCurrentVlans(stack) });
+      this.amend(position, {
+        snapshot: this.#snapshotOf(position, tap),
+        stack: stack && this.#withCurrentVlans(stack),
+      });
   }
 
   /** Whether a NIC can go back only once VPP has let go of it. */
@@ -239,7 +234,7 @@ export class Takeover {
     if (uplink.phase === "standing") {
       const snapshot = isTap ? this.#snapshotOf(position, occupant) : uplink.snapshot;
       // VLANs that have gone with their lower link were not deleted by the operator.
-      const stack = uplink.stack && this.holds(position, parking) ? withCurrentVlans(uplink.stack) : uplink.stack;
+      const stack = uplink.stack && this.holds(position, parking) ? this.#withCurrentVlans(uplink.stack) : uplink.stack;
       uplink = { ...uplink, phase: "returning", snapshot, stack };
       // A full disk must not keep the NIC from the host.
       attempt(() => this.#note(position, uplink));
@@ -298,12 +293,19 @@ export class Takeover {
   /** The NIC keeps its own MAC, whatever was done to the tap's, and gets back the MTU and the sysctls that tapwright changed. */
   #snapshotOf(position: number, tap: Link): Snapshot {
     const { nic, driver } = this.#uplink(position);
-    const taken = takeSnapshot({ ...tap, mac: nic.mac });
-    const ours = this.#uplink(0).changes.flatMap((change) =>
-      change.kind === "sysctl" && change.path in taken.sysctls ? [[change.path, change.value] as const] : [],
-    );
-    const snapshot = { ...taken, sysctls: { ...taken.sysctls, ...Object.fromEntries(ours) } };
+    const snapshot = this.#withoutOurSysctls(takeSnapshot({ ...tap, mac: nic.mac }));
     return tap.mtu === driverNamed[driver].maxMtu && nic.mtu > tap.mtu ? withMtu(snapshot, nic.mtu) : snapshot;
+  }
+
+  #withCurrentVlans(stack: Stack): Stack {
+    return { ...stack, vlans: currentVlans(stack).map((vlan) => this.#withoutOurSysctls(vlan)) };
+  }
+
+  #withoutOurSysctls(snapshot: Snapshot): Snapshot {
+    const earlier = this.#uplink(0).changes.flatMap((change) =>
+      change.kind === "sysctl" && change.path in snapshot.sysctls ? [[change.path, change.value] as const] : [],
+    );
+    return { ...snapshot, sysctls: { ...snapshot.sysctls, ...Object.fromEntries(earlier) } };
   }
 
   #uplink(position: number): TakenUplink {
