@@ -163,6 +163,9 @@ export class VppProvider implements DataplaneProvider {
     const { vppProcess, takeover } = this.#local;
     const startup = withDrivers(settings, selected);
     const adoptable = mayAdopt && vppProcess.isAdoptable(startup) && !this.#awaitsDriver(selected);
+    // VPP and its manager may both be frozen while the host waits, so the two are asked at once.
+    const greeting = settings.vpp.manager === "external" ? vppProcess.manager.greet() : undefined;
+    greeting?.catch(() => {});
     if (adoptable) {
       try {
         const adopted = await vppProcess.adopt(signal);
@@ -174,7 +177,7 @@ export class VppProvider implements DataplaneProvider {
       }
     }
     // Without a manager, the NICs go back before the old VPP is ended.
-    if (settings.vpp.manager === "external") await vppProcess.manager.greet();
+    await greeting;
     await vppProcess.stop();
     signal.throwIfAborted();
     for (const [position, { driver }] of selected.entries()) {
