@@ -8,9 +8,9 @@ import { describeWithVpp } from "../rig/requirements.js";
 const CHANGES = Number(process.env.TAPWRIGHT_CHAOS_CHANGES ?? 10_000);
 const [SERVICES, CHANGES_AT_ONCE, PODS, PORT] = [1000, 500, 6, 8080];
 const CLUSTER = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/12", "fd10:96::/108"] };
-/** docs/services.md states this bound. */
-const HEAP_FOR_A_REMOVAL = 400;
-const HEAP_SLACK = 2 << 20;
+/** These are the bytes of VPP's heap that docs/services.md allows. */
+const HEAP = { removal: 400, frontend: 400, stickyFrontend: 5000, slack: 2 << 20 };
+const [FAMILIES, FRONTENDS] = [2, 4];
 
 const clusterIPs = (number) => [`10.96.${number >> 8}.${number & 0xff}`, `fd10:96::${number}`];
 
@@ -33,7 +33,7 @@ function suite(dataplane) {
     const lab = await build({ nodes: ["a", "b"] });
     const [a, b] = await cluster(lab, [dataplane, "kernel"], { cluster: CLUSTER });
     const { vpp } = await a.status();
-    let [podsMade, removals, bind] = [0, 0, 2000];
+    let [podsMade, allowed, bind] = [0, HEAP.slack, 2000];
     const newPod = async () => {
       const pod = await a.addPod(`p${podsMade++}`);
       await lab.backend(pod.name, PORT);
@@ -47,7 +47,8 @@ function suite(dataplane) {
     const apply = async () => expect(await a.reload({ services: [...services].map(serviceOf) })).toContain("reloaded");
     const assign = (number, chosen) => {
       const { pods: before = [], affinity } = services.get(number) ?? { affinity: random.pick(["none", "clientIP"]) };
-      removals += 2 * before.filter((pod) => !chosen.includes(pod)).length;
+      if (!services.has(number)) allowed += FRONTENDS * (affinity === "none" ? HEAP.frontend : HEAP.stickyFrontend);
+      allowed += FAMILIES * HEAP.removal * before.filter((pod) => !chosen.includes(pod)).length;
       services.set(number, { pods: chosen, affinity });
     };
     await apply();
@@ -75,8 +76,8 @@ function suite(dataplane) {
       for (const [number, { pods: own }] of random.shuffled([...services]).slice(0, 8)) {
         const way = { udp: random.oneIn(2), bind: bind++ };
         const { backend, error } = await lab.visit(a.pod.name, random.pick(clusterIPs(number)), 80, way);
-        const allowed = own.length > 0 ? own.map(({ name }) => name) : ["ECONNREFUSED"];
-        expect(allowed, `s${number} after ${done} changes`).toContain(backend ?? error);
+        const answers = own.length > 0 ? own.map(({ name }) => name) : ["ECONNREFUSED"];
+        expect(answers, `s${number} after ${done} changes`).toContain(backend ?? error);
       }
       expect(await lasting.chat(100_000)).toMatchObject({ backend: b.pod.name, intact: true });
     }
@@ -86,8 +87,8 @@ function suite(dataplane) {
     if (!vpp) return;
     expect((await a.status()).vpp.pid).toBe(vpp.pid);
     const growth = (await heapOf(a)) - heap;
-    console.log(`VPP's heap grew by ${Math.round(growth / 1024)} KiB over ${removals} removals of a TCP backend.`);
-    expect(growth).toBeLessThan(HEAP_SLACK + removals * HEAP_FOR_A_REMOVAL);
+    console.log(`VPP's heap grew by ${growth >> 10} KiB, and may grow by ${allowed >> 10} KiB.`);
+    expect(growth).toBeLessThan(allowed);
   });
 }
 
