@@ -123,7 +123,7 @@ describeWithVpp("a VPP node under the host's own managers", () => {
     const { a, machine } = lab;
     await cable(lab, { bond: "active-backup" });
     await machine.sh(
-      "rm -rf /run/systemd/netif /run/udev; mkdir -p /run/systemd/netif /run/systemd/network; chown systemd-network: /run/systemd/netif",
+      "rm -rf /run/systemd/netif /run/udev; mkdir -p /run/lab /run/systemd/netif /run/systemd/network; chown systemd-network: /run/systemd/netif",
     );
     const files = {
       "bond.netdev": "[NetDev]\nName=bond0\nKind=bond\n[Bond]\nMode=active-backup\nMIIMonitorSec=0.1",
@@ -154,7 +154,7 @@ describeWithVpp("a VPP node under the host's own managers", () => {
     await a.start();
     await expectServed("tun");
     await machine.call("kill", { pid: networkd, signal: "TERM" });
-    await lab.until(() => machine.sh("pgrep systemd-network || echo ended").then((text) => text === "ended\n"));
+    await machine.call("wait", { pid: networkd, timeout: 30 });
     await start("systemd-networkd");
     await expectServed("tun");
     await a.stop();
