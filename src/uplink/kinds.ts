@@ -75,7 +75,9 @@ export function vppUplinks(vpp: Vpp, takeover: Takeover, parking: Namespace): Ha
       const sw_if_index = await driver.attach(vpp, site);
       // Some of the drivers' failures come with no error number.
       if (sw_if_index === 0 || sw_if_index === NONE) throw new Error("VPP refused the device");
-      const { rxMode = driver.rxMode } = site.settings;
+      // While af_packet stands in for DPDK, it must not be asked for a mode that only DPDK has.
+      const standsIn = site.settings.driver === "dpdk" && driver === driverNamed.af_packet;
+      const rxMode = (standsIn ? undefined : site.settings.rxMode) ?? driver.rxMode;
       // A DPDK port learns whether it can take interrupts only as it starts.
       if (driver.binds && rxMode !== "polling")
         await vpp.api.sw_interface_set_flags({ sw_if_index, flags: IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP });
