@@ -51,5 +51,5 @@ export const withoutOptionalKeys = (startup: string): string =>
 /** Whether VPP's last words show that it stopped at such a section. Without the plugin it does not even know its name. */
 export const refusesOptionalKeys = (lastWords: string): boolean =>
   [...TRANSLATION.startupKeys, ...Object.keys(TRANSLATION.plugins)].some((word) =>
-    new RegExp(`unknown input [\`']${word}\\b`).test(lastWords),
+    new RegExp(`unknown input [\`'] ?${word}\\b`).test(lastWords),
   );

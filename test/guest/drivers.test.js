@@ -57,7 +57,7 @@ describeWithVpp("PCI NICs behind an IOMMU", () => {
     const before = await state();
     // This way into the namespace keeps the mount of the cgroups.
     a.enter = ["nsenter", "--net=/run/netns/a"];
-    const uplinks = [{ name: "eth0", driver: "dpdk", rxMode: "adaptive" }];
+    const uplinks = [{ name: "eth0", driver: "dpdk" }];
     await a.configure({ uplinks, vpp: { manager: "external", workers: 1 } });
     await machine.sh(`echo ${await a.startManager()} >${pod}/cgroup.procs`);
     const { code, stdout } = await a.cli("check");
