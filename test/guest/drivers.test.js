@@ -57,7 +57,8 @@ describeWithVpp("PCI NICs behind an IOMMU", () => {
     const before = await state();
     // This way into the namespace keeps the mount of the cgroups.
     a.enter = ["nsenter", "--net=/run/netns/a"];
-    const uplinks = [{ name: "eth0", driver: "dpdk" }];
+    // DPDK offers this NIC's second transmit queue to the worker, and QEMU's model has only one.
+    const uplinks = [{ name: "eth0", driver: "dpdk", txQueues: 1 }];
     await a.configure({ uplinks, vpp: { manager: "external", workers: 1 } });
     await machine.sh(`echo ${await a.startManager()} >${pod}/cgroup.procs`);
     const { code, stdout } = await a.cli("check");
