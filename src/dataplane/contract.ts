@@ -1,11 +1,11 @@
 /** What the supervisor and the agent ask of a dataplane. `vpp/` and `ebpf/` each implement all of it. */
 import type { Link } from "../linux/link.ts";
 import type { NodeView } from "../model/node.ts";
+import type { CompiledPolicy } from "../model/policy.ts";
 import type { Sample } from "../model/sample.ts";
 import type { DataplaneName } from "../model/settings.ts";
 import type { CompiledPeer } from "../peer/compile.ts";
 import type { CompiledPod } from "../pod/compile.ts";
-import type { CompiledPolicy } from "../policy/compile.ts";
 import type { Resource, Target } from "../reconcile/kind.ts";
 import type { Frontend } from "../service/compile.ts";
 import type { DriverChoice } from "./errors.ts";

@@ -5,14 +5,14 @@ import { addressOf, defaultPrefix, FAMILIES } from "../model/address.ts";
 import { hostRouteMtu } from "../model/cluster.ts";
 import type { NodeModel, NodeView } from "../model/node.ts";
 import { type Pod, podKey } from "../model/pod.ts";
-import { PROTOCOLS } from "../model/policy.ts";
+import { type CompiledPolicy, PROTOCOLS } from "../model/policy.ts";
 import { frontendKey } from "../model/service.ts";
 import { translates } from "../model/settings.ts";
 import { forEachInSlices, mapInSlices } from "../model/slices.ts";
 import type { Table } from "../model/table.ts";
 import { compilePeer } from "../peer/compile.ts";
 import { compilePod } from "../pod/compile.ts";
-import { type CompiledPolicy, compilePolicy, isEnforced } from "../policy/compile.ts";
+import { compilePolicy, isEnforced } from "../policy/compile.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
 import {
   type Compiled,

@@ -54,3 +54,23 @@ export function flatSize(rule: Omit<Rule, "action">): number {
     rangesOf(rule.to, family).length;
   return size(4) + size(6);
 }
+
+/** A rule whose lists have been multiplied out. */
+export interface FlatRule {
+  readonly action: Action;
+  readonly protocol: number | undefined;
+  /** For ICMP, these are types. */
+  readonly ports: PortRange | undefined;
+  /** The two prefixes are of one family. */
+  readonly from: string;
+  readonly to: string;
+}
+
+export interface CompiledPolicy {
+  /** The first rule that matches a new flow decides it, and a flow that none matches is allowed. Empty without a policy. */
+  readonly rules: readonly FlatRule[];
+  /** The sources inside the node. Their flows pass every rule, so the uplinks must let no packet in that claims one. */
+  readonly trusted: readonly string[];
+  /** Whether tunnel packets reach the node whatever the rules say. */
+  readonly sparesOverlay: boolean;
+}

@@ -1,10 +1,12 @@
 /** What the policies mean on this node. This module is pure, and both dataplanes only carry out its result. */
+
 import { defaultPrefix, FAMILIES, hostPrefix } from "../model/address.ts";
 import { tunnelAddress } from "../model/cluster.ts";
 import type { NodeView } from "../model/node.ts";
 import {
-  type Action,
+  type CompiledPolicy,
   type Failsafe,
+  type FlatRule,
   MAX_RULES,
   type Policy,
   type PortRange,
@@ -13,26 +15,6 @@ import {
   type Rule,
   rangesOf,
 } from "../model/policy.ts";
-
-/** A rule whose lists have been multiplied out. */
-export interface FlatRule {
-  readonly action: Action;
-  readonly protocol: number | undefined;
-  /** For ICMP, these are types. */
-  readonly ports: PortRange | undefined;
-  /** The two prefixes are of one family. */
-  readonly from: string;
-  readonly to: string;
-}
-
-export interface CompiledPolicy {
-  /** The first rule that matches a new flow decides it, and a flow that none matches is allowed. Empty without a policy. */
-  readonly rules: readonly FlatRule[];
-  /** The sources inside the node. Their flows pass every rule, so the uplinks must let no packet in that claims one. */
-  readonly trusted: readonly string[];
-  /** Whether tunnel packets reach the node whatever the rules say. */
-  readonly sparesOverlay: boolean;
-}
 
 export const isEnforced = ({ rules }: CompiledPolicy): boolean => rules.length > 0;
 

@@ -4,9 +4,8 @@ import { byNumber, entryHandler, entryKind, mappedBits } from "../ebpf/map-kind.
 import type { Maps } from "../ebpf/maps.ts";
 import { u32 } from "../linux/attributes.ts";
 import { addressOf, familyOf, fromNumber, lengthOf } from "../model/address.ts";
-import { ACTIONS, MAX_RULES } from "../model/policy.ts";
+import { ACTIONS, type CompiledPolicy, type FlatRule, MAX_RULES } from "../model/policy.ts";
 import type { Handler, Resource } from "../reconcile/kind.ts";
-import type { CompiledPolicy, FlatRule } from "./compile.ts";
 
 const policyEntry = entryKind<readonly FlatRule[]>("policy");
 

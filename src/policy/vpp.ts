@@ -6,12 +6,11 @@ import { isDeepStrictEqual } from "node:util";
 import { AclAction, type AclRule } from "../../vpp-api/generated/types.ts";
 import type { Init } from "../../vpp-api/index.ts";
 import { defaultPrefix, FAMILIES, type Family, familyOf } from "../model/address.ts";
-import { type PortRange, PROTOCOLS } from "../model/policy.ts";
+import { type CompiledPolicy, type FlatRule, type PortRange, PROTOCOLS } from "../model/policy.ts";
 import { defineKind, type Handler, handle, type Kind, type Resource } from "../reconcile/kind.ts";
 import { OPERATIONS } from "../vpp/api.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { fromPrefix, NONE, toPrefix } from "../vpp/wire.ts";
-import type { CompiledPolicy, FlatRule } from "./compile.ts";
 
 /** For ICMP, `sourcePorts` are types. */
 interface Entry {

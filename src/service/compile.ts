@@ -161,5 +161,5 @@ export function readyHere({ ports }: Service, node: Pick<LocalAddresses, "locate
 export function exposedOf(frontends: readonly Frontend[]): Frontend[] {
   return frontends
     .filter(({ external, onlyElsewhere, backends }) => external || onlyElsewhere || backends.some(({ here }) => here))
-    .map(({ forPods: _, ...frontend }) => ({ ...frontend, backends: frontend.backends.filter(({ here }) => here) }));
+    .map((frontend) => ({ ...frontend, backends: frontend.backends.filter(({ here }) => here), forPods: [] }));
 }

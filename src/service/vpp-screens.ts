@@ -1,8 +1,7 @@
 /** The classifier stages that keep clients from a frontend or a backend, since cnat itself turns nobody away. */
 import { contains, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
-import { PROTOCOLS } from "../model/policy.ts";
+import { type CompiledPolicy, type FlatRule, PROTOCOLS } from "../model/policy.ts";
 import type { Endpoint } from "../model/service.ts";
-import type { CompiledPolicy, FlatRule } from "../policy/compile.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, type Verdict, when } from "../vpp/classifier/match.ts";
 import type { Frontend } from "./compile.ts";

@@ -2,8 +2,7 @@
 import { addressOf, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
 import { tunnelAddress } from "../model/cluster.ts";
 import type { NodeView } from "../model/node.ts";
-import { PROTOCOLS } from "../model/policy.ts";
-import type { CompiledPolicy } from "../policy/compile.ts";
+import { type CompiledPolicy, PROTOCOLS } from "../model/policy.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";

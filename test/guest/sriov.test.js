@@ -8,8 +8,8 @@ import { IOMMU, IOMMU_OPTIONS } from "../rig/pci-guest.js";
 
 const hasIgb = spawnSync("qemu-system-x86_64", ["-device", "igb,help"], { encoding: "utf8" }).stdout?.includes("mac=");
 const NIC = [
-  ["-device", "pcie-root-port,id=slot", "-netdev", "hubport,id=cable,hubid=0"],
-  ["-device", "igb,bus=slot,netdev=cable,mac=52:54:00:00:00:01"],
+  ["-device", "pcie-root-port,id=bridge0", "-netdev", "hubport,id=cable,hubid=0"],
+  ["-device", "igb,bus=bridge0,netdev=cable,mac=52:54:00:00:00:01"],
 ].flat();
 
 describe.skipIf(!hasIgb)("a NIC with SR-IOV (it needs QEMU 8 or later)", () => {

@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { reloadProblems } from "../../src/cli/reload.ts";
 import { parseConfig } from "../../src/config/load.ts";
 import { previewConfig, writeConfig } from "../../src/config/write.ts";
-import { slimNode, slimService, slimSlice } from "../../src/kube/objects.ts";
+import { slimNode, slimService } from "../../src/kube/objects.ts";
 import { ClusterState } from "../../src/kube/state.ts";
 import { NodeModel } from "../../src/model/node.ts";
 import { nodeObject, serviceObjects } from "../rig/kubernetes.js";

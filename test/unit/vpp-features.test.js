@@ -10,4 +10,6 @@ it.each([
 );
 
 it("leaves the other sections of the startup file", () =>
-  expect(withoutOptionalKeys("cpu { workers 1 }\ncnat { session-max 9 tcp-max-age 9 }\n")).toBe("cpu { workers 1 }\n\n"));
+  expect(withoutOptionalKeys("cpu { workers 1 }\ncnat { session-max 9 tcp-max-age 9 }\n")).toBe(
+    "cpu { workers 1 }\n\n",
+  ));
