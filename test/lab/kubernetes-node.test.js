@@ -77,7 +77,7 @@ function story() {
     expect(await a.status()).toMatchObject({ ready: false });
     await api.send([["PATCH", "/api/v1/nodes/a", { spec: nodeObject(a).spec }]]);
     await expectCondition({ status: "False", reason: "TapwrightIsUp" });
-    expect(await a.json("check")).toMatchObject({ ok: true, dataplane });
+    expect(await a.json("check")).toMatchObject({ ok: true, dataplane, problems: [] });
   });
 
   it("takes the ranges from the cluster, and follows its labels", async () => {

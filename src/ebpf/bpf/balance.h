@@ -24,10 +24,15 @@ MAP(affinities, LRU_HASH, struct affinity_key, struct affinity, 32768, 0);
 /* Too large for the stack. */
 struct scratch {
 	struct translation forward, reply;
-	struct affinity_key client;
-	struct affinity choice;
+	/* A client is checked against the source ranges before its backend is chosen. */
+	union {
+		struct source_range range;
+		struct {
+			struct affinity_key client;
+			struct affinity choice;
+		};
+	};
 	struct flow key;
-	struct source_range range;
 };
 
 MAP(scratches, PERCPU_ARRAY, __u32, struct scratch, 1, 0);
