@@ -47,7 +47,8 @@ async function trafficProblems(found: Survey, askedServer: boolean): Promise<str
   const listed = model.settings.kubernetes && !running && !askedServer ? await listCluster(model.settings) : undefined;
   return [
     ...present.flatMap(({ name }) => uplinkProblem(name) ?? []),
-    ...(cluster ? podRangeProblems(model) : []),
+    // A running agent has said so itself, and knows the cluster better than its record does.
+    ...(cluster && !running ? podRangeProblems(model) : []),
     ...(folders ? cniProblems(folders) : []),
     ...(typeof listed === "string" ? [listed] : []),
     ...(running ?? []),

@@ -82,8 +82,16 @@ export const servedRoute = (address: string): Resource =>
 export const loopTables = (): Resource[] =>
   Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
 
-/** A punt takes a packet on into the loop. `screen` comes first, and must match whole packets only. */
-export function gateFilters(family: Family, screen: readonly Stage[], serviceCidrs: readonly string[]): Resource[] {
+/**
+ * A punt takes a packet on into the loop. `screen` comes first, and must match whole packets only. `bypass` may pass
+ * packets by the loop. It is not for WHOLE, where a packet that passed would be looked up in that table again, for ever.
+ */
+export function gateFilters(
+  family: Family,
+  screen: readonly Stage[],
+  serviceCidrs: readonly string[],
+  bypass: readonly Stage[],
+): Resource[] {
   const datagrams = serviceCidrs
     .filter((range) => familyOf(range) === family)
     .map((range) => [match.destination(range), match.protocol(family, PROTOCOLS.udp), ...match.whole(family)]);
@@ -99,7 +107,10 @@ export function gateFilters(family: Family, screen: readonly Stage[], serviceCid
       stages: [...screen, ...when(TABLE.SERVED, datagrams), ...stages],
       otherwise: "punt",
     });
-  return [...[...GATES.values()].map((link) => filter(link, sorting)), filter(WHOLE, when("punt", [[]]))];
+  return [
+    ...[...GATES.values()].map((link) => filter(link, [...bypass, ...sorting])),
+    filter(WHOLE, when("punt", [[]])),
+  ];
 }
 
 function ofFamily(family: Family, defaultBy: "vpp" | "linux"): Resource[] {

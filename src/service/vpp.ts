@@ -95,8 +95,9 @@ export class VppServices {
     return FAMILIES.flatMap((family) => [
       ...gateFilters(
         family,
-        [...this.#ownErrors(family), ...gateScreen(family, exposed, this.#node.self.podCidrs)],
+        gateScreen(family, exposed, this.#node.self.podCidrs),
         this.#node.settings.serviceCidrs,
+        this.#ownErrors(family),
       ),
       vppFilter({
         place: "input",
