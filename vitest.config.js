@@ -27,6 +27,7 @@ export default defineConfig({
       project("unit", 60, 0),
       project("lab", 240, 1),
       project("smoke", 900, 2, ONE_AT_A_TIME),
+      project("long", 240, 3),
       project("chaos", 240, 3),
       project("cluster", 900, 4, ONE_AT_A_TIME),
       project("guest", 900, 5, ONE_AT_A_TIME),

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what the tests need, builds, and runs one set of vitest's projects:
-#   test.sh quick|guest|cluster|chaos|all [vitest's arguments]
+#   test.sh quick|long|guest|cluster|chaos|all [vitest's arguments]
 set -eu
 cd "$(dirname "$0")/.."
 suite=$1

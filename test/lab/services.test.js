@@ -6,8 +6,6 @@ import { serviceSuite } from "../suites/services.js";
 
 describe("services on eBPF nodes", () => serviceSuite(namespaces, ["ebpf", "ebpf"]));
 describeWithVpp("services on VPP nodes", () => serviceSuite(namespaces, ["vpp", "vpp"]));
-describeWithVpp("services from an eBPF node to a VPP one", () => serviceSuite(namespaces, ["ebpf", "vpp"]));
-describeWithVpp("services from a VPP node to an eBPF one", () => serviceSuite(namespaces, ["vpp", "ebpf"]));
 
 describe("a full map of services", () => {
   const build = labPerTest();
