@@ -15,6 +15,8 @@ import { RunningNode } from "./running-node.ts";
 
 /** The guard may be giving the NICs back just as the next agent arrives. That takes seconds at most. */
 const RELEASE_PATIENCE_MS = 20_000;
+/** An agent that has stopped ends after this long, even if a connection or a timer is still open. */
+const LINGER_MS = 2000;
 
 async function lockAfterRelease(paths: RunPaths): Promise<() => void> {
   for (const deadline = performance.now() + RELEASE_PATIENCE_MS; ; await sleep(50)) {
@@ -36,9 +38,11 @@ export async function run(file: string): Promise<number> {
   }
   const local = new LocalNode(config.settings.runDir);
   const locks = [await lockAfterRelease(local.paths), lockNamespace()];
-  return withLog(config.settings, (log) =>
+  const status = await withLog(config.settings, (log) =>
     new RunningNode(file, local, log).run(config).finally(() => {
       for (const unlock of locks) unlock();
     }),
   );
+  setTimeout(() => process.exit(status), LINGER_MS).unref();
+  return status;
 }

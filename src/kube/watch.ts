@@ -170,7 +170,8 @@ class Watcher {
       await this.#within((WATCH_SECONDS + 15) * 1000, async (signal) => {
         const events = await this.#client.get(source.path, query, signal);
         this.#listener.contact(source.collection, undefined);
-        for await (const line of createInterface(events)) {
+        // A response that is destroyed need not end its lines, so the signal ends them.
+        for await (const line of createInterface({ input: events, signal })) {
           signal.throwIfAborted();
           const { type, object } = JSON.parse(line) as { type: string; object: KubernetesObject };
           if (type === "ERROR") throw new ApiError(EXPIRED, line);
