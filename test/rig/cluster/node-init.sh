@@ -59,6 +59,9 @@ done
 # A real node has no Node.js.
 while program=$(hash -r && command -v node) && [ -x "$program" ]; do mount --bind /dev/null "$program"; done
 mount -t overlay -o "lowerdir=/etc,upperdir=$disk/etc,workdir=$disk/work" etc /etc
+# Packages on this computer, such as podman, bring network configs whose plugins no node has.
+mkdir -p "$disk/cni" /etc/cni
+mount --bind "$disk/cni" /etc/cni
 rm -rf /etc/containerd
 for folder in var/lib var/log opt; do mount --bind "$disk/$folder" "/$folder"; done
 mount --make-rshared /
