@@ -6,7 +6,7 @@
  *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
  *           └─> nat-source    rewrites the source, and hands over to table 0
  */
-import { defaultPrefix, FAMILIES, type Family, familyOf, hostPrefix } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
@@ -92,9 +92,11 @@ export function gateFilters(
   serviceCidrs: readonly string[],
   bypass: readonly Stage[],
 ): Resource[] {
-  const datagrams = serviceCidrs
-    .filter((range) => familyOf(range) === family)
-    .map((range) => [match.destination(range), match.protocol(family, PROTOCOLS.udp), ...match.whole(family)]);
+  const datagrams = ofFamily(serviceCidrs, family).map((range) => [
+    match.destination(range),
+    match.protocol(family, PROTOCOLS.udp),
+    ...match.whole(family),
+  ]);
   const sorting =
     family === 4
       ? [...when("punt", [[match.unfragmented4]]), ...when(GUARD_TABLE, [[]])]
@@ -113,7 +115,7 @@ export function gateFilters(
   ];
 }
 
-function ofFamily(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
+function familyResources(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
   const feature = (link: string, arc: string, node: string): Resource =>
     vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
   const onward = (table: number): Path => {
@@ -145,7 +147,7 @@ export function loopResources(wire: string, podMtu: number, linuxDefaults: reado
       vppLink({ name, mtu: name === NARROW ? podMtu : UNLIMITED_MTU, mac: LOOPBACK_MAC, up: true }),
       vppUnnumbered({ link: name, uses: wire }),
     ]),
-    ...FAMILIES.flatMap((family) => ofFamily(family, linuxDefaults.includes(family) ? "linux" : "vpp")),
+    ...FAMILIES.flatMap((family) => familyResources(family, linuxDefaults.includes(family) ? "linux" : "vpp")),
     mssClamp({ link: CLAMP, mss: SAFE_MSS }),
   ];
 }
