@@ -14,6 +14,7 @@ import type { NodeModel } from "../model/node.ts";
 import { podKey } from "../model/pod.ts";
 import type { DataplaneName } from "../model/settings.ts";
 import type { PodStore } from "../pod/store.ts";
+import type { IsolationKeeper } from "../policy/keeper.ts";
 import { type Outcome, StepFailed } from "../reconcile/outcome.ts";
 import type { Scope } from "../reconcile/pass.ts";
 import { Writer } from "../reconcile/writer.ts";
@@ -31,6 +32,7 @@ export interface ClusterStanding {
 export interface AgentParts {
   readonly model: NodeModel;
   readonly store: PodStore;
+  readonly isolation: IsolationKeeper;
   readonly host: Host;
   readonly providers: Readonly<Record<DataplaneName, DataplaneProvider>>;
   readonly log: Log;
@@ -54,6 +56,7 @@ export class Agent {
   readonly writer: Writer;
   readonly supervisor: Supervisor;
   readonly pods: Pods;
+  readonly isolation: IsolationKeeper;
   readonly cni: CniKeeper;
   readonly cluster: ClusterStanding | undefined;
   readonly metrics = new Metrics();
@@ -85,6 +88,7 @@ export class Agent {
     this.writer = writer;
     this.#parts = parts;
     this.cni = parts.cni;
+    this.isolation = parts.isolation;
     this.cluster = parts.cluster;
     this.pods = new Pods({
       model,
@@ -94,6 +98,7 @@ export class Agent {
       network: () => this.#podNetwork(),
       blockers: () => healthOf(this).blockers,
       chained: () => this.cni.chained,
+      unknownPolicy: (workload) => this.isolation.unknownPolicy(workload, this.cluster?.contact.failure !== undefined),
     });
     this.supervisor = new Supervisor({
       providers,
@@ -162,7 +167,7 @@ export class Agent {
       check: (pod) => this.supervisor.whileRunning(() => sync.reconciler.check(podOwner(podKey(pod)))),
       apply: async (added) => {
         const outcome = await this.#pass("changes");
-        const failure = added && failureOfPod(outcome, added);
+        const failure = added && failureOfPod(outcome, added, this.model.isolations.get(podKey(added)) !== undefined);
         if (failure) throw new StepFailed(failure);
       },
     };
@@ -173,6 +178,7 @@ export class Agent {
     const sync = new DataplaneSync(dataplane, { model, host, log, stale: () => this.#resyncTimer.requestFullPass() });
     this.#sync = sync;
     await this.pods.forgetVanished();
+    await this.isolation.update();
     await this.#measure("full", () => sync.firstPass(signal));
   }
 
@@ -212,6 +218,8 @@ export class Agent {
   #pass(scope: Scope): Promise<Outcome> {
     return this.supervisor.whileRunning(async (signal) => {
       const sync = this.#sync as DataplaneSync;
+      await this.isolation.update();
+      this.pods.reconsider();
       const outcome = await this.#measure(scope, () => sync.pass(scope, signal));
       if (!signal.aborted) this.healthChecks.update(sync.builder.healthPorts, scope !== "changes");
       const { nextRetryAt } = sync.reconciler;

@@ -24,6 +24,7 @@ export function healthOf(agent: Agent): Health {
   const found = [...(sync ? sync.nodeProblems : [stopped]), main ?? [], podRangeProblems(model), agent.cni.problems];
   const blockers = [...new Set(found.flat())];
   const contact = agent.cluster?.contact;
+  const faults = [...model.clusterFaults, ...agent.isolation.faults(supervisor.dataplane?.name !== "vpp")];
   const problems = [
     ...blockers,
     ...others.flatMap((problem) => problem ?? []),
@@ -35,7 +36,9 @@ export function healthOf(agent: Agent): Health {
     ...(sync?.problems ?? []),
     ...agent.healthChecks.problems,
     ...Array.from(model.pods.values(), hostPortProblems).flat(),
+    ...model.policyKnowledge.problems,
+    ...faults.map(({ message }) => message),
   ];
   const ready = agent.isAnnounced && blockers.length === 0 && (contact?.ageSeconds ?? 0) < STALE_SECONDS;
-  return { ready, blockers, problems: [...new Set(problems)] };
+  return { ready, blockers, problems: [...new Set(problems)], faults };
 }

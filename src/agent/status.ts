@@ -1,5 +1,7 @@
 /** What the agent says of itself, in `status` and in the metrics. */
 import { hostWarnings } from "../dataplane/preflight.ts";
+import { type Denials, DIRECTIONS } from "../model/network-policy.ts";
+import { type Pod, podKey } from "../model/pod.ts";
 import type { Sample } from "../model/sample.ts";
 import type { Agent } from "./agent.ts";
 import { healthOf } from "./health.ts";
@@ -8,20 +10,22 @@ const MAX_PROBLEMS = 100;
 
 export function warningsOf({ model, host, supervisor, cluster }: Agent): string[] {
   const { warnings = [] } = supervisor.dataplane?.status() ?? {};
-  const { settings, clusterNotices } = model;
-  return [
-    ...warnings,
-    ...settings.notices,
-    ...clusterNotices,
-    ...(cluster?.warnings ?? []),
-    ...hostWarnings(model, host),
-  ];
+  const { settings } = model;
+  return [...warnings, ...settings.notices, ...(cluster?.warnings ?? []), ...hostWarnings(model, host)];
 }
 
-export function statusOf(agent: Agent): object {
+/** Returns the denials of each isolated pod. A dataplane that does not answer has none to show. */
+export async function denialsOf({ model, supervisor }: Agent): Promise<Map<Pod, Denials>> {
+  const pods = [...model.pods.values()].filter((pod) => model.isolations.get(podKey(pod)));
+  const counts = pods.length > 0 ? await supervisor.dataplane?.denials?.(pods).catch(() => []) : [];
+  return new Map(counts?.map((count, position) => [pods[position] as Pod, count]));
+}
+
+export function statusOf(agent: Agent, denials = new Map<Pod, Denials>()): object {
   const { model, supervisor } = agent;
   const { warnings: _, ...details } = supervisor.dataplane?.status() ?? {};
   const { self } = model.view;
+  const networkPolicies = model.policyKnowledge.extent === "all" ? model.networkPolicies.size : undefined;
   const { ready, problems } = healthOf(agent);
   return {
     ready,
@@ -31,13 +35,12 @@ export function statusOf(agent: Agent): object {
     node: self.name,
     pid: process.pid,
     ...details,
-    pods: Array.from(model.pods.values(), ({ workload, containerId, ifName, netns, addresses }) => ({
-      ...workload,
-      containerId,
-      ifName,
-      netns,
-      addresses,
-    })),
+    pods: Array.from(model.pods.values(), (pod) => {
+      const { workload, containerId, ifName, netns, addresses } = pod;
+      const isolation = model.isolations.get(podKey(pod));
+      const isolated = isolation && { ingress: isolation.ingress?.policies, egress: isolation.egress?.policies };
+      return { ...workload, containerId, ifName, netns, addresses, isolated, denied: denials.get(pod) };
+    }),
     peers: Array.from(model.peers.values(), ({ peer, remote }) => ({
       name: peer.name,
       address: remote,
@@ -50,7 +53,7 @@ export function statusOf(agent: Agent): object {
       ports: ports.map(({ port, nodePort, backends }) => ({ port, nodePort, backends: backends.length })),
     })),
     tunnelMac: self.mac,
-    ...(agent.cluster && { cluster: { ageSeconds: agent.cluster.contact.ageSeconds } }),
+    ...(agent.cluster && { cluster: { ageSeconds: agent.cluster.contact.ageSeconds, networkPolicies } }),
     problems: problems.slice(0, MAX_PROBLEMS),
     warnings: warningsOf(agent),
   };
@@ -71,6 +74,15 @@ export async function metricsOf(agent: Agent): Promise<string> {
     gauge("pods", "Pods on this node", model.pods.size),
     gauge("peers", "Nodes that it has a tunnel to", model.peers.size),
     gauge("services", "Services that it translates", model.services.size),
+    gauge("isolated_pods", "Pods on this node that a NetworkPolicy selects", model.isolations.size),
+    ...[...(await denialsOf(agent))].flatMap(([{ workload }, counts]) =>
+      DIRECTIONS.map((direction) => ({
+        name: "policy_denied_packets_total",
+        help: "Packets that a pod's NetworkPolicies denied",
+        labels: { namespace: workload?.namespace ?? "", pod: workload?.name ?? "", direction },
+        value: counts[direction],
+      })),
+    ),
   ];
   return agent.metrics.text(own, (await agent.supervisor.dataplane?.samples()) ?? []);
 }

@@ -31,28 +31,35 @@ async function listCluster(settings: Settings): Promise<ClusterState | string> {
   }
 }
 
-/** Returns what the running agent finds wrong, or `undefined` if none runs. */
-async function problemsOfAgent({ local }: Survey): Promise<string[] | undefined> {
-  const silent = ({ message }: Error): string => JSON.stringify({ problems: [message] });
-  const answer = await ask(local.paths.control, "status").catch(silent);
-  return answer === undefined ? undefined : ((JSON.parse(answer) as { problems?: string[] }).problems ?? []);
+/** What the running agent says, as far as `check` repeats it. */
+interface Report {
+  readonly problems?: readonly string[];
+  readonly cluster?: { readonly networkPolicies?: number };
 }
 
-async function trafficProblems(found: Survey, askedServer: boolean): Promise<string[]> {
-  const { model, local, cluster } = found;
-  const running = await problemsOfAgent(found);
+/** Returns `undefined` if no agent runs. */
+async function askAgent({ local }: Survey): Promise<Report | undefined> {
+  const silent = ({ message }: Error): string => JSON.stringify({ problems: [message] });
+  const answer = await ask(local.paths.control, "status").catch(silent);
+  return answer === undefined ? undefined : (JSON.parse(answer) as Report);
+}
+
+function trafficProblems({ model, local, cluster }: Survey, running: Report | undefined): string[] {
   const folders = installedFolders(local.records);
   const present = model.settings.uplinks.filter(({ name }) => local.host.link(name));
-  // With no agent to keep it current, the record says nothing of whether the server can be reached.
-  const listed = model.settings.kubernetes && !running && !askedServer ? await listCluster(model.settings) : undefined;
   return [
     ...present.flatMap(({ name }) => uplinkProblem(name) ?? []),
     // A running agent has said so itself, and knows the cluster better than its record does.
     ...(cluster && !running ? podRangeProblems(model) : []),
     ...(folders ? cniProblems(folders) : []),
-    ...(typeof listed === "string" ? [listed] : []),
-    ...(running ?? []),
+    ...(running?.problems ?? []),
   ];
+}
+
+function policyNote({ kubernetes }: Settings, count: number | undefined): string[] {
+  if (!kubernetes) return [];
+  if (!kubernetes.networkPolicy) return ["kubernetes.networkPolicy is false, so NetworkPolicy objects are ignored."];
+  return count === undefined ? [] : [`NetworkPolicy objects in the cluster: ${count}. All of them are enforced.`];
 }
 
 export async function check(file: string, json: boolean): Promise<number> {
@@ -66,14 +73,24 @@ export async function check(file: string, json: boolean): Promise<number> {
   });
   const { model, local } = found;
   const { reason, problems: fatal, warnings, drivers, ...choice } = await assess(model, local);
-  const others = machineProblems().length > 0 ? [] : await trafficProblems(found, listed !== undefined);
+  const canAsk = machineProblems().length === 0;
+  const running = canAsk ? await askAgent(found) : undefined;
+  // The record has no policies, and with no agent to keep it current it says nothing of whether the server answers.
+  if (canAsk && model.settings.kubernetes && running?.cluster?.networkPolicies === undefined) {
+    const again = listed ?? (await listCluster(model.settings));
+    // An agent that runs knows best whether the server can be reached.
+    listed = running && typeof again === "string" ? listed : again;
+  }
+  const state = typeof listed === "object" ? listed : undefined;
+  const networkPolicies = running?.cluster?.networkPolicies ?? state?.policyCount;
+  const others = canAsk ? [...trafficProblems(found, running), ...(state?.policyKnowledge.problems ?? [])] : [];
   const problems = [...new Set([...fatal, ...unlisted(), ...others])];
   const dataplane = fatal.length === 0 ? choice.dataplane : undefined;
   const uplinks = model.settings.uplinks.map(({ name }, position) => ({
     name,
     driver: dataplane && (drivers?.uplinks[position]?.driver ?? "kernel"),
   }));
-  const notes = drivers?.reasons ?? [];
+  const notes = [...(drivers?.reasons ?? []), ...policyNote(model.settings, networkPolicies)];
   const lines = [
     ...problems.map((problem) => `problem: ${problem}`),
     ...warnings.map((warning) => `warning: ${warning}`),
@@ -88,7 +105,16 @@ export async function check(file: string, json: boolean): Promise<number> {
   const ok = problems.length === 0;
   console.log(
     json
-      ? JSON.stringify({ ok, dataplane: dataplane ?? null, reason, uplinks, problems, warnings, notes })
+      ? JSON.stringify({
+          ok,
+          dataplane: dataplane ?? null,
+          reason,
+          uplinks,
+          problems,
+          warnings,
+          notes,
+          networkPolicies,
+        })
       : lines.join("\n"),
   );
   return ok ? 0 : 1;

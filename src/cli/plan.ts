@@ -6,6 +6,7 @@ import { inspectVpp } from "../dataplane/vpp/provider.ts";
 import { podKey } from "../model/pod.ts";
 import { Problems } from "../model/problems.ts";
 import { PodStore } from "../pod/store.ts";
+import { restoreIsolations } from "../policy/record.ts";
 import { Reconciler } from "../reconcile/reconciler.ts";
 import { configMismatch } from "../store/running-config.ts";
 import { type Survey, survey } from "./config.ts";
@@ -20,6 +21,7 @@ export async function inspecting<T>(
   const dataplane = name === "vpp" ? await inspectVpp(model.settings, local) : inspectEbpf(model.settings, local);
   try {
     for (const pod of await new PodStore(local.records, model.pods).vanished()) model.pods.set(podKey(pod), undefined);
+    restoreIsolations(local.records, model);
     const reconciler = new Reconciler(dataplane);
     await new DesiredStateBuilder(dataplane, model, local.host, reconciler.desired).update(
       await local.host.refresh(true),

@@ -2,7 +2,7 @@
 import { Agent } from "../agent/agent.ts";
 import { healthOf } from "../agent/health.ts";
 import { serveHttp } from "../agent/http.ts";
-import { statusOf, warningsOf } from "../agent/status.ts";
+import { denialsOf, statusOf, warningsOf } from "../agent/status.ts";
 import { CniKeeper } from "../cni/keeper.ts";
 import { refusingPods } from "../cni/protocol.ts";
 import { answerPlugin } from "../cni/request.ts";
@@ -27,6 +27,7 @@ import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
 import { ConfigProblems, Problems } from "../model/problems.ts";
 import { PodStore } from "../pod/store.ts";
+import { IsolationKeeper } from "../policy/keeper.ts";
 import { holdersOf } from "../store/lock-holder.ts";
 import { noteRunningConfig } from "../store/running-config.ts";
 import { MANAGER_STOPPING } from "../vpp/manager-client.ts";
@@ -113,7 +114,9 @@ export class RunningNode {
       const failure = agent ? await agent.resync().catch((error: Error) => error.message) : this.#awaited();
       return { ok: !failure, problems: failure ? [failure] : this.health().problems };
     }
-    return agent ? statusOf(agent) : { ready: false, dataplane: null, reason: WAITING, problems: [this.#awaited()] };
+    return agent
+      ? statusOf(agent, await denialsOf(agent))
+      : { ready: false, dataplane: null, reason: WAITING, problems: [this.#awaited()] };
   }
 
   /** Returns the config as it is for this node, by its labels and the cluster's ranges. */
@@ -186,6 +189,7 @@ export class RunningNode {
       log,
       cni,
       store: new PodStore(records, model.pods),
+      isolation: new IsolationKeeper(model, records),
       providers: { vpp: new VppProvider(local, log), ebpf: new EbpfProvider(local, log) },
       cluster: follower && {
         get contact() {

@@ -1,10 +1,11 @@
 /** What the agent does for the CNI plugin. It writes the model's pods, and knows no dataplane. */
+import { EventEmitter, once } from "node:events";
 import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { inPod, openNamespace, readPodLink, removePodDevice } from "../linux/pod-link.ts";
 import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
-import { type Pod, podKey, podName } from "../model/pod.ts";
+import { type Pod, podKey, podName, type Workload } from "../model/pod.ts";
 import type { ChainedPlugin } from "../model/settings.ts";
 import type { PodStore } from "../pod/store.ts";
 import type { Writer } from "../reconcile/writer.ts";
@@ -34,7 +35,12 @@ export interface PodsParts {
   blockers(): readonly string[];
   /** Returns the plugins that the runtime calls after this one. */
   chained(): readonly ChainedPlugin[];
+  /** Says why the NetworkPolicy of a new pod cannot be known, if it cannot. */
+  unknownPolicy(workload: Workload | undefined): string | undefined;
 }
+
+/** The kubelet may hear of a pod a moment before the agent does. An ADD waits this long for the agent's watch. */
+const POLICY_WAIT_MS = 5000;
 
 /** Checks that the namespace can take the interface, and returns its cookie. */
 function vet({ netns, ifName }: PodRequest): string {
@@ -55,6 +61,7 @@ function vet({ netns, ifName }: PodRequest): string {
 
 export class Pods implements PodService {
   readonly #parts: PodsParts;
+  readonly #news = new EventEmitter().setMaxListeners(0);
 
   constructor(parts: PodsParts) {
     this.#parts = parts;
@@ -64,8 +71,17 @@ export class Pods implements PodService {
     return this.#parts.blockers().join(" ") || this.#lackOfRange();
   }
 
-  add(request: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
+  /** Call this when the model has changed, so that an ADD that waits for its pod's policy looks again. */
+  reconsider(): void {
+    this.#news.emit("news");
+  }
+
+  async add(request: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
     const { model, writer } = this.#parts;
+    const signal = AbortSignal.timeout(POLICY_WAIT_MS);
+    const waits = (): boolean => !model.pods.get(podKey(request)) && this.#parts.network() !== undefined;
+    while (!signal.aborted && waits() && this.#parts.unknownPolicy(request.workload))
+      await once(this.#news, "news", { signal }).catch(() => {});
     return writer.run(async () => {
       const network = this.#running();
       const known = model.pods.get(podKey(request));
@@ -131,6 +147,8 @@ export class Pods implements PodService {
     if (reason) throw new CniError(CODE.CONFIG, reason);
     if (model.pods.size >= settings.maxPods)
       throw new CniError(CODE.LATER, `the node is full: maxPods is ${settings.maxPods}`);
+    const unknown = this.#parts.unknownPolicy(request.workload);
+    if (unknown) throw new CniError(CODE.LATER, `the pod's NetworkPolicy cannot be known: ${unknown}`);
     const pod = store.add({ ...request, netnsCookie: vet(request) }, self.podCidrs);
     const clash = network.hostPortProblem(pod);
     if (clash) {

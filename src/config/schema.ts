@@ -50,6 +50,7 @@ export const configSchema = section({
   kubernetes: section({
     kubeconfig: text.min(1).optional(),
     server: text.regex(/^https:\/\/\S+$/, "expected a URL such as https://192.168.0.10:6443").optional(),
+    networkPolicy: flag.default(true),
   }).optional(),
   hooks: section(Object.fromEntries(HOOKS.map((name) => [name, script.optional()]))).prefault({}),
   calicoDir: plainPath.optional(),

@@ -1,6 +1,8 @@
 /** What the supervisor and the agent ask of a dataplane. `vpp/` and `ebpf/` each implement all of it. */
 import type { Link } from "../linux/link.ts";
+import type { Denials } from "../model/network-policy.ts";
 import type { NodeView } from "../model/node.ts";
+import type { Pod } from "../model/pod.ts";
 import type { CompiledPolicy } from "../model/policy.ts";
 import type { Sample } from "../model/sample.ts";
 import type { DataplaneName } from "../model/settings.ts";
@@ -22,8 +24,8 @@ export interface ResourceBuilder {
   readonly basis: unknown;
   /** Returns the node's own resources, in parts that can fail one without the other. The node is not ready while one does. */
   node(): Readonly<Record<string, Resource[]>>;
-  /** Returns those of the node's own resources that depend on all its exposed frontends together. */
-  exposure?(exposed: readonly Frontend[]): Resource[];
+  /** Returns those of the node's own resources that depend on all its exposed frontends, and on whether any pod is isolated. */
+  exposure?(exposed: readonly Frontend[], isolating: boolean): Resource[];
   /** Returns what the node is better off with, but can run without. */
   extras(): Resource[];
   frontend(frontend: Frontend): Resource[];
@@ -75,6 +77,8 @@ export interface Dataplane extends Target {
   hostChanged?(): void;
   status(): DataplaneStatus;
   samples(): Promise<Iterable<Sample>>;
+  /** Returns the counts of these isolated pods, in their order. */
+  denials?(pods: readonly Pod[]): Promise<Denials[]>;
   /** Lets go of the dataplane, and fails the calls that wait for it. Forwarding goes on. */
   close(): void;
 }

@@ -69,6 +69,7 @@ export class DesiredStateBuilder {
   /** The exposed frontends, by owner. */
   readonly #exposed = new Map<string, Frontend[]>();
   #exposureChanged = false;
+  #isolating = false;
   #routesWait = false;
   /** The names of the node's own parts, as they were last built. */
   #nodeParts: readonly string[] = [];
@@ -91,7 +92,7 @@ export class DesiredStateBuilder {
    * Returns the peers that were built.
    */
   async update(host: HostChanges, recheck: boolean, leading?: ReadonlySet<string>): Promise<Iterable<string>> {
-    const { pods, peers, services } = this.#model;
+    const { pods, peers, services, isolations } = this.#model;
     const before = this.#current;
     if (this.#nodeIsAffected(host) || recheck) this.#buildNode();
     const now = this.#inputs;
@@ -107,7 +108,8 @@ export class DesiredStateBuilder {
     await forEachInSlices(keysOf(services, allPorts), (name) => this.#buildService(name));
     await forEachInSlices(allPorts ? [] : await this.#servicesAt(moved), (name) => this.#buildService(name));
     await forEachInSlices(changedPeers, (name) => this.#buildPeer(name));
-    await forEachInSlices(keysOf(pods, allPorts), (key) => this.#buildPod(key));
+    const changedPods = new Set([...keysOf(pods, allPorts), ...isolations.takeChanged()]);
+    await forEachInSlices(changedPods, (key) => this.#buildPod(key));
     if (now.builder.mirror) {
       const everything = (): Set<string> => new Set([...host.prefixes, ...this.#host.routes.keys()]);
       const prefixes = leading ?? (all || this.#routesWait ? everything() : host.prefixes);
@@ -118,8 +120,10 @@ export class DesiredStateBuilder {
       await forEachInSlices(prefixes, build);
       await forEachInSlices(leading ? [] : others, (prefix) => prefixes.has(prefix) || build(prefix));
     }
-    if (this.#exposureChanged && now.builder.exposure)
-      this.#desired.set(EXPOSURE, now.builder.exposure([...this.#exposed.values()].flat()));
+    const isolating = isolations.size > 0;
+    if ((this.#exposureChanged || isolating !== this.#isolating) && now.builder.exposure)
+      this.#desired.set(EXPOSURE, now.builder.exposure([...this.#exposed.values()].flat(), isolating));
+    this.#isolating = isolating;
     this.#exposureChanged = false;
     return changedPeers;
   }
@@ -211,7 +215,7 @@ export class DesiredStateBuilder {
   #buildPod(key: string): void {
     const { builder, podMtu, local } = this.#inputs;
     const pod = this.#model.pods.get(key);
-    this.#desired.set(podOwner(key), pod ? builder.pod(compilePod(pod, podMtu)) : []);
+    this.#desired.set(podOwner(key), pod ? builder.pod(compilePod(pod, podMtu, this.#model.isolations.get(key))) : []);
     // The claim is weak: a service that comes later and wants the same port gets it.
     this.#setFrontends(hostPortsOwner(key), pod && compileHostPorts(pod, local), true);
   }

@@ -16,8 +16,12 @@ const MAX_LOGGED = 20;
 export const concernsNode = ({ owner, key }: Failure): boolean => isNodeOwner(owner) || key === undefined;
 
 /** Returns the failure that keeps a pod from having all that it asked for. */
-export function failureOfPod({ stopped }: Outcome, pod: Pod): Failure | undefined {
-  const owners = [podOwner(podKey(pod)), ...(pod.hostPorts ? [hostPortsOwner(podKey(pod)), EXPOSURE] : [])];
+export function failureOfPod({ stopped }: Outcome, pod: Pod, isolated = false): Failure | undefined {
+  const owners = [
+    podOwner(podKey(pod)),
+    ...(pod.hostPorts ? [hostPortsOwner(podKey(pod))] : []),
+    ...(pod.hostPorts || isolated ? [EXPOSURE] : []),
+  ];
   return owners.map((owner) => stopped.get(owner)).find(Boolean);
 }
 

@@ -1,4 +1,4 @@
-/** The structures that the agent shares with the programs, as bpf/maps.h and bpf/drop.h declare them. */
+/** The structures that the agent shares with the programs, as the headers in bpf/ declare them. */
 import { isDeepStrictEqual } from "node:util";
 import { familyOf, fromBytes, macToBytes, toBytes } from "../model/address.ts";
 import type { StructType, Types } from "./btf.ts";
@@ -30,6 +30,25 @@ const LAYOUTS = {
   frontend: { list_high: "u32", list_low: "u32", count: "u32", affinity_seconds: "u32" },
   backend_key: { list_high: "u32", list_low: "u32", slot: "u32" },
   uplink: { source4: "address", source6: "address" },
+  isolation: {
+    ingress_high: "u32",
+    ingress_low: "u32",
+    egress_high: "u32",
+    egress_low: "u32",
+    incarnation: "u32",
+    epoch: "u32",
+  },
+  peer_key: { length: "u32", table_high: "u32", table_low: "u32", address: "address" },
+  port_key: {
+    length: "u32",
+    table_high: "u32",
+    table_low: "u32",
+    set: "u32",
+    unused: "u8",
+    protocol: "u8",
+    port: "port",
+  },
+  denial_key: { incarnation: "u32", direction: "u32" },
   rule: {
     from: "address",
     from_mask: "address",

@@ -15,6 +15,7 @@ const GROWING = [
   "translations",
   "affinities",
   "datagrams",
+  "pod_flows",
 ];
 
 /** The pinned maps, opened on first use. Without pins they read as empty. */

@@ -1,4 +1,5 @@
-/** Turns the node's problems into Events on its Node, where `kubectl describe` shows them. */
+/** Turns the node's problems into Events on its Node or on the object at fault, where `kubectl describe` shows them. */
+import type { Fault } from "../model/fault.ts";
 import type { ApiClient } from "./client.ts";
 import { MAX_MESSAGE } from "./condition.ts";
 
@@ -7,6 +8,8 @@ const REPEAT_MS = 30 * 60_000;
 /** So many Events may be sent at once, and then one for each pause. */
 const BURST = 10;
 const PAUSE_MS = 30_000;
+
+const API_VERSIONS = { NetworkPolicy: "networking.k8s.io/v1", Service: "v1" } as const;
 
 export class ProblemEvents {
   readonly #node: string;
@@ -20,25 +23,31 @@ export class ProblemEvents {
   }
 
   /** Sends those of the problems that are new. What the rate limit or a failure holds back, a later call sends. */
-  async tell(client: ApiClient, problems: readonly string[]): Promise<void> {
+  async tell(client: ApiClient, problems: readonly string[], faults: readonly Fault[] = []): Promise<void> {
     const now = performance.now();
     this.#allowance = Math.min(BURST, this.#allowance + (now - this.#countedAt) / PAUSE_MS);
     this.#countedAt = now;
     for (const [problem, time] of this.#told) if (now - time > REPEAT_MS) this.#told.delete(problem);
     for (const problem of problems) {
       if (this.#told.has(problem) || this.#allowance < 1) continue;
-      await client.write("POST", "/api/v1/namespaces/default/events", this.#eventFor(problem));
+      const fault = faults.find(({ message }) => message === problem);
+      const [namespace = "", name] = fault ? fault.key.split("/") : ["default"];
+      // The kubelet gives a Node's name as its uid, and kubectl looks Events up by that.
+      const subject = fault
+        ? { apiVersion: API_VERSIONS[fault.kind], kind: fault.kind, namespace, name, uid: fault.uid }
+        : { apiVersion: "v1", kind: "Node", name: this.#node, uid: this.#node };
+      const path = `/api/v1/namespaces/${encodeURIComponent(namespace)}/events`;
+      await client.write("POST", path, this.#eventFor(problem, subject));
       this.#allowance--;
       this.#told.set(problem, now);
     }
   }
 
-  #eventFor(problem: string): object {
+  #eventFor(problem: string, involvedObject: object): object {
     const [node, now] = [this.#node, new Date().toISOString()];
     return {
       metadata: { generateName: "tapwright-" },
-      // The kubelet gives a Node's name as its uid, and kubectl looks Events up by that.
-      involvedObject: { apiVersion: "v1", kind: "Node", name: node, uid: node },
+      involvedObject,
       type: "Warning",
       reason: "NetworkProblem",
       message: problem.slice(0, MAX_MESSAGE),

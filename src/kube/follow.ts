@@ -6,7 +6,7 @@ import type { Log } from "../model/log.ts";
 import type { Settings } from "../model/settings.ts";
 import { DamagedRecord, type RecordStore, type RecordType } from "../store/records.ts";
 import { ApiClient } from "./client.ts";
-import { ClusterState, type Collection, type Stored } from "./state.ts";
+import { ClusterState, type Collection, FOR_POLICY, type Stored } from "./state.ts";
 import { type Bookmarks, watchCluster } from "./watch.ts";
 
 const CLUSTER_RECORD: RecordType<Stored> = { migrations: [], vital: false };
@@ -41,7 +41,7 @@ export class ClusterFollower {
   readonly #bookmarks: Bookmarks = new Map();
   readonly #failures = new Map<Collection, string>();
   #watches = { stopping: new AbortController(), ended: Promise.resolve() };
-  #connection: { client: ApiClient; node: string } | undefined;
+  #connection: { client: ApiClient; node: string; networkPolicy: boolean } | undefined;
   #currentAt: number | undefined;
   #followed = false;
   #timer: NodeJS.Timeout | undefined;
@@ -69,7 +69,11 @@ export class ClusterFollower {
 
   /** Starts watching, or changes to the server and the credentials that these settings give. */
   async connect({ node, kubernetes = {} }: Settings): Promise<void> {
-    this.#connection = { client: await ApiClient.open(kubernetes), node };
+    this.#connection = {
+      client: await ApiClient.open(kubernetes),
+      node,
+      networkPolicy: kubernetes.networkPolicy === true,
+    };
     this.#touchTimer ??= setInterval(() => this.#touch(), TOUCH_MS).unref();
     this.reconnect();
   }
@@ -77,17 +81,17 @@ export class ClusterFollower {
   /** Opens the watches anew, where they left off. A connection that the dataplane changed under would only hang. */
   reconnect(): void {
     if (!this.#connection) return;
-    const { client, node } = this.#connection;
+    const { client, ...wanted } = this.#connection;
     const stopping = new AbortController();
     const listener = {
       signal: stopping.signal,
-      changed: () => this.#changed(),
+      changed: (collection: Collection | undefined) => this.#changed(collection),
       contact: (collection: Collection, failure: string | undefined) => this.#noteContact(collection, failure),
     };
     this.#watches.stopping.abort();
     client.disconnect();
     const watch = (): Promise<void> =>
-      watchCluster(client, node, { state: this.state, bookmarks: this.#bookmarks }, listener);
+      watchCluster(client, wanted, { state: this.state, bookmarks: this.#bookmarks }, listener);
     this.#watches = { stopping, ended: this.#watches.ended.then(watch) };
   }
 
@@ -112,9 +116,10 @@ export class ClusterFollower {
     return this.#timer ? this.save() : this.#saving;
   }
 
-  #changed(): void {
+  #changed(collection: Collection | undefined): void {
     this.#followed = true;
-    this.#timer ??= setTimeout(() => void this.save(), this.#pauseMs).unref();
+    if (!collection || !FOR_POLICY.includes(collection))
+      this.#timer ??= setTimeout(() => void this.save(), this.#pauseMs).unref();
     this.onChange();
   }
 

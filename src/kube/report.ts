@@ -45,7 +45,7 @@ export class NodeReporter {
   /** This runs every second. Call it sooner when the node has just become ready. */
   report(): void {
     const { client, state, contact } = this.#follower;
-    const { blockers, problems } = this.#health();
+    const { blockers, problems, faults } = this.#health();
     const now = performance.now();
     if (blockers.length === 0) this.#ableAt = now;
     this.#firstSeen = new Map(problems.map((problem) => [problem, this.#firstSeen.get(problem) ?? now]));
@@ -55,7 +55,7 @@ export class NodeReporter {
     if (settled && !isDeepStrictEqual(wanted, state.node.networkCondition))
       this.#write("condition", () => setCondition(client, this.#node, wanted), contact.failure ? RETRY_MS : 0);
     const lasting = [...this.#firstSeen].flatMap(([problem, time]) => (now - time > PATIENCE_MS ? problem : []));
-    if (lasting.length > 0) this.#write("events", () => this.#events.tell(client, lasting), 0);
+    if (lasting.length > 0) this.#write("events", () => this.#events.tell(client, lasting, faults), 0);
   }
 
   stop(): void {

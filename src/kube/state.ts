@@ -2,6 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { contains, within } from "../model/address.ts";
 import type { ClusterFacts } from "../model/cluster.ts";
+import type { ClusterPod, Labels, NetworkPolicy, PolicyKnowledge } from "../model/network-policy.ts";
 import type { NodeModel } from "../model/node.ts";
 import { forEachInSlices } from "../model/slices.ts";
 import { joinService, type KubeNode, type KubeRanges, type KubeService, type KubeSlice } from "./objects.ts";
@@ -13,6 +14,9 @@ interface Objects {
   slices: KubeSlice;
   serviceCidrs: KubeRanges;
   kubeadm: KubeRanges;
+  networkpolicies: NetworkPolicy;
+  pods: ClusterPod;
+  namespaces: Labels;
 }
 
 export type Collection = keyof Objects;
@@ -22,11 +26,15 @@ export type Stored = { readonly [Name in Collection]?: readonly (readonly [strin
 /** A record always has these. It has the others where the cluster does. */
 const ESSENTIAL: readonly Collection[] = ["nodes", "services", "slices"];
 const COLLECTIONS: readonly Collection[] = [...ESSENTIAL, "serviceCidrs", "kubeadm"];
+/** The record leaves these out. They change all the time, and what they come to for this node has a record of its own. */
+export const FOR_POLICY: readonly Collection[] = ["networkpolicies", "pods", "namespaces"];
 const MAX_RANGES = 64;
 const MAX_NOTICES = 20;
 const OBJECTS_PER_PIECE = 500;
 const ZONE_LABEL = "topology.kubernetes.io/zone";
-const POLICY_NOTICE = "Kubernetes NetworkPolicy objects are not enforced. Only the config's own policy is.";
+
+const noChanges = (): Record<Collection, Set<string>> =>
+  Object.fromEntries([...COLLECTIONS, ...FOR_POLICY].map((name) => [name, new Set()])) as ReturnType<typeof noChanges>;
 
 /** ServiceCIDR objects may repeat or contain one another. Gives `undefined` for no range at all. */
 function outermost(ranges: readonly string[]): string[] | undefined {
@@ -41,7 +49,11 @@ export class ClusterState {
   /** The keys of each service's EndpointSlices. */
   readonly #slicesOf = new Map<string, string[]>();
   readonly #faults = new Map<string, string>();
-  #changed = { nodes: new Set<string>(), services: new Set<string>() };
+  /** The collections that have been listed whole since this process began to follow them. */
+  readonly #listed = new Set<Collection>();
+  /** Why each collection that the API server refuses to this node cannot be read. */
+  readonly #withheld = new Map<Collection, string>();
+  #changed = noChanges();
   /** These are the service ranges and the node's zone, as they were when the services were last written. */
   #basis: readonly [serviceCidrs: readonly string[], zone: string | undefined] | undefined;
   #facts: ClusterFacts = {};
@@ -54,6 +66,9 @@ export class ClusterState {
       slices: new Map(),
       serviceCidrs: new Map(),
       kubeadm: new Map(),
+      networkpolicies: new Map(),
+      pods: new Map(),
+      namespaces: new Map(),
     };
   }
 
@@ -96,9 +111,9 @@ export class ClusterState {
     if (value) objects.set(key, value);
     else objects.delete(key);
     if (collection === "slices") this.#moveSlice(key, before as KubeSlice | undefined, value as KubeSlice | undefined);
-    else if (collection === "services") this.#changed.services.add(key);
-    else if (collection === "nodes") this.#changed.nodes.add(key);
-    if (collection === "nodes" ? key === this.#self : !ESSENTIAL.includes(collection)) this.#findFacts();
+    else this.#changed[collection].add(key);
+    const statesRanges = collection === "serviceCidrs" || collection === "kubeadm";
+    if (statesRanges || (collection === "nodes" && key === this.#self)) this.#findFacts();
     return true;
   }
 
@@ -108,22 +123,58 @@ export class ClusterState {
     await forEachInSlices(all, ([key, value]) => this.put(collection, key, value));
     const gone = [...this.#objects[collection].keys()].filter((key) => !all.has(key));
     await forEachInSlices(gone, (key) => this.put(collection, key, undefined));
+    this.#listed.add(collection);
+  }
+
+  /** Drops a collection that is no longer followed. */
+  forget(collection: Collection): void {
+    for (const key of [...this.#objects[collection].keys()]) this.put(collection, key, undefined);
+    this.#listed.delete(collection);
+    this.#withheld.delete(collection);
+  }
+
+  /** Notes why the API server refuses a collection, or that it no longer does. Says whether that is news. */
+  withhold(collection: Collection, problem: string | undefined): boolean {
+    if (this.#withheld.get(collection) === problem) return false;
+    if (problem === undefined) this.#withheld.delete(collection);
+    else this.#withheld.set(collection, problem);
+    return true;
   }
 
   /** Writes what has changed since the last call. The model's settings say which services can be served. */
   async writeTo(model: NodeModel): Promise<void> {
-    const { nodes, services } = this.#changed;
+    const { nodes, services, networkpolicies, pods, namespaces } = this.#changed;
+    const knowledge = this.policyKnowledge;
     const { serviceCidrs } = model.settings;
-    this.#changed = { nodes: new Set(), services: new Set() };
+    this.#changed = noChanges();
     const basis = [serviceCidrs, this.#zone] as const;
     if (!isDeepStrictEqual(basis, this.#basis)) for (const name of this.#objects.services.keys()) services.add(name);
     this.#basis = basis;
     const inRange = within(serviceCidrs);
     await forEachInSlices([this.#self, ...nodes], (name) => this.#writeNode(model, name));
     await forEachInSlices(services, (name) => this.#writeService(model, name, inRange));
-    const notices = [POLICY_NOTICE];
-    for (const fault of this.#faults.values()) if (notices.length < MAX_NOTICES) notices.push(fault);
-    model.clusterNotices = notices;
+    const objects = this.#objects;
+    await forEachInSlices(namespaces, (name) => model.namespaces.set(name, objects.namespaces.get(name)));
+    await forEachInSlices(networkpolicies, (key) => model.networkPolicies.set(key, objects.networkpolicies.get(key)));
+    await forEachInSlices(pods, (key) => model.clusterPods.set(key, objects.pods.get(key)));
+    model.policyKnowledge = knowledge;
+    model.clusterFaults = [...this.#faults].slice(0, MAX_NOTICES).map(([key, message]) => ({
+      kind: "Service",
+      key,
+      message,
+    }));
+  }
+
+  /** This is absent until the NetworkPolicies have been listed. */
+  get policyCount(): number | undefined {
+    return this.#listed.has("networkpolicies") ? this.#objects.networkpolicies.size : undefined;
+  }
+
+  get policyKnowledge(): PolicyKnowledge {
+    const problems = [...this.#withheld.values()];
+    if (FOR_POLICY.every((name) => this.#listed.has(name))) return { extent: "all", problems };
+    if (this.#listed.has("networkpolicies")) return { extent: "policies", problems };
+    return { extent: this.#withheld.has("networkpolicies") ? "withheld" : "nothing", problems };
   }
 
   get #zone(): string | undefined {

@@ -1,4 +1,4 @@
-/** Lists and watches Nodes, Services, EndpointSlices, and the objects that state the cluster's ranges. */
+/** Lists and watches Nodes, Services, EndpointSlices, the objects that state the cluster's ranges, and those of policy. */
 import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -6,7 +6,8 @@ import type { KubernetesListObject, KubernetesObject } from "@kubernetes/client-
 import { forEachInSlices, nextSlice, sliceIsOver } from "../model/slices.ts";
 import { type ApiClient, ApiError } from "./client.ts";
 import { slimKubeadmConfig, slimNode, slimService, slimServiceCidr, slimSlice } from "./objects.ts";
-import type { ClusterState, Collection, Slim } from "./state.ts";
+import { slimNamespace, slimPod, slimPolicy } from "./policy-objects.ts";
+import { type ClusterState, type Collection, FOR_POLICY, type Slim } from "./state.ts";
 
 /** A page is parsed in one go, and a Node can be 20 kB. */
 const PAGE = 200;
@@ -39,8 +40,8 @@ interface Progress {
 
 export interface Listener {
   readonly signal: AbortSignal;
-  /** This is called only once all collections have been listed whole. */
-  changed(): void;
+  /** This is called only once all collections have been listed whole. It is told the collection of a single change. */
+  changed(collection: Collection | undefined): void;
   /** This is told why a collection cannot be followed, and `undefined` when it is being followed. */
   contact(collection: Collection, failure: string | undefined): void;
 }
@@ -65,6 +66,12 @@ const sourcesFor = (self: string): Source[] => [
     slim: slimKubeadmConfig,
     optional: true,
   },
+];
+
+const POLICY_SOURCES: readonly Source[] = [
+  { collection: "networkpolicies", path: "/apis/networking.k8s.io/v1/networkpolicies", slim: slimPolicy },
+  { collection: "pods", path: "/api/v1/pods", slim: slimPod },
+  { collection: "namespaces", path: "/api/v1/namespaces", slim: slimNamespace },
 ];
 
 const keyOf = ({ metadata }: KubernetesObject): string =>
@@ -97,13 +104,22 @@ class Watcher {
         pause = FIRST_PAUSE_MS;
       } catch (error) {
         if (signal.aborted) return;
-        const absent = source.optional && error instanceof ApiError && [FORBIDDEN, NOT_FOUND].includes(error.status);
-        if (absent && !progress.known) this.#know(progress);
-        if (!source.optional) this.#listener.contact(source.collection, this.#describe(source, error as Error));
-        pause = absent ? ABSENT_PAUSE_MS : Math.min(pause * 2, MAX_PAUSE_MS);
+        pause = this.#failed(source, progress, error as Error) ?? Math.min(pause * 2, MAX_PAUSE_MS);
       }
       await sleep(pause * (0.5 + Math.random()), undefined, { signal }).catch(() => {});
     }
+  }
+
+  /** Returns how long to wait, where that is not as usual. The node runs on without what policy needs. */
+  #failed(source: Source, progress: Progress, error: Error): number | undefined {
+    const { collection, optional } = source;
+    const isAbsent = error instanceof ApiError && [FORBIDDEN, NOT_FOUND].includes(error.status);
+    const isWithheld = isAbsent && FOR_POLICY.includes(collection);
+    const problem = `NetworkPolicy is not kept current, since the agent may not list and watch ${collection}. Apply this release's RBAC, or set kubernetes.networkPolicy to false.`;
+    if (!optional) this.#listener.contact(collection, isWithheld ? undefined : this.#describe(source, error));
+    const isNews = isWithheld && this.#state.withhold(collection, problem);
+    if (isNews || (isAbsent && optional && !progress.known)) this.#know(progress);
+    return isAbsent && optional ? ABSENT_PAUSE_MS : undefined;
   }
 
   #describe({ collection }: Source, error: Error): string {
@@ -115,11 +131,11 @@ class Watcher {
 
   #know(progress: Progress): void {
     progress.known = true;
-    this.#changed();
+    this.#changed(undefined);
   }
 
-  #changed(): void {
-    if ([...this.#bookmarks.values()].every(({ known }) => known)) this.#listener.changed();
+  #changed(collection: Collection | undefined): void {
+    if ([...this.#bookmarks.values()].every(({ known }) => known)) this.#listener.changed(collection);
   }
 
   /** Runs a request with a signal that aborts at the listener's, after `limitMs`, and when the request is over. */
@@ -170,6 +186,7 @@ class Watcher {
       await this.#within((WATCH_SECONDS + 15) * 1000, async (signal) => {
         const events = await this.#client.get(source.path, query, signal);
         this.#listener.contact(source.collection, undefined);
+        if (this.#state.withhold(source.collection, undefined)) this.#changed(source.collection);
         // A response that is destroyed need not end its lines, so the signal ends them.
         for await (const line of createInterface({ input: events, signal })) {
           signal.throwIfAborted();
@@ -189,17 +206,23 @@ class Watcher {
 
   #put(source: Source, type: string, item: KubernetesObject): void {
     const slim = type === "DELETED" ? undefined : source.slim(item);
-    if (this.#state.put(source.collection, keyOf(item), slim)) this.#changed();
+    if (this.#state.put(source.collection, keyOf(item), slim)) this.#changed(source.collection);
   }
 }
 
 /** Keeps `state` current, and resolves after the listener's signal. While the server is away, `state` stays as it is. */
 export async function watchCluster(
   client: ApiClient,
-  self: string,
+  { node, networkPolicy }: { node: string; networkPolicy: boolean },
   { state, bookmarks }: { state: ClusterState; bookmarks: Bookmarks },
   listener: Listener,
 ): Promise<void> {
   const watcher = new Watcher(client, state, bookmarks, listener);
-  await Promise.all(sourcesFor(self).map((source) => watcher.follow(source)));
+  for (const collection of networkPolicy ? [] : FOR_POLICY) {
+    bookmarks.delete(collection);
+    state.forget(collection);
+    listener.contact(collection, undefined);
+  }
+  const sources = [...sourcesFor(node), ...(networkPolicy ? POLICY_SOURCES : [])];
+  await Promise.all(sources.map((source) => watcher.follow(source)));
 }

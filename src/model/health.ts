@@ -1,3 +1,5 @@
+import type { Fault } from "./fault.ts";
+
 /** How well the node does its job. Readiness, `status`, CNI STATUS and Kubernetes are all told from this. */
 export interface Health {
   readonly ready: boolean;
@@ -5,6 +7,8 @@ export interface Health {
   readonly blockers: readonly string[];
   /** All that is wrong, with the blockers first. */
   readonly problems: readonly string[];
+  /** Those of the problems that lie in an object of Kubernetes. */
+  readonly faults?: readonly Fault[];
 }
 
 export const blockedBy = (...blockers: string[]): Health => ({ ready: false, blockers, problems: blockers });

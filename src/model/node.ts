@@ -2,6 +2,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { ofFamily } from "./address.ts";
 import { type ClusterNode, derivedMac, type Tunnel, tunnelOverhead } from "./cluster.ts";
+import type { Fault } from "./fault.ts";
+import type { ClusterPod, Isolation, Labels, NetworkPolicy, PolicyKnowledge } from "./network-policy.ts";
 import { Peers } from "./peers.ts";
 import type { Pod } from "./pod.ts";
 import type { Policy } from "./policy.ts";
@@ -27,8 +29,15 @@ export class NodeModel {
   readonly services = new Table<Service>();
   /** The policies by their source. The config file's is the only one. */
   readonly policies = new Table<Policy>();
+  /** Kubernetes' NetworkPolicies and the pods of all nodes, by `namespace/name`, and the labels of each namespace. */
+  readonly networkPolicies = new Table<NetworkPolicy>();
+  readonly clusterPods = new Table<ClusterPod>();
+  readonly namespaces = new Table<Labels>();
+  policyKnowledge: PolicyKnowledge = { extent: "nothing", problems: [] };
+  /** What those three come to for the pods of this node that a policy selects, by `podKey`. */
+  readonly isolations = new Table<Isolation>();
   /** What Kubernetes holds that had to be passed over. */
-  clusterNotices: readonly string[] = [];
+  clusterFaults: readonly Fault[] = [];
   readonly #nodes = new Map<string, ClusterNode>();
   readonly #peers = new Peers();
   #settings: Settings;
@@ -36,6 +45,10 @@ export class NodeModel {
 
   constructor(settings: Settings) {
     this.#settings = settings;
+  }
+
+  get clusterNotices(): string[] {
+    return this.clusterFaults.map(({ message }) => message);
   }
 
   get settings(): Settings {

@@ -37,6 +37,12 @@ export interface ChainedPlugin {
   readonly [key: string]: unknown;
 }
 
+export interface KubernetesSettings {
+  readonly kubeconfig?: string | undefined;
+  readonly server?: string | undefined;
+  readonly networkPolicy?: boolean | undefined;
+}
+
 /** What the operator has chosen for this node, with defaults filled in and addresses canonical. */
 export interface Settings {
   /** This node's name. */
@@ -47,7 +53,7 @@ export interface Settings {
   readonly logLevel: string;
   readonly http: { readonly address: string; readonly port: number };
   /** This is present if the nodes and services come from Kubernetes. */
-  readonly kubernetes?: { readonly kubeconfig?: string | undefined; readonly server?: string | undefined } | undefined;
+  readonly kubernetes?: KubernetesSettings | undefined;
   readonly hooks: { readonly [Name in HookName]?: string | undefined };
   readonly calicoDir?: string | undefined;
   /** Warnings about settings that have no effect. */

@@ -4,6 +4,8 @@ import { isDeepStrictEqual } from "node:util";
 export class Table<Row> {
   readonly #rows = new Map<string, Row>();
   #changed = new Set<string>();
+  /** This goes up with each change. */
+  revision = 0;
 
   get size(): number {
     return this.#rows.size;
@@ -27,6 +29,7 @@ export class Table<Row> {
     if (row === undefined) this.#rows.delete(key);
     else this.#rows.set(key, row);
     this.#changed.add(key);
+    this.revision++;
   }
 
   /** Returns the keys that were written or deleted since the last call. A table has one such reader. */

@@ -23,6 +23,10 @@ interface VppTunnel {
 
 const vppTunnel = defineKind<VppTunnel>("vpp-tunnel", ({ name }) => name);
 
+const PEER_TAG = `${TAG} peer`;
+
+export const tunnelNames = (vpp: Vpp): string[] => vpp.tagged(PEER_TAG).map(({ name }) => name);
+
 /** VPP's names hold 63 bytes. */
 export function tunnelName(peer: string): string {
   return `vxlan-${peer.length <= 56 ? peer : `${peer.slice(0, 44)}-${createHash("sha256").update(peer).digest("hex").slice(0, 12)}`}`;
@@ -69,7 +73,7 @@ export function vppTunnels(vpp: Vpp): Handler {
         await remove(spec);
         created = await add();
       }
-      await vpp.adopt(created.sw_if_index, spec.name, `${TAG} peer`);
+      await vpp.adopt(created.sw_if_index, spec.name, PEER_TAG);
     },
     async remove(spec) {
       await remove(spec);

@@ -1,5 +1,6 @@
 /** What a pod means on this node. This module is pure, and both dataplanes only carry out its result. */
 import { hostPrefix } from "../model/address.ts";
+import type { Isolation } from "../model/network-policy.ts";
 import type { Pod } from "../model/pod.ts";
 
 export interface CompiledPod {
@@ -8,8 +9,10 @@ export interface CompiledPod {
   readonly mtu: number;
   /** The node routes each of these to the pod's port, and the pod may send from no other address. */
   readonly routes: readonly { readonly address: string; readonly prefix: string }[];
+  /** This is absent unless a NetworkPolicy selects the pod. */
+  readonly isolation?: Isolation | undefined;
 }
 
-export function compilePod(pod: Pod, mtu: number): CompiledPod {
-  return { pod, mtu, routes: pod.addresses.map((address) => ({ address, prefix: hostPrefix(address) })) };
+export function compilePod(pod: Pod, mtu: number, isolation?: Isolation): CompiledPod {
+  return { pod, mtu, isolation, routes: pod.addresses.map((address) => ({ address, prefix: hostPrefix(address) })) };
 }

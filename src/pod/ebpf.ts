@@ -24,12 +24,12 @@ export interface PodPlace {
   sourceFor(family: Family): string | undefined;
 }
 
-export function podResources({ pod, mtu, routes }: CompiledPod, place: PodPlace): Resource[] {
+export function podResources({ pod, mtu, routes, isolation }: CompiledPod, place: PodPlace): Resource[] {
   const link = vethName(pod);
   return [
     podVeth({ name: link, pod }),
     hook({ link, direction: "ingress", program: "from_pod" }),
-    ...(place.translating ? [hook({ link, direction: "egress", program: "host_to_pod" })] : []),
+    ...(place.translating || isolation ? [hook({ link, direction: "egress", program: "host_to_pod" })] : []),
     podVethUp({ name: link }),
     ...routes.flatMap(({ address, prefix }) => [
       podEntry({ key: address, value: { link } }),

@@ -63,13 +63,19 @@ export function podPorts(vpp: Vpp, ports: Ports): Handler {
   });
 }
 
-export function podResources({ pod, mtu, routes }: CompiledPod, uplink: string, ports: PortMode): Resource[] {
+/** A pod whose policy cannot be enforced is not `connected`: its port stays down. */
+export function podResources(
+  { pod, mtu, routes }: CompiledPod,
+  uplink: string,
+  ports: PortMode,
+  connected = true,
+): Resource[] {
   const link = portName(pod);
   const ethernet = ports === "veth";
   return [
     podPort({ name: link, pod }),
     ...FAMILIES.map((family) => vppSourceCheck({ link, family })),
-    vppLink({ name: link, mtu, up: true, mac: ethernet ? POD_MAC : undefined }),
+    vppLink({ name: link, mtu, up: connected, mac: ethernet ? POD_MAC : undefined }),
     vppUnnumbered({ link, uses: uplink }),
     ...routes.flatMap(({ address, prefix }) => [
       ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),

@@ -56,6 +56,11 @@ function failsafeRules(failsafe: Failsafe, overlayPort: number, host: readonly s
   }
 }
 
+/** Returns the sources that only a packet from inside the node may have. */
+export const insideSources = ({ self }: Pick<NodeView, "self">, hostPrefixes: readonly string[]): string[] => [
+  ...new Set([...self.podCidrs, ...hostPrefixes]),
+];
+
 /** `hostPrefixes` lists the host's addresses, each as a prefix of full length. */
 export function compilePolicy(
   policies: readonly Policy[],
@@ -77,7 +82,7 @@ export function compilePolicy(
   return {
     // With too many addresses to list, the failsafes open their ports on the pods too. That beats a lock-out.
     rules: rules.length <= MAX_RULES ? rules : withFailsafesFor(FAMILIES.map(defaultPrefix)),
-    trusted: [...new Set([...self.podCidrs, ...hostPrefixes])],
+    trusted: insideSources({ self }, hostPrefixes),
     sparesOverlay,
   };
 }

@@ -4,10 +4,10 @@ import { CnatSnatPolicyFlags } from "../../vpp-api/generated/types.ts";
 import { FAMILIES, type Family, familyOf, fromBytes, toBytes } from "../model/address.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { OPERATIONS } from "../vpp/api.ts";
+import { into } from "../vpp/hop.ts";
 import { toFibPath } from "../vpp/paths.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { ignoringRefusal, NONE } from "../vpp/wire.ts";
-import { into } from "./vpp-loop.ts";
 
 export const sourceAddress = defineKind<{ table: number; address: string }>(
   "vpp-source-address",

@@ -12,14 +12,13 @@ import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Stage, when } from "../vpp/classifier/match.ts";
-import { vppFeature, vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
-import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
+import { hopResources, into } from "../vpp/hop.ts";
+import { vppFeature } from "../vpp/link-kinds.ts";
+import { LOOPBACK_MAC } from "../vpp/loopback-kind.ts";
 import { type Path, path } from "../vpp/paths.ts";
-import { UNLIMITED_MTU } from "../vpp/ports.ts";
 import { GUARD_TABLE, type Return } from "../vpp/reassembly/resources.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
-import { vppNeighbour, vppRoute, vppTable } from "../vpp/route-kinds.ts";
-import { HOST_HOP } from "../vpp/uplink-view.ts";
+import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { mssClamp } from "./vpp-clamp-kind.ts";
 
 export const GATE = "nat-gate";
@@ -36,7 +35,9 @@ export const SOURCE = "nat-source";
 const FOR_LINUX = "nat-for-linux";
 /** UDP for a cluster IP comes here from a gate if that address has a UDP service. */
 const SERVED = "nat-served";
-export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, FOR_LINUX, SERVED] as const;
+/** While any pod is isolated, packets come here from NetworkPolicy, and this link's filter picks their source address. */
+export const JUDGED = "nat-judged";
+export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, FOR_LINUX, SERVED, JUDGED] as const;
 
 /** Each has a default route. cnat chooses a source address by the table that a packet was last looked up in. */
 export const TABLE = {
@@ -62,8 +63,6 @@ const GATES = new Map<number, string>([
 
 /** Where a datagram goes on whose pieces came from a gate. */
 export const FROM_GATES: Return = { mac: LOOPBACK_MAC, table: TABLE.WHOLE };
-
-export const into = (link: string, family: Family): Path => path({ link, gateway: HOST_HOP[family] });
 
 /** Says for one of the host's routes whether VPP masquerades what it covers, or leaves that to Linux. */
 export function masqueradeRoute(prefix: string, by: "vpp" | "linux"): Resource {
@@ -123,7 +122,6 @@ function familyResources(family: Family, defaultBy: "vpp" | "linux"): Resource[]
     return table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
   };
   return [
-    ...LOOP.map((link) => vppNeighbour({ link, address: HOST_HOP[family], mac: LOOPBACK_MAC, routed: false })),
     ...Object.values(TABLE).map((table) =>
       table === TABLE.AS_NODE
         ? masqueradeRoute(defaultPrefix(family), defaultBy)
@@ -142,11 +140,9 @@ function familyResources(family: Family, defaultBy: "vpp" | "linux"): Resource[]
 /** `linuxDefaults` has the families whose default route leaves by a NIC that is no uplink. */
 export function loopResources(wire: string, podMtu: number, linuxDefaults: readonly Family[]): Resource[] {
   return [
-    ...LOOP.flatMap((name, position) => [
-      vppLoopback({ name, number: position + 1 }),
-      vppLink({ name, mtu: name === NARROW ? podMtu : UNLIMITED_MTU, mac: LOOPBACK_MAC, up: true }),
-      vppUnnumbered({ link: name, uses: wire }),
-    ]),
+    ...LOOP.flatMap((name, position) =>
+      hopResources({ name, number: position + 1, wire, mtu: name === NARROW ? podMtu : undefined }),
+    ),
     ...FAMILIES.flatMap((family) => familyResources(family, linuxDefaults.includes(family) ? "linux" : "vpp")),
     mssClamp({ link: CLAMP, mss: SAFE_MSS }),
   ];

@@ -7,13 +7,25 @@ import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
+import { into } from "../vpp/hop.ts";
 import { GUARD_TABLE } from "../vpp/reassembly/resources.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
 import type { Frontend } from "./compile.ts";
 import { sourceAddress, steered } from "./vpp-kinds.ts";
-import { DESTINATION, GATE, gateFilters, into, loopResources, NARROW, SOURCE, servedRoute, TABLE } from "./vpp-loop.ts";
+import {
+  DESTINATION,
+  GATE,
+  gateFilters,
+  JUDGED,
+  loopResources,
+  NARROW,
+  SOURCE,
+  servedRoute,
+  TABLE,
+} from "./vpp-loop.ts";
 import { gateScreen, policyScreen, to, toPort } from "./vpp-screens.ts";
+import { backendPort, shortcutTables } from "./vpp-shortcut.ts";
 import { CLOSED_PORT, translation } from "./vpp-translations.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
@@ -28,9 +40,8 @@ const icmp = (family: Family, type: number): Bits[] => [
   match.firstPayloadByte(type, family),
 ];
 
-/** A pod is held to its MTU. A peer is not: it sends on whole what it has reassembled. */
-export const steering = (link: string, from: "pod" | "peer"): Resource[] =>
-  FAMILIES.map((family) => steered({ link, family, gate: from === "pod" ? NARROW : GATE }));
+/** Sends all that a pod sends into the loop, so that none of it takes the shortcut. */
+export const steering = (link: string): Resource[] => FAMILIES.map((family) => steered({ link, family, gate: NARROW }));
 
 export class VppServices {
   readonly #node: NodeView;
@@ -51,6 +62,7 @@ export class VppServices {
     const chosen = real.length > 0 || !host ? real : [{ address: host, port: CLOSED_PORT }];
     if (chosen.length === 0) return [];
     return [
+      ...[...new Set(real.map((each) => each.port))].map((each) => backendPort({ protocol, port: each })),
       translation({ address, port, protocol, backends: chosen, sticky: affinitySeconds > 0 }),
       ...(protocol === UDP && !external ? [servedRoute(address)] : []),
     ];
@@ -65,6 +77,7 @@ export class VppServices {
       FAMILIES.flatMap((family) => pick(family) ?? []).map((address) => sourceAddress({ table, address }));
     return [
       ...loopResources(uplinks[0].wire, podMtu, linuxDefaults),
+      ...shortcutTables(),
       ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),
       ...source(TABLE.AS_TUNNEL, tunnel),
       // VPP's own stack would drop what comes from a service's address, to which it has no route.
@@ -90,8 +103,13 @@ export class VppServices {
     ];
   }
 
-  /** Returns the filters that let clients into the loop, and that choose each new flow's source address. */
-  filters(exposed: readonly Frontend[], policy: CompiledPolicy): Resource[] {
+  /**
+   * Returns the filters that let clients into the loop, and that choose each new flow's source address. Given a
+   * `detour`, packets are first looked up in that table, which must bring them to the link JUDGED.
+   */
+  filters(exposed: readonly Frontend[], policy: CompiledPolicy, detour?: number): Resource[] {
+    const filter = (family: Family, link: string, stages: Stage[]): Resource =>
+      vppFilter({ place: "input", family, link, stages, otherwise: "drop" });
     return FAMILIES.flatMap((family) => [
       ...gateFilters(
         family,
@@ -99,13 +117,8 @@ export class VppServices {
         this.#node.settings.serviceCidrs,
         this.#ownErrors(family),
       ),
-      vppFilter({
-        place: "input",
-        family,
-        link: DESTINATION,
-        stages: this.#sources(family, exposed, policy),
-        otherwise: "drop",
-      }),
+      filter(family, detour === undefined ? DESTINATION : JUDGED, this.#sources(family, exposed, policy)),
+      ...(detour === undefined ? [] : [filter(family, DESTINATION, when(detour, [[]]))]),
     ]);
   }
 

@@ -93,7 +93,15 @@ export const CORE_OPERATIONS = {
 
 /** By the plugin that serves them. */
 export const PLUGIN_OPERATIONS = {
-  acl: pick(acl, "acl_add_replace", "acl_del", "acl_dump", "acl_interface_set_acl_list", "acl_interface_list_dump"),
+  acl: pick(
+    acl,
+    "acl_add_replace",
+    "acl_del",
+    "acl_dump",
+    "acl_interface_set_acl_list",
+    "acl_interface_list_dump",
+    "acl_stats_intf_counters_enable",
+  ),
   af_packet: pick(afPacket, "af_packet_create_v3", "af_packet_delete", "af_packet_dump"),
   cnat: pick(
     cnat,

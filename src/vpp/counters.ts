@@ -6,11 +6,14 @@ const WANTED = /^\/(if\/(rx|tx|drops|rx-miss|rx-error|tx-error)$|err\/|buffer-po
 
 type NameOf = (index: number) => string | undefined;
 
+export async function readStats(paths: RunPaths, names: RegExp): Promise<ReadonlyMap<string, Stat>> {
+  const segment = await VppStats.connect({ path: `${paths.vpp}/stats.sock` });
+  return segment.read(names).finally(() => segment.close());
+}
+
 /** The segment has each interface under the name that it was made with, so `nameOf` is asked instead. */
 export async function readCounters(paths: RunPaths, nameOf: NameOf): Promise<Iterable<Sample>> {
-  const segment = await VppStats.connect({ path: `${paths.vpp}/stats.sock` });
-  const stats = await segment.read(WANTED).finally(() => segment.close());
-  return samplesOf(stats, nameOf);
+  return samplesOf(await readStats(paths, WANTED), nameOf);
 }
 
 function* ofInterfaces(counter: string, values: readonly (number | Combined)[], nameOf: NameOf): Iterable<Sample> {
@@ -36,4 +39,10 @@ function* samplesOf(stats: ReadonlyMap<string, Stat>, nameOf: NameOf): Iterable<
       yield { name: "vpp_buffers", help: "Buffers in VPP's pools", labels: { pool: first, state: last }, value };
     else if (value > 0) yield { name: "vpp_node_events_total", help, labels: { node: first, reason: last }, value };
   }
+}
+
+/** Returns what gives, for the index of an acl list, the packets that each of its entries has matched. */
+export async function readAclMatches(paths: RunPaths, lists: readonly number[]): Promise<(list: number) => number[]> {
+  const stats = await readStats(paths, new RegExp(`^/acl/(${lists.join("|")})/matches$`));
+  return (list) => ((stats.get(`/acl/${list}/matches`) ?? []) as Combined[]).map(({ packets }) => packets);
 }

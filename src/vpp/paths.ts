@@ -8,6 +8,11 @@ import { af, NONE, toUnion } from "./wire.ts";
 /** The host's policy routing rules. The copies of their tables have the numbers that follow. */
 export const RULES_TABLE = 7600;
 
+/** The pods that a NetworkPolicy isolates, as senders. */
+export const SENDERS_TABLE = 7421;
+/** These are looked up by a packet's source. */
+const BY_SOURCE = [RULES_TABLE, SENDERS_TABLE];
+
 const TYPES = {
   /** Out of `link` or, without one, to a lookup in `table`. */
   route: FibPathType.FIB_API_PATH_TYPE_NORMAL,
@@ -15,7 +20,7 @@ const TYPES = {
   bridge: FibPathType.FIB_API_PATH_TYPE_DVR,
   /** As if it had come in on `link`. */
   receive: FibPathType.FIB_API_PATH_TYPE_INTERFACE_RX,
-  /** To a lookup of the packet's source in `RULES_TABLE`. */
+  /** To a lookup of the packet's source in `table`, which must be one of `BY_SOURCE`. */
   source: FibPathType.FIB_API_PATH_TYPE_SOURCE_LOOKUP,
   drop: FibPathType.FIB_API_PATH_TYPE_DROP,
 } as const;
@@ -60,7 +65,7 @@ export function toFibPath(
 export function fromFibPath(vpp: Vpp, { type, sw_if_index, table_id, weight, preference, proto, nh }: FibPath): Path {
   const dumped = (Object.keys(TYPES) as Path["type"][]).find((each) => TYPES[each] === type) ?? "drop";
   // A dump shows a lookup by source as a plain one, so only its table tells.
-  const name = dumped === "route" && sw_if_index === NONE && table_id === RULES_TABLE ? "source" : dumped;
+  const name = dumped === "route" && sw_if_index === NONE && BY_SOURCE.includes(table_id) ? "source" : dumped;
   const bytes = proto === af(4) ? nh.address.ip4 : nh.address.ip6;
   return {
     type: name,

@@ -36,19 +36,19 @@ function clusterSuite(dataplane) {
   const serves = (backend, ...target) =>
     shared.lab.eventually(async () => expect(await served(...target)).toMatchObject({ backend }));
 
-  it("applies the manifests, whose account may read no secret and no pod, and change no Node itself", async () => {
+  it("applies the manifests, whose account may read no secret, and change no pod and no Node itself", async () => {
     const { api, applied, a } = shared;
     expect(applied).toContain("daemonset.apps/tapwright created");
     const can = (...what) =>
       api
         .kubectl(["auth", "can-i", "--as=system:serviceaccount:kube-system:tapwright", ...what])
         .then(Boolean, () => false);
-    const asked = [can("watch", "nodes"), can("patch", "nodes"), can("list", "secrets"), can("list", "pods")];
+    const asked = [can("watch", "nodes"), can("patch", "nodes"), can("list", "secrets"), can("patch", "pods")];
     expect(await Promise.all(asked)).toEqual([true, false, false, false]);
     expect(await api.kubectl(["apply", "--dry-run=server", "-k", `${ROOT}config/kubernetes/uninstall`])).toContain(
       "daemonset.apps/tapwright configured",
     );
-    expect(await a.log()).toMatch(/"warn".*NetworkPolicy objects are not enforced/);
+    expect((await a.status()).problems).toEqual([]);
   });
 
   it("reaches a node that joins, and the API server by its service", async () => {

@@ -1,6 +1,7 @@
 """Servers that say who they are and whom they see, and their clients."""
 import contextlib
 import errno
+import itertools
 import os
 import socket
 import struct
@@ -102,6 +103,19 @@ def hang_up(handle):
     handles.pop(handle)[0].close()
 
 
+source_ports = itertools.cycle(range(10_000, 30_000))
+
+
+def reach(probes, timeout):
+    """Each probe is [source, address, port, udp, size]. All run at once, each from a port that no recent flow had."""
+    clients = [dial(source, address, port, udp, next(source_ports), timeout=timeout) for source, address, port, udp, _ in probes]
+    with ThreadPoolExecutor(max(1, len(probes))) as pool:
+        results = list(pool.map(chat, clients, [probe[4] for probe in probes]))
+    for client in clients:
+        hang_up(client)
+    return [result.get("intact", False) for result in results]
+
+
 def connection_rate(source, sink, address, port, backend_port, seconds):
     """New TCP connections a second. One thread plays both ends, so no scheduler is in the figure."""
     with open_socket(sink, address, socket.SOCK_STREAM) as listener:
@@ -121,4 +135,4 @@ def connection_rate(source, sink, address, port, backend_port, seconds):
         return count / spent
 
 
-OPERATIONS = [backend_start, dial, chat, hang_up, connection_rate]
+OPERATIONS = [backend_start, dial, chat, hang_up, reach, connection_rate]

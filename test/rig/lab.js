@@ -229,6 +229,12 @@ END
     return client.chat(size).finally(client.close);
   }
 
+  /** Says for each `{ from, address, port, udp, size }` whether such a server echoed it. They are all tried at once. */
+  reach(probes, seconds = 0.6) {
+    const rows = probes.map(({ from, address, port, udp = false, size = 200 }) => [from, address, port, udp, size]);
+    return this.machine.call("reach", { probes: rows, timeout: seconds * this.machine.slow });
+  }
+
   /** Starts dnsmasq on the router: router advertisements for fd00::/64, and whatever else `flags` asks for. */
   async advertise(flags = ["--dhcp-range=fd00::,ra-only,64,1h"]) {
     const log = "/run/lab/dnsmasq";

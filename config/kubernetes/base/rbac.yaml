@@ -13,10 +13,13 @@ metadata: { name: tapwright }
 rules:
   - { apiGroups: [""], resources: [nodes, services], verbs: [list, watch] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
+  # NetworkPolicy needs these.
+  - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch] }
   # These two state the cluster's ranges.
   - { apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [list, watch] }
-  # The admission policy narrows these two to the node's own condition NetworkUnavailable, and to Events about it.
+  # The admission policy narrows these two to the node's own condition NetworkUnavailable, and to Events from that node.
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
   - { apiGroups: [""], resources: [events], verbs: [create] }
 ---

@@ -9,7 +9,9 @@ import type { Link } from "../../linux/link.ts";
 import { masqueradeRules } from "../../linux/masquerade.ts";
 import { podBandwidths } from "../../linux/pod-bandwidth.ts";
 import { podLinks } from "../../linux/pod-link.ts";
+import type { Denials } from "../../model/network-policy.ts";
 import type { NodeView } from "../../model/node.ts";
+import type { Pod } from "../../model/pod.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
 import type { Sample } from "../../model/sample.ts";
 import { peerHandlers } from "../../peer/ebpf.ts";
@@ -17,6 +19,7 @@ import { TUNNEL, vxlanAddresses, vxlanDevices, vxlanLinks } from "../../peer/ebp
 import { podEntries } from "../../pod/ebpf.ts";
 import { podVeths, podVethsUp } from "../../pod/ebpf-veth.ts";
 import { policyHandler } from "../../policy/ebpf.ts";
+import { denialsOf, isolationHandlers } from "../../policy/isolation-ebpf.ts";
 import type { Stage } from "../../reconcile/kind.ts";
 import { serviceHandlers } from "../../service/ebpf.ts";
 import { handoverHandlers } from "../../service/handover.ts";
@@ -66,6 +69,7 @@ export class EbpfDataplane implements Dataplane {
         handlers: [
           ...settingsHandlers(maps),
           policyHandler(maps),
+          ...isolationHandlers(maps),
           ...serviceHandlers(maps),
           ...peerHandlers(maps),
           podEntries(maps),
@@ -126,6 +130,10 @@ export class EbpfDataplane implements Dataplane {
     const drops = Object.entries(this.#maps.drops(this.#datapath.dropReasons));
     const counted = drops.map(([reason, value]) => ({ name: "bpf_drops_total", help, labels: { reason }, value }));
     return [...counted, ...(await this.#maps.fill())];
+  }
+
+  async denials(pods: readonly Pod[]): Promise<Denials[]> {
+    return pods.map((pod) => denialsOf(this.#maps, pod));
   }
 
   close(): void {

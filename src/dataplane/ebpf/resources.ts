@@ -19,6 +19,7 @@ import { TUNNEL } from "../../peer/ebpf-device.ts";
 import type { CompiledPod } from "../../pod/compile.ts";
 import { podResources } from "../../pod/ebpf.ts";
 import { policyResources } from "../../policy/ebpf.ts";
+import { isolationResources } from "../../policy/isolation-ebpf.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import type { Frontend } from "../../service/compile.ts";
 import { frontendResources, masqueradeExceptions } from "../../service/ebpf.ts";
@@ -101,7 +102,10 @@ export class EbpfResourceBuilder implements ResourceBuilder {
 
   pod(pod: CompiledPod): Resource[] {
     const sourceFor = (family: Family): string | undefined => this.#sourceOn(this.uplinks[0], family);
-    return podResources(pod, { translating: translates(this.#node.settings), sourceFor });
+    return [
+      ...(pod.isolation ? isolationResources(pod.pod, pod.isolation) : []),
+      ...podResources(pod, { translating: translates(this.#node.settings), sourceFor }),
+    ];
   }
 
   get #podMtu(): number {

@@ -12,13 +12,17 @@ import { podBandwidths } from "../../linux/pod-bandwidth.ts";
 import { podLinks } from "../../linux/pod-link.ts";
 import { retireStandIns } from "../../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../../model/address.ts";
+import type { Denials } from "../../model/network-policy.ts";
 import type { NodeView } from "../../model/node.ts";
+import type { Pod } from "../../model/pod.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
 import type { Sample } from "../../model/sample.ts";
 import { type Settings, translates } from "../../model/settings.ts";
-import { vppTunnels } from "../../peer/vpp.ts";
+import { tunnelNames, vppTunnels } from "../../peer/vpp.ts";
 import { podPortNames, podPorts } from "../../pod/vpp.ts";
-import { aclHandlers } from "../../policy/vpp.ts";
+import { AclLists } from "../../policy/acl.ts";
+import { isolationBindings, readDenials } from "../../policy/isolation-vpp.ts";
+import { policyBindings } from "../../policy/vpp.ts";
 import { localStacks } from "../../punt/local-stack.ts";
 import { multicastRoutes, SORTER } from "../../punt/multicast.ts";
 import type { Handler, Stage } from "../../reconcile/kind.ts";
@@ -26,7 +30,8 @@ import { StepFailed } from "../../reconcile/outcome.ts";
 import { handoverHandlers } from "../../service/handover.ts";
 import { mssClamps } from "../../service/vpp-clamp-kind.ts";
 import { sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
-import { LOOP } from "../../service/vpp-loop.ts";
+import { JUDGED, LOOP } from "../../service/vpp-loop.ts";
+import { Shortcuts } from "../../service/vpp-shortcut.ts";
 import { translations } from "../../service/vpp-translations.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
@@ -96,6 +101,7 @@ export class VppDataplane implements Dataplane {
   readonly #parts: VppParts;
   readonly #watchers: (() => void)[] = [];
   readonly #carriers: Carriers;
+  readonly #lists: AclLists;
   readonly #plans: UplinkPlan[] = [];
   #uplinks: readonly UplinkView[] = [];
   /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
@@ -118,15 +124,29 @@ export class VppDataplane implements Dataplane {
     }));
     const ports = new Ports(vpp, parking, mode.pods);
     const translating = (...handlers: Handler[]): Handler[] => (parts.cannotTranslate ? [] : handlers);
+    const shortcuts = new Shortcuts(vpp);
+    const lists = new AclLists(vpp);
     this.#parts = parts;
+    this.#lists = lists;
     this.#carriers = new Carriers(vpp, takeover, parking);
     this.replaceableDrivers = replaceableOf(settings, parts.selected);
     this.stages = [
       // All that needs no NIC comes before it is taken. The host is cut off from "uplinks" until "host".
       { name: "tables", handlers: [taps, localStacks(vpp), proxyArps(vpp), tables(vpp), loopbacks(vpp)] },
-      { name: "translations", handlers: translating(sourceAddresses(vpp), translations(vpp)) },
+      {
+        name: "translations",
+        handlers: [...shortcuts.chainHandlers(), ...translating(sourceAddresses(vpp), translations(vpp))],
+      },
       { name: "ports", handlers: [podPorts(vpp, ports), ...guardHandlers(vpp, ports, parking), vppTunnels(vpp)] },
-      { name: "policy", handlers: aclHandlers(vpp) },
+      {
+        name: "policy",
+        handlers: [
+          lists.handler(),
+          ...policyBindings(vpp, lists),
+          isolationBindings(vpp, lists),
+          shortcuts.linkHandler(() => [...podPortNames(vpp), ...tunnelNames(vpp)]),
+        ],
+      },
       {
         name: "uplinks",
         handlers: [
@@ -148,7 +168,11 @@ export class VppDataplane implements Dataplane {
         handlers: [
           ...routeHandlers(vpp),
           puntRedirects(vpp),
-          vppFilters(vpp, () => podPortNames(vpp)),
+          vppFilters(
+            vpp,
+            () => [...podPortNames(vpp), JUDGED],
+            (table) => shortcuts.isShared(table),
+          ),
           multicastRoutes(vpp),
           features(vpp),
           ...translating(mssClamps(vpp), steerings(vpp)),
@@ -195,7 +219,10 @@ export class VppDataplane implements Dataplane {
 
   get problems(): string[] {
     const { cannotTranslate } = this.#parts;
-    return cannotTranslate && this.#node && translates(this.#node.settings) ? [cannotTranslate] : [];
+    if (!cannotTranslate || !this.#node) return [];
+    const { settings } = this.#node;
+    const closed = "this VPP cannot enforce NetworkPolicy, so the pods that a policy selects have no network.";
+    return [translates(settings) ? cannotTranslate : [], settings.kubernetes?.networkPolicy ? closed : []].flat();
   }
 
   /** A VPP that is adopted has all routes, and would lose those that a first pass left out. */
@@ -330,6 +357,10 @@ export class VppDataplane implements Dataplane {
       yield* counters;
     }
     return all();
+  }
+
+  denials(pods: readonly Pod[]): Promise<Denials[]> {
+    return readDenials(pods, this.#lists, this.#parts.local.paths);
   }
 
   close(): void {

@@ -6,18 +6,23 @@ import type { Host } from "../../linux/host.ts";
 import { masqueradePods } from "../../linux/masquerade.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
 import { addressOf, defaultPrefix, FAMILIES, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
+import { tunnelAddress } from "../../model/cluster.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
 import { translates } from "../../model/settings.ts";
+import type { CompiledPeer } from "../../peer/compile.ts";
 import { peerResources, tunnelName } from "../../peer/vpp.ts";
+import type { CompiledPod } from "../../pod/compile.ts";
 import { dropPunted, podFilters, podResources, portName } from "../../pod/vpp.ts";
-import { isEnforced } from "../../policy/compile.ts";
+import { insideSources, isEnforced } from "../../policy/compile.ts";
+import { isolationResources, isolationTables, POLICY_TABLE } from "../../policy/isolation-vpp.ts";
 import { policed, policyResources, screened } from "../../policy/vpp.ts";
 import { puntResources, wireFilters } from "../../punt/resources.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import { steering, VppServices } from "../../service/vpp.ts";
-import { FROM_GATES, loopTables, masqueradeRoute } from "../../service/vpp-loop.ts";
+import { FROM_GATES, JUDGED, loopTables, masqueradeRoute } from "../../service/vpp-loop.ts";
+import { shortcut, shortcutChains, shortcutRoutes } from "../../service/vpp-shortcut.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
 import { checksumBridge } from "../../uplink/checksum-bridge.ts";
@@ -114,6 +119,21 @@ const untranslated = (node: NodeView): NodeView => ({
   settings: { ...node.settings, serviceCidrs: [], masquerade: { enabled: false, except: [] } },
 });
 
+function peerShortcut({ name, routes }: CompiledPeer): Resource[] {
+  const link = tunnelName(name);
+  return [
+    shortcut({ link, from: "peer" }),
+    ...routes.flatMap(({ prefix, gateway }) => shortcutRoutes(["pod"], prefix, path({ link, gateway }))),
+  ];
+}
+
+/** An isolated pod's packets take the loop both ways, since that is where they are judged. */
+function podShortcut({ pod, routes, isolation }: CompiledPod, wire: string): Resource[] {
+  const link = portName(pod);
+  if (isolation) return [...isolationResources(pod, isolation, wire), ...steering(link)];
+  return routes.flatMap(({ prefix }) => shortcutRoutes(["pod", "peer"], prefix, path({ link })));
+}
+
 export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, site: VppSite): ResourceBuilder {
   const { host, uplinks, ports, otherExits, cannotTranslate } = site;
   const node = cannotTranslate ? untranslated(wanted) : wanted;
@@ -130,7 +150,10 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
   const segment = (link: string, pod?: Pod): Resource[] =>
     (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
   const addresses = uplinks.flatMap((uplink) => globalPrefixes(uplink).map(addressOf));
-  const services = translates(settings) ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
+  // NetworkPolicy is enforced in the loop.
+  const judges = !cannotTranslate && settings.kubernetes?.networkPolicy === true;
+  const own = [...host.localPrefixes().map(addressOf), ...self.podCidrs.map(tunnelAddress)];
+  const services = translates(settings) || judges ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
   const indexes = uplinks.map(({ index }) => index);
   const rules = followedRules(host, indexes);
   const linuxDefaults = FAMILIES.filter((family) => mirror.exitFor(defaultPrefix(family)) === "linux");
@@ -146,7 +169,12 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
     uplinkIndexes: indexes,
     basis: uplinks,
     node: () => ({
-      services: [...loopTables(), ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : [])],
+      services: [
+        ...loopTables(),
+        ...shortcutChains(),
+        ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : []),
+        ...(judges ? isolationTables(own, JUDGED) : []),
+      ],
       reassembly: reassemblyResources(uplinks, [FROM_GATES]),
       uplinks: [...mirror.uplinks(), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
       policy: policing ? [...policyResources(policy), ...uplinks.flatMap(({ tap }) => police(tap))] : [],
@@ -167,10 +195,10 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ...clusterRoutes(node, main, host, uplinkMtu),
       ],
     }),
-    exposure: (exposed) => [
-      ...(services?.filters(exposed, policy) ?? []),
+    exposure: (exposed, isolating) => [
+      ...(services?.filters(exposed, policy, isolating ? POLICY_TABLE : undefined) ?? []),
       ...wireFilters(node, uplinks, {
-        forged: policy.trusted,
+        forged: isolating && !policing ? insideSources(node, host.localPrefixes()) : policy.trusted,
         claimed: (family) => services?.fromWire(family, exposed) ?? [],
       }),
     ],
@@ -183,14 +211,20 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
     peer: (peer) => [
       ...peerResources(node, peer, main.wire, podMtu),
       ...(policing && !services ? [screened({ link: tunnelName(peer.name) })] : []),
-      ...(services ? steering(tunnelName(peer.name), "peer") : []),
+      ...(services ? peerShortcut(peer) : []),
     ],
     pod(compiled) {
-      const { pod } = compiled;
+      const { pod, isolation } = compiled;
+      const link = portName(pod);
+      const inLoop = (): Resource[] => [
+        shortcut({ link, from: "pod" }),
+        dropPunted(pod),
+        ...podShortcut(compiled, main.wire),
+      ];
       return [
-        ...podResources(compiled, main.wire, ports.pods),
-        ...police(portName(pod)),
-        ...(services ? [...steering(portName(pod), "pod"), dropPunted(pod)] : podFilters(pod, addresses)),
+        ...podResources(compiled, main.wire, ports.pods, !isolation || judges),
+        ...police(link),
+        ...(services ? inLoop() : podFilters(pod, addresses)),
         ...segment(pod.ifName, pod),
       ];
     },

@@ -91,6 +91,9 @@ int from_pod(struct __sk_buff *skb)
 	const struct peer *peer = peer_for(&packet.flow.destination);
 
 	maybe_nat(skb, &packet, config, !peer);
+	reason = isolate(skb, &packet, NULL);
+	if (reason)
+		return drop(skb, &packet, reason);
 	pod = peer ? NULL : pod_for(skb, &packet);
 	if (pod)
 		return to_pod(skb, &packet, pod, config->pod_mtu);
@@ -156,7 +159,7 @@ INLINE int arrive(struct __sk_buff *skb, const struct packet *packet, const stru
 	}
 	maybe_nat(skb, packet, config, !pod);
 	/* Without the fragment program, later pieces pass: they make no datagram unless their first was allowed. */
-	enum verdict verdict = packet->fragment_offset ? ALLOW : apply_policy(skb, packet, pod != NULL);
+	enum verdict verdict = judge_arrival(skb, packet, pod != NULL);
 
 	return carry_out(skb, packet, verdict, pod, config->pod_mtu);
 }
@@ -234,16 +237,25 @@ int to_uplink(struct __sk_buff *skb)
 	return TO_KERNEL;
 }
 
-/* For the answers of a backend on the host, or of one that the kernel's masquerade leads to. */
+/*
+ * For what Linux routes to a pod: the host's own packets, the answers to masqueraded flows, and whatever came by
+ * another NIC. What the other programs send here has been translated and judged.
+ */
 SEC("tc")
 int host_to_pod(struct __sk_buff *skb)
 {
 	const struct settings *config = get_settings();
 	struct packet packet;
 
-	if (config && is_ip(skb) && !parse(skb, FROM_HOST, &packet))
-		maybe_nat(skb, &packet, config, false);
-	return TO_KERNEL;
+	if (!config || !is_ip(skb) || has_datapath_mac(skb))
+		return TO_KERNEL;
+	enum drop_reason reason = parse(skb, FROM_HOST, &packet);
+
+	if (reason)
+		return is_isolating() ? drop(skb, &packet, reason) : TO_KERNEL;
+	maybe_nat(skb, &packet, config, false);
+	reason = isolate(skb, &packet, NULL);
+	return reason ? drop(skb, &packet, reason) : TO_KERNEL;
 }
 
 INLINE struct packet *parse_again(struct __sk_buff *skb)
@@ -298,6 +310,8 @@ int icmp_error(struct __sk_buff *skb)
 		return drop(skb, &packet, DROP_KERNEL_REFUSED);
 	if (packet.origin == FROM_HOST)
 		return turn_back(skb, config);
+	if (packet.origin == FROM_POD && set_macs(skb, ethernet.h_source, datapath_mac))
+		return TC_ACT_SHOT;
 	if (packet.origin != FROM_TUNNEL)
 		return bpf_redirect(skb->ifindex, 0);
 	const struct peer *peer = peer_for(&packet.flow.source);

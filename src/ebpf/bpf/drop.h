@@ -34,6 +34,8 @@ enum drop_reason {
 	DROP_NO_TRANSLATION,
 	DROP_NO_LOCAL_BACKEND,
 	DROP_SOURCE_RANGE,
+	DROP_NETWORK_POLICY_INGRESS,
+	DROP_NETWORK_POLICY_EGRESS,
 };
 
 /* Where a packet met the datapath. */

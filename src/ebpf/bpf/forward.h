@@ -1,7 +1,7 @@
 /* What a router does to a packet, and the hand-over to the programs that do the rare work. */
 #pragma once
 
-#include "policy.h"
+#include "isolation.h"
 
 /* What a tail call leaves in skb->cb. */
 enum { CB_ORIGIN, CB_REASON, CB_MTU, CB_ARRIVAL };
@@ -92,12 +92,20 @@ INLINE const struct pod *pod_for(const struct __sk_buff *skb, const struct packe
 	return skb->pkt_type ? NULL : bpf_map_lookup_elem(&pods, &packet->flow.destination);
 }
 
+/* A packet from outside the node must pass both the config's policy and that of the pod that it is for. */
+INLINE enum verdict judge_arrival(struct __sk_buff *skb, const struct packet *packet, bool direct)
+{
+	enum verdict verdict = packet->fragment_offset ? ALLOW : apply_policy(skb, packet, direct);
+
+	return verdict == ALLOW && isolate(skb, packet, NULL) ? ISOLATED : verdict;
+}
+
 INLINE int carry_out(struct __sk_buff *skb, const struct packet *packet, enum verdict verdict, const struct pod *pod, __u32 mtu)
 {
 	if (verdict == REJECT)
 		return refuse(skb, packet, DROP_POLICY_REJECT, 0);
 	if (verdict != ALLOW)
-		return drop(skb, packet, DROP_POLICY_DENY);
+		return drop(skb, packet, verdict == ISOLATED ? DROP_NETWORK_POLICY_INGRESS : DROP_POLICY_DENY);
 	return pod ? to_pod(skb, packet, pod, mtu) : TO_KERNEL;
 }
 

@@ -169,7 +169,7 @@ INLINE int deliver_whole(struct __sk_buff *skb, struct packet *packet, __u32 lar
 	if (config->translates && is_translated(skb, packet, true))
 		call_service(skb, packet, REASSEMBLED);
 	const struct pod *pod = pod_for(skb, packet);
-	enum verdict verdict = apply_policy(skb, packet, false);
+	enum verdict verdict = judge_arrival(skb, packet, false);
 
 	/* The path is judged by the pieces, as it would have been had they come in order. */
 	if (verdict == ALLOW && pod && packet->ttl > 1 && !may_fragment && largest > mtu)
@@ -236,7 +236,7 @@ INLINE int handle_fragment(struct __sk_buff *skb, struct packet *packet, const s
 	/* Pieces that are held are translated as a whole. */
 	if (!known || !known->held)
 		maybe_nat(skb, packet, config, true);
-	enum verdict verdict = first ? apply_policy(skb, packet, pod != NULL) : ALLOW;
+	enum verdict verdict = first ? judge_arrival(skb, packet, pod != NULL) : ALLOW;
 	struct datagram fresh = { .expires = now + lifetime, .held = !first, .verdict = verdict, .first_end = end, .in_order = end };
 	struct datagram *datagram = find_or_add(&key, &fresh, lifetime);
 

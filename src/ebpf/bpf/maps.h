@@ -100,7 +100,8 @@ struct uplink {
 	struct address source4, source6;
 };
 
-enum verdict { ALLOW, DENY, REJECT };
+/* A rule has one of the first three. The last is that of a NetworkPolicy. */
+enum verdict { ALLOW, DENY, REJECT, ISOLATED };
 
 struct rule {
 	struct address from, from_mask, to, to_mask;

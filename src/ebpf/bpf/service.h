@@ -144,6 +144,10 @@ __noinline int resolve_nat(struct __sk_buff *skb, struct packet *packet, int arr
 		if (verdict != ALLOW)
 			return verdict == REJECT ? DROP_POLICY_REJECT : DROP_POLICY_DENY;
 	}
+	if (!packet->fragment_offset && !is_icmp_error(packet) && (reason = isolate(skb, packet, &scratch->forward.to)))
+		return reason;
+	if (forwarded && is_icmp_error(packet) && (reason = isolate(skb, packet, NULL)))
+		return reason;
 	if (forwarded)
 		return open_forwarded(packet, scratch);
 	if (fresh)
@@ -198,7 +202,7 @@ INLINE int translate(struct __sk_buff *skb, struct packet *packet, enum arrival 
 	if (pod && !from_host)
 		return bpf_redirect_peer(pod->link, 0);
 	if (pod)
-		return pod->link == skb->ifindex ? TO_KERNEL : set_macs(skb, pod_mac, pod_mac) ? TC_ACT_SHOT : bpf_redirect(pod->link, 0);
+		return pod->link == skb->ifindex ? TO_KERNEL : set_macs(skb, pod_mac, datapath_mac) ? TC_ACT_SHOT : bpf_redirect(pod->link, 0);
 	/* A service's address as the source passes the reverse path filter only on the tunnel's device. */
 	if (way->to_host)
 		return from_host || way->is_reply ? turn_back(skb, config) : TO_KERNEL;

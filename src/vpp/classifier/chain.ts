@@ -36,7 +36,7 @@ export interface Effects {
   readonly advance: number;
 }
 
-function changeMatches(
+export function changeMatches(
   { api }: Vpp,
   { exits, family, mark, advance }: Effects,
   table: { table_index: number; is_add: boolean },
@@ -52,8 +52,13 @@ function changeMatches(
   );
 }
 
-/** Returns the first table. */
-export async function createChain(vpp: Vpp, { stages, otherwise }: Chain, effects: Effects): Promise<number> {
+/** Returns the first table, which has at least `firstBuckets` buckets. */
+export async function createChain(
+  vpp: Vpp,
+  { stages, otherwise }: Chain,
+  effects: Effects,
+  firstBuckets = 0,
+): Promise<number> {
   let next = NONE;
   for (const stage of stages.toReversed()) {
     const bytes = Buffer.from(stage.mask, "hex");
@@ -61,7 +66,11 @@ export async function createChain(vpp: Vpp, { stages, otherwise }: Chain, effect
     if (bytes.subarray(0, skipped * VECTOR).some(Boolean))
       throw new RangeError(`the mask ${stage.mask} is too long for VPP`);
     // VPP aborts when a table's memory runs out. There is memory for a match in each bucket, and room to double.
-    const nbuckets = Math.max(16, 2 ** Math.ceil(Math.log2(stage.matches.length * 2)));
+    const nbuckets = Math.max(
+      16,
+      stage === stages[0] ? firstBuckets : 0,
+      2 ** Math.ceil(Math.log2(stage.matches.length * 2)),
+    );
     const { new_table_index } = await vpp.api.classify_add_del_table({
       is_add: true,
       nbuckets,

@@ -39,6 +39,7 @@ export const source = (prefix: string): Bits => prefixAt(IP + (familyOf(prefix) 
 export const destination = (prefix: string): Bits => prefixAt(IP + (familyOf(prefix) === 4 ? 16 : 24), prefix);
 export const protocol = (family: Family, value: number): Bits =>
   exact(IP + (family === 4 ? 9 : 6), Uint8Array.of(value));
+export const sourcePort = (family: Family, port: number): Bits => exact(PAYLOAD[family], u16(port));
 export const destinationPort = (family: Family, port: number): Bits => exact(PAYLOAD[family] + 2, u16(port));
 /** Of TCP or UDP with `at` 2, and an echo's id with `at` 4: from 49152 up. */
 export const highPort = (family: Family, at: number): Bits => ({
@@ -51,6 +52,11 @@ export const opensTcp = (family: Family): Bits => ({
   at: PAYLOAD[family] + 13,
   value: Uint8Array.of(0x02),
   mask: Uint8Array.of(0x12),
+});
+export const synFlag = (family: Family, isSet: boolean): Bits => ({
+  at: PAYLOAD[family] + 13,
+  value: Uint8Array.of(isSet ? 0x02 : 0),
+  mask: Uint8Array.of(0x02),
 });
 /** An ICMP type, or the protocol that a fragment header names. */
 export const firstPayloadByte = (value: number, family: Family = 6): Bits =>

@@ -1,0 +1,56 @@
+/** Sets of addresses, written as the fewest prefixes that cover exactly them. */
+import { bitsOf, FAMILIES, type Family, familyOf, fromNumber, ofFamily, rangeOf, toNumber } from "./address.ts";
+
+/** Both ends are included. */
+export type Span = readonly [first: bigint, last: bigint];
+
+const byFirst = ([a]: Span, [b]: Span): number => (a < b ? -1 : Number(a > b));
+
+/** Sorts the spans, and joins those that touch or overlap. */
+export function joinSpans(spans: readonly Span[]): Span[] {
+  const joined: [bigint, bigint][] = [];
+  for (const [first, last] of spans.toSorted(byFirst)) {
+    const previous = joined.at(-1);
+    if (!previous || first > previous[1] + 1n) joined.push([first, last]);
+    else if (last > previous[1]) previous[1] = last;
+  }
+  return joined;
+}
+
+/** Cuts a span of numbers of `bits` bits into blocks that each have one prefix. Yields their starts and lengths. */
+export function* blocksOf([first, last]: Span, bits: number): Iterable<[start: bigint, length: number]> {
+  for (let start = first; start <= last; ) {
+    let [size, length] = [1n, bits];
+    while (length > 0 && (start & size) === 0n && start + 2n * size - 1n <= last) {
+      size *= 2n;
+      length--;
+    }
+    yield [start, length];
+    start += size;
+  }
+}
+
+export const prefixesOf = (span: Span, family: Family): string[] =>
+  Array.from(blocksOf(span, bitsOf(family)), ([start, length]) => `${fromNumber(start, family)}/${length}`);
+
+export const covering = (addresses: readonly string[]): string[] =>
+  FAMILIES.flatMap((family) => {
+    const spans = ofFamily(addresses, family)
+      .map(toNumber)
+      .map((value): Span => [value, value]);
+    return joinSpans(spans).flatMap((span) => prefixesOf(span, family));
+  });
+
+/** Returns what is left of a prefix without the `holes`. */
+export function excluding(prefix: string, holes: readonly string[]): string[] {
+  const family = familyOf(prefix);
+  const [first, last] = rangeOf(prefix);
+  const left: Span[] = [];
+  let next = first;
+  for (const [start, end] of joinSpans(ofFamily(holes, family).map(rangeOf))) {
+    if (end < next || start > last) continue;
+    left.push([next, start - 1n]);
+    next = end + 1n;
+  }
+  return [...left, [next, last] as const].flatMap((span) => prefixesOf(span, family));
+}

@@ -1,0 +1,129 @@
+/** Keeps the model's isolations in step with its pods, and with what Kubernetes says of policies, pods and namespaces. */
+import { within } from "../model/address.ts";
+import type { Fault } from "../model/fault.ts";
+import { type ClusterPod, DIRECTIONS } from "../model/network-policy.ts";
+import type { NodeModel } from "../model/node.ts";
+import { type Pod, podKey, podName, type Workload } from "../model/pod.ts";
+import { PROTOCOLS } from "../model/policy.ts";
+import { forEachInSlices } from "../model/slices.ts";
+import type { RecordStore } from "../store/records.ts";
+import { Isolations } from "./isolation.ts";
+import { recordIsolations, restoreIsolations } from "./record.ts";
+
+/** What the runtime has said of a pod's addresses outranks what any Pod object says of them. */
+const LATEST = Number.MAX_SAFE_INTEGER;
+const SCTP_PORTS = "VPP cannot read SCTP's ports, so the rules that name some permit no SCTP on this node";
+
+export class IsolationKeeper {
+  readonly #model: NodeModel;
+  readonly #records: RecordStore;
+  readonly #isolations = new Isolations();
+  /** The pods of this node that the isolations have been told of, each with its Pod object as last seen. */
+  readonly #told = new Map<string, { pod: Pod; object: ClusterPod | undefined }>();
+  #ownRanges = "";
+  #unrecorded = false;
+
+  /** The model must have its pods. */
+  constructor(model: NodeModel, records: RecordStore) {
+    this.#model = model;
+    this.#records = records;
+    restoreIsolations(records, model);
+  }
+
+  /** Call this before each pass. Until the API server has told all, the pods keep the isolations that they have. */
+  async update(): Promise<void> {
+    const { isolations, pods, settings, policyKnowledge } = this.#model;
+    if (!settings.kubernetes) return;
+    await this.#readCluster();
+    const isOn = settings.kubernetes.networkPolicy === true;
+    const isKnown = isOn && policyKnowledge.extent === "all";
+    this.#readPods(isKnown);
+    const before = isolations.revision;
+    for (const [key, isolation] of this.#isolations.takeChanges()) if (isKnown) isolations.set(key, isolation);
+    for (const key of [...isolations.keys()]) if (!isOn || !pods.get(key)) isolations.set(key, undefined);
+    // A record that could not be written is tried again, and the pass waits for it.
+    this.#unrecorded ||= isolations.revision !== before;
+    if (this.#unrecorded) recordIsolations(this.#records, this.#model);
+    this.#unrecorded = false;
+  }
+
+  /** Says why the policy of a pod that is yet to be connected cannot be known, if it cannot. */
+  unknownPolicy(workload: Workload | undefined, serverIsAway: boolean): string | undefined {
+    const { settings, policyKnowledge } = this.#model;
+    const { extent, problems } = policyKnowledge;
+    if (!workload || !settings.kubernetes?.networkPolicy || extent === "withheld") return undefined;
+    if (extent === "all" && this.#objectOf(workload)) return undefined;
+    if (extent === "nothing" || serverIsAway) return "the API server is away";
+    const needsLabels = this.#isolations.needsLabels(workload.namespace);
+    if (needsLabels === undefined) return undefined;
+    if (extent === "policies") return problems.join(" ") || "the API server has not listed the pods yet";
+    return needsLabels ? "the API server has not told of the pod" : undefined;
+  }
+
+  /** Returns what is not enforced as it is written. Each of these fails closed. */
+  faults(readsSctpPorts: boolean): Fault[] {
+    const { isolations, pods, networkPolicies } = this.#model;
+    const faults = new Map<string, Fault>();
+    const add = (key: string, what: string): void => {
+      const message = `NetworkPolicy ${key}: ${what}.`;
+      faults.set(message, { kind: "NetworkPolicy", key, uid: networkPolicies.get(key)?.uid, message });
+    };
+    for (const pod of pods.values()) {
+      for (const direction of DIRECTIONS) {
+        const { policies = [], permits = [], closed } = isolations.get(podKey(pod))?.[direction] ?? {};
+        if (closed) for (const key of policies) add(key, `pod ${podName(pod)} has no ${direction}, since ${closed}`);
+        for (const { policy, ports = [] } of readsSctpPorts ? [] : permits) {
+          if (ports.some(({ protocol, first }) => protocol === PROTOCOLS.sctp && first > 0))
+            add(policy, `pod ${podName(pod)}: ${SCTP_PORTS}`);
+        }
+      }
+    }
+    return [...faults.values()];
+  }
+
+  #objectOf({ namespace, name, uid }: Workload): ClusterPod | undefined {
+    const object = this.#model.clusterPods.get(`${namespace}/${name}`);
+    return uid === undefined || object?.uid === uid ? object : undefined;
+  }
+
+  async #readCluster(): Promise<void> {
+    const { namespaces, networkPolicies, clusterPods, view } = this.#model;
+    const isolations = this.#isolations;
+    const ownRanges = view.self.podCidrs.join();
+    const changed = clusterPods.takeChanged();
+    const keys = ownRanges === this.#ownRanges ? changed : new Set([...changed, ...clusterPods.keys()]);
+    const isOwn = within(view.self.podCidrs);
+    this.#ownRanges = ownRanges;
+    await forEachInSlices(namespaces.takeChanged(), (name) => isolations.setNamespace(name, namespaces.get(name)));
+    await forEachInSlices(networkPolicies.takeChanged(), (key) => isolations.setPolicy(key, networkPolicies.get(key)));
+    await forEachInSlices(keys, (key) => {
+      const pod = clusterPods.get(key);
+      // The agent knows better than a Pod object, which may be late or stale, who holds this node's addresses.
+      isolations.setPeer(key, pod?.addresses.some(isOwn) ? undefined : pod);
+    });
+  }
+
+  /** With `isKnown` false, all pods are forgotten, so that each is worked out afresh once that changes. */
+  #readPods(isKnown: boolean): void {
+    const { pods, isolations } = this.#model;
+    const peerKey = (pod: Pod): string => `${podName(pod)}/${podKey(pod)}`;
+    for (const [key, { pod }] of this.#told) {
+      if (isKnown && pods.get(key) === pod) continue;
+      this.#isolations.setLocal(key, undefined);
+      this.#isolations.setPeer(peerKey(pod), undefined);
+      this.#told.delete(key);
+    }
+    for (const pod of isKnown ? pods.values() : []) {
+      const { workload, addresses } = pod;
+      if (!workload) continue;
+      const key = podKey(pod);
+      const told = this.#told.get(key);
+      // A pod may still run after its object has been deleted.
+      const object = this.#objectOf(workload) ?? told?.object;
+      if (told && told.object === object) continue;
+      this.#told.set(key, { pod, object });
+      this.#isolations.setLocal(key, { namespace: workload.namespace, object }, isolations.get(key)?.epoch);
+      this.#isolations.setPeer(peerKey(pod), object && { ...object, addresses, created: LATEST });
+    }
+  }
+}

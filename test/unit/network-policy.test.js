@@ -1,0 +1,179 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { slimPod, slimPolicy } from "../../src/kube/policy-objects.ts";
+import { fromNumber, toNumber } from "../../src/model/address.ts";
+import { MAX_PAIRS_OF_POD } from "../../src/model/network-policy.ts";
+import { NodeModel } from "../../src/model/node.ts";
+import { covering, excluding } from "../../src/model/prefixes.ts";
+import { Isolations } from "../../src/policy/isolation.ts";
+import { IsolationKeeper } from "../../src/policy/keeper.ts";
+import { permitTable } from "../../src/policy/permit-table.ts";
+import { permitFor } from "../../src/policy/verdict.ts";
+import { RecordStore } from "../../src/store/records.ts";
+import { casesFromFile, generatedCase, PORTS, podObject } from "../rig/policy-cases.js";
+
+const NUMBERS = { TCP: 6, UDP: 17, SCTP: 132 };
+const keyOf = ({ namespace, name }) => `${namespace}/${name}`;
+
+function objectOf(pod, uid = keyOf(pod), created = 0) {
+  const { metadata, spec } = podObject(pod);
+  const status = { podIPs: pod.ips.map((ip) => ({ ip })) };
+  return slimPod({ metadata: { ...metadata, uid, creationTimestamp: created }, spec, status });
+}
+
+/** Looks a flow up as the eBPF datapath does. */
+function tableAllows({ peers, sets }, { peer, protocol, port }) {
+  const within = (value, [start, length], bits) => value >> BigInt(bits - length) === start >> BigInt(bits - length);
+  const address = toNumber(peer) + (peer.includes(":") ? 0n : 0xffff_0000_0000n);
+  const found = peers.filter(([block]) => within(address, block, 128));
+  return found.length === 1 && sets[found[0][1]].some((block) => within(BigInt((protocol << 16) + port), block, 24));
+}
+
+/** Tells one `Isolations` only of what changes from step to step, and returns the flows that it gets wrong. */
+function mistakesIn({ id, families, steps }) {
+  const isolations = new Isolations();
+  const [results, told, mistakes] = [new Map(), new Map(), []];
+  const tell = (sort, rows, write) => {
+    const before = told.get(sort) ?? {};
+    for (const key of new Set([...Object.keys(before), ...Object.keys(rows)]))
+      if (JSON.stringify(before[key]) !== JSON.stringify(rows[key])) write(key, rows[key]);
+    told.set(sort, rows);
+  };
+  for (const [number, { world, policies, allowed }] of steps.entries()) {
+    tell("pods", Object.fromEntries(world.pods.map((pod) => [keyOf(pod), pod])), (key, pod) => {
+      isolations.setPeer(key, pod && objectOf(pod));
+      isolations.setLocal(key, pod && { namespace: pod.namespace, object: objectOf(pod) });
+    });
+    tell("namespaces", world.namespaces, (name, labels) => isolations.setNamespace(name, labels));
+    tell("policies", Object.fromEntries(policies.map((each) => [keyOf(each.metadata), each])), (key, policy) =>
+      isolations.setPolicy(key, policy && slimPolicy(policy)),
+    );
+    for (const [key, isolation] of isolations.takeChanges()) results.set(key, isolation);
+    const tables = new Map();
+    const tableOf = (side) => tables.get(side) ?? tables.set(side, permitTable(side.permits)).get(side);
+    const readers = {
+      permits: (side, opening) => permitFor(side, opening) !== undefined,
+      table: (side, opening) => tableAllows(tableOf(side), opening),
+    };
+    const flows = world.pods.flatMap((_, client) =>
+      world.pods.flatMap((_pod, server) =>
+        PORTS.flatMap(({ protocol, containerPort: port }) =>
+          families.map((family) => ({ client, server, protocol, port, family })),
+        ),
+      ),
+    );
+    for (const { client, server, family, ...wanted } of flows) {
+      const should = allowed(client, server, wanted, family);
+      for (const [name, read] of Object.entries(readers)) {
+        const passes = (own, direction, other) => {
+          const side = results.get(keyOf(world.pods[own]))?.[direction];
+          const peer = world.pods[other].ips[family === 4 ? 0 : 1];
+          return !side || read(side, { peer, protocol: NUMBERS[wanted.protocol], port: wanted.port });
+        };
+        if ((passes(client, "egress", server) && passes(server, "ingress", client)) !== should)
+          mistakes.push({ id, number, name, client, server, family, should, ...wanted });
+      }
+    }
+  }
+  return mistakes.slice(0, 3);
+}
+
+describe("what policies come to", () => {
+  it.each([1, 2, 3, 4, 5, 6])("agrees with a naive evaluator through a run of changes, with seed %i", (seed) => {
+    expect(mistakesIn(generatedCase(seed, 20))).toEqual([]);
+  });
+
+  it.runIf(casesFromFile().length > 0)("agrees with the truth tables of TAPWRIGHT_POLICY_CASES", () => {
+    expect(casesFromFile().flatMap(mistakesIn)).toEqual([]);
+  });
+
+  it("writes sets of addresses exactly", () => {
+    expect(covering(["10.0.0.3", "10.0.0.2", "10.0.0.4", "fd00::1"])).toEqual([
+      "10.0.0.2/31",
+      "10.0.0.4/32",
+      "fd00::1/128",
+    ]);
+    expect(excluding("10.0.0.0/24", ["10.0.0.0/26", "10.0.0.128/25", "11.0.0.0/8"])).toEqual(["10.0.0.64/26"]);
+    expect([excluding("0.0.0.0/0", []), excluding("10.0.0.0/24", ["10.0.0.0/8"])]).toEqual([["0.0.0.0/0"], []]);
+  });
+});
+
+describe("the keeper of a node's isolations", () => {
+  const server = { namespace: "x", name: "server", labels: { role: "server" }, ips: [] };
+  const client = { namespace: "x", name: "client", labels: { role: "client" }, ips: ["10.244.2.2"] };
+  const policy = slimPolicy({
+    spec: {
+      podSelector: { matchLabels: server.labels },
+      ingress: [{ from: [{ podSelector: { matchLabels: client.labels } }] }],
+    },
+  });
+
+  function node(root) {
+    const model = new NodeModel({ node: "a", kubernetes: { networkPolicy: true } });
+    model.setNode("a", { name: "a", addresses: [], podCidrs: ["10.244.1.0/24"], mac: "" });
+    const workload = { namespace: "x", name: "server", uid: "x/server" };
+    model.pods.set("s/eth0", { containerId: "s", ifName: "eth0", workload, addresses: ["10.244.1.2"] });
+    const keeper = new IsolationKeeper(model, new RecordStore({ root }));
+    const peers = async () => {
+      await keeper.update();
+      return model.isolations.get("s/eth0")?.ingress.permits.flatMap((permit) => permit.peers);
+    };
+    return { model, keeper, peers };
+  }
+
+  function informedNode() {
+    const root = mkdtempSync(`${tmpdir()}/isolation-`);
+    onTestFinished(() => rmSync(root, { recursive: true }));
+    const made = node(root);
+    made.model.policyKnowledge = { extent: "all", problems: [] };
+    made.model.networkPolicies.set("x/p", policy);
+    for (const pod of [server, client]) made.model.clusterPods.set(keyOf(pod), objectOf(pod));
+    return { ...made, root };
+  }
+
+  it("keeps them over a restart without the API server, and closes all if their record is damaged", async () => {
+    const { peers, root } = informedNode();
+    expect([await peers(), await node(root).peers()]).toEqual([["10.244.2.2/32"], ["10.244.2.2/32"]]);
+    writeFileSync(`${root}/isolation.json`, "{");
+    expect(await node(root).peers()).toEqual([]);
+  });
+
+  it("gives an address to its latest holder, and starts an epoch so that no flow is inherited", async () => {
+    const { model, peers } = informedNode();
+    await peers();
+    model.clusterPods.set("x/other", objectOf({ ...client, labels: {} }, "other", 1000));
+    expect([await peers(), model.isolations.get("s/eth0").epoch]).toEqual([[], 1]);
+  });
+
+  it("believes no Pod object about the node's own addresses", async () => {
+    const { model, peers } = informedNode();
+    model.clusterPods.set("x/client", objectOf({ ...client, ips: ["10.244.1.9"] }));
+    expect(await peers()).toEqual([]);
+  });
+
+  it("keeps the labels of a running pod whose object has gone, and takes no successor's", async () => {
+    const { model, peers } = informedNode();
+    await peers();
+    model.clusterPods.set("x/server", objectOf({ ...server, labels: {} }, "successor"));
+    expect(await peers()).toEqual(["10.244.2.2/32"]);
+  });
+
+  it("closes a pod that passes the limit, and names the policy", async () => {
+    const { model, keeper, peers } = informedNode();
+    const ips = Array.from({ length: MAX_PAIRS_OF_POD + 1 }, (_, n) => fromNumber(0x0b000000n + 2n * BigInt(n), 4));
+    model.clusterPods.set("x/client", objectOf({ ...client, ips }));
+    expect(await peers()).toEqual([]);
+    expect(keeper.faults(true)).toMatchObject([
+      { key: "x/p", message: expect.stringMatching(/x\/server has no ingress/) },
+    ]);
+  });
+
+  it("knows the policy of a new pod only if it knows all that bears on it", async () => {
+    const { keeper } = informedNode();
+    await keeper.update();
+    const isKnown = (namespace, name, away) => keeper.unknownPolicy({ namespace, name }, away) === undefined;
+    expect([isKnown("x", "client", true), isKnown("y", "new", false)]).toEqual([true, true]);
+    expect([isKnown("x", "new", false), isKnown("y", "new", true)]).toEqual([false, false]);
+  });
+});
