@@ -13,6 +13,7 @@ import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
 import { podKey } from "../model/pod.ts";
 import type { DataplaneName } from "../model/settings.ts";
+import type { NodeKey } from "../peer/key.ts";
 import type { PodStore } from "../pod/store.ts";
 import type { IsolationKeeper } from "../policy/keeper.ts";
 import { type Outcome, StepFailed } from "../reconcile/outcome.ts";
@@ -34,6 +35,7 @@ export interface AgentParts {
   readonly store: PodStore;
   readonly isolation: IsolationKeeper;
   readonly host: Host;
+  readonly key: NodeKey;
   readonly providers: Readonly<Record<DataplaneName, DataplaneProvider>>;
   readonly log: Log;
   /** Returns what neither dataplane could work with on this host. */
@@ -53,6 +55,7 @@ const isInterruption = (error: unknown): boolean => error instanceof DataplaneLo
 export class Agent {
   readonly model: NodeModel;
   readonly host: Host;
+  readonly key: NodeKey;
   readonly writer: Writer;
   readonly supervisor: Supervisor;
   readonly pods: Pods;
@@ -88,6 +91,7 @@ export class Agent {
     this.writer = writer;
     this.#parts = parts;
     this.cni = parts.cni;
+    this.key = parts.key;
     this.isolation = parts.isolation;
     this.cluster = parts.cluster;
     this.pods = new Pods({

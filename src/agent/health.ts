@@ -17,6 +17,14 @@ function contactProblems({ failure, ageSeconds }: ClusterContact): string[] {
   return [`the cluster's state is ${age}, and services and peers stay as last known: ${failure}`];
 }
 
+/** On Kubernetes the agent publishes its key itself. */
+function keyProblems({ key, model }: Agent): string[] {
+  const listed = model.settings.kubernetes ? undefined : model.view.self.publicKey;
+  const differs = listed && key.publicKey && listed !== key.publicKey;
+  const stale = `nodes lists another publicKey for this node than that of its key, ${key.publicKey}. Correct it on every node.`;
+  return [key.problem ?? [], differs ? stale : []].flat();
+}
+
 export function healthOf(agent: Agent): Health {
   const { model, supervisor, sync, refusedReload } = agent;
   const [main, ...others] = supervisor.dataplane?.uplinkNames.map(uplinkProblem) ?? [];
@@ -34,6 +42,7 @@ export function healthOf(agent: Agent): Health {
     ...(contact ? contactProblems(contact) : []),
     ...(supervisor.dataplane?.problems ?? []),
     ...(sync?.problems ?? []),
+    ...keyProblems(agent),
     ...agent.healthChecks.problems,
     ...Array.from(model.pods.values(), hostPortProblems).flat(),
     ...model.policyKnowledge.problems,

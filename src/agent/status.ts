@@ -8,10 +8,11 @@ import { healthOf } from "./health.ts";
 
 const MAX_PROBLEMS = 100;
 
-export function warningsOf({ model, host, supervisor, cluster }: Agent): string[] {
+export function warningsOf({ model, host, supervisor, cluster, sync }: Agent): string[] {
   const { warnings = [] } = supervisor.dataplane?.status() ?? {};
   const { settings } = model;
-  return [...warnings, ...settings.notices, ...(cluster?.warnings ?? []), ...hostWarnings(model, host)];
+  const ofPeers = sync?.builder.paths.warnings.slice(0, MAX_PROBLEMS) ?? [];
+  return [...warnings, ...settings.notices, ...(cluster?.warnings ?? []), ...hostWarnings(model, host), ...ofPeers];
 }
 
 /** Returns the denials of each isolated pod. A dataplane that does not answer has none to show. */
@@ -46,6 +47,8 @@ export function statusOf(agent: Agent, denials = new Map<Pod, Denials>()): objec
       address: remote,
       mac: peer.mac,
       podCidrs: peer.podCidrs,
+      path: agent.sync?.builder.paths.get(peer.name)?.path,
+      publicKey: peer.publicKey,
     })),
     services: Array.from(model.services.values(), ({ name, clusterIPs, ports }) => ({
       name,
@@ -53,6 +56,7 @@ export function statusOf(agent: Agent, denials = new Map<Pod, Denials>()): objec
       ports: ports.map(({ port, nodePort, backends }) => ({ port, nodePort, backends: backends.length })),
     })),
     tunnelMac: self.mac,
+    ...(model.settings.wireguard.enabled && { wireguard: { publicKey: agent.key.publicKey } }),
     ...(agent.cluster && { cluster: { ageSeconds: agent.cluster.contact.ageSeconds, networkPolicies } }),
     problems: problems.slice(0, MAX_PROBLEMS),
     warnings: warningsOf(agent),

@@ -12,6 +12,7 @@ interface Flags {
   binDir: string;
   confDir: string;
   runDir?: string;
+  rotate: boolean;
   vppOnly: boolean;
   unlessManaged: boolean;
   peer?: string;
@@ -71,6 +72,9 @@ report(
 );
 report("resync", "make a full pass now, and wait for it", async () => (await import("./resync.ts")).resync);
 report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
+command(program, "key", "print the node's public WireGuard key, and make the key if there is none", async (flags) =>
+  (await import("./key.ts")).key(flags.config, flags.rotate),
+).option("--rotate", "replace the key with a new one", false);
 
 command(program, "release", "give everything back to Linux", async ({ config, runDir, ...options }) => {
   // Moving the NIC can end the SSH session that asked for it, and that sends a signal.

@@ -67,7 +67,10 @@ export function reloader({ file, digest: first, agent, local, follower, log }: R
     const read = await loadConfigInThread(file, cluster?.facts);
     await agent.change(async () => {
       const config = await completeConfig(read, local, cluster, model.settings.uplinks);
-      const problems = reloadProblems(model, await previewConfig(model, config), local.host);
+      const problems = [
+        ...reloadProblems(model, await previewConfig(model, config), local.host),
+        ...(agent.supervisor.dataplane?.objections?.(config.settings) ?? []),
+      ];
       if (problems.length > 0) throw new ConfigProblems(problems);
       if (!isDeepStrictEqual(config.settings.kubernetes, model.settings.kubernetes)) {
         await follower?.connect(config.settings);

@@ -126,6 +126,7 @@ export class RunningNode {
     const known = await lastKnownCluster(local.records, node);
     const follower = new ClusterFollower(known ?? new ClusterState(node), local.records, log);
     const reporter = new NodeReporter(node, follower, () => this.health(), log);
+    reporter.publicKey = () => this.agent?.sync && (local.key.publicKey ?? null);
     this.#follower = follower;
     this.#reporter = reporter;
     this.#closers.push(
@@ -188,6 +189,7 @@ export class RunningNode {
       host,
       log,
       cni,
+      key: local.key,
       store: new PodStore(records, model.pods),
       isolation: new IsolationKeeper(model, records),
       providers: { vpp: new VppProvider(local, log), ebpf: new EbpfProvider(local, log) },

@@ -78,6 +78,10 @@ export function resolveConfig(
       "nodes: address",
       nodes.flatMap(({ addresses }) => addresses),
     ),
+    ...repeated(
+      "nodes: publicKey",
+      nodes.flatMap(({ publicKey }) => publicKey ?? []),
+    ),
     ...repeated("cluster: range", [...(cluster.podCidrs ?? []), ...cluster.serviceCidrs]),
     ...repeated(
       "services: name",
@@ -94,6 +98,10 @@ export function resolveConfig(
   ];
   if (settings.kubernetes && nodes.length + services.length > 0)
     problems.push("kubernetes: nodes and services come from the API then. Remove those keys, or this one.");
+  if (settings.wireguard.enabled && settings.wireguard.port === settings.overlay.port)
+    problems.push(`wireguard.port: ${settings.overlay.port} is the overlay's. Choose another.`);
+  if (settings.wireguard.strict && !settings.wireguard.enabled)
+    problems.push("wireguard.strict: it needs wireguard.enabled, since nothing is encrypted without that.");
   if (nodes.length > 0 && !found)
     problems.push(`nodes: this node, "${node}", is not listed. Add it, or correct "node".`);
   const own = [...rules, ...failsafes.filter((each) => typeof each !== "string")];

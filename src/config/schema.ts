@@ -1,7 +1,8 @@
 import type { z } from "zod";
+import { isKey } from "../model/cluster.ts";
 import { DEFAULT_RUN_DIR } from "../model/paths.ts";
 import { DEFAULT_FAILSAFES, MAX_CONFIGURED_RULES } from "../model/policy.ts";
-import { HOOKS } from "../model/settings.ts";
+import { HOOKS, OVERLAY_MODES } from "../model/settings.ts";
 import { chainedPlugins } from "./cni.ts";
 import {
   address,
@@ -35,6 +36,7 @@ const node = section({
   addresses: list(address, 16).default([]),
   podCidrs: list(network, 16).default([]),
   mac: mac.optional(),
+  publicKey: text.trim().refine(isKey, "expected a key of 44 characters, as `wg pubkey` prints it").optional(),
 });
 
 export const configSchema = section({
@@ -64,11 +66,18 @@ export const configSchema = section({
   masquerade: section({ enabled: flag.default(true), except: list(addressOrNetwork, 256).default([]) }).prefault({}),
   maxPods: integer(1, 1000).default(110),
   overlay: section({
+    mode: choice(...OVERLAY_MODES).default("vxlan"),
     vni: integer(1, 0xffffff)
       .refine((vni) => vni !== RESERVED_VNI, "0xca11c0 is reserved for NodePort forwarding")
       .default(4096),
     port: integer(1, 65535).default(4789),
     offload: flag.default(true),
+  }).prefault({}),
+  wireguard: section({
+    enabled: flag.default(false),
+    privateKeyFile: text.regex(/^\/[^\0]*[^\0=]$/, "expected the absolute path of a file").optional(),
+    port: integer(1, 65535).default(51820),
+    strict: flag.default(false),
   }).prefault({}),
   policy: list(policyRule, MAX_CONFIGURED_RULES).default([]),
   failsafes: list(failsafe, 32).default([...DEFAULT_FAILSAFES]),

@@ -5,7 +5,7 @@ import type { NodeView } from "../model/node.ts";
 import type { Pod } from "../model/pod.ts";
 import type { CompiledPolicy } from "../model/policy.ts";
 import type { Sample } from "../model/sample.ts";
-import type { DataplaneName } from "../model/settings.ts";
+import type { DataplaneName, Settings } from "../model/settings.ts";
 import type { CompiledPeer } from "../peer/compile.ts";
 import type { CompiledPod } from "../pod/compile.ts";
 import type { Resource, Target } from "../reconcile/kind.ts";
@@ -57,6 +57,8 @@ export interface Dataplane extends Target {
   readonly problems?: readonly string[];
   /** The host's names for the uplinks, as of the last pass. */
   readonly uplinkNames: readonly string[];
+  /** Returns what keeps this dataplane from serving a node with these settings at all. A reload is refused for it. */
+  objections?(settings: Settings): string[];
   builder(node: NodeView, policy: CompiledPolicy): ResourceBuilder;
   /**
    * Surrounds the first pass with whatever proves that it did no harm. "reopen" means that this one has only prepared

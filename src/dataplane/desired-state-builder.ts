@@ -7,10 +7,11 @@ import type { NodeModel, NodeView } from "../model/node.ts";
 import { type Pod, podKey } from "../model/pod.ts";
 import { type CompiledPolicy, PROTOCOLS } from "../model/policy.ts";
 import { frontendKey } from "../model/service.ts";
-import { translates } from "../model/settings.ts";
+import { translates, tunnelPorts } from "../model/settings.ts";
 import { forEachInSlices, mapInSlices } from "../model/slices.ts";
 import type { Table } from "../model/table.ts";
-import { compilePeer } from "../peer/compile.ts";
+import type { PeerSite } from "../peer/compile.ts";
+import { PeerPaths, peerSite } from "../peer/paths.ts";
 import { compilePod } from "../pod/compile.ts";
 import { compilePolicy, isEnforced } from "../policy/compile.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
@@ -41,12 +42,16 @@ interface Inputs {
   readonly builder: ResourceBuilder;
   readonly podMtu: number;
   readonly local: LocalAddresses;
+  readonly site: PeerSite;
 }
 
 /** Returns all that every pod, peer, service and route depends on. */
 function commonBasis({ node, policy, builder }: Inputs): unknown {
   return [node.settings, node.self, node.hasPeers, node.overhead, isEnforced(policy), builder.basis];
 }
+
+/** Returns what the paths to peers depend on besides, apart from the host's routes. */
+const pathBasis = ({ node, site }: Inputs): unknown => [site.subnets, node.encryption?.duplicates];
 
 /** Returns what NodePorts and host ports depend on besides. */
 const portBasis = ({ local, builder }: Inputs): unknown => [local.addresses, builder.uplinkIndexes];
@@ -62,6 +67,7 @@ export class DesiredStateBuilder {
   problem: string | undefined;
   /** The `healthCheckNodePort` of each service that has one. */
   readonly healthPorts = new Map<string, number>();
+  readonly paths = new PeerPaths();
   readonly #dataplane: Dataplane;
   readonly #model: NodeModel;
   readonly #host: Host;
@@ -103,7 +109,8 @@ export class DesiredStateBuilder {
         : [];
     this.#exposureChanged ||=
       all || moved.length > 0 || !isDeepStrictEqual([before.node, before.policy], [now.node, now.policy]);
-    const changedPeers = keysOf(peers, all);
+    const allPeers = all || (now !== before && !isDeepStrictEqual(pathBasis(before), pathBasis(now)));
+    const changedPeers = new Set([...keysOf(peers, allPeers), ...this.paths.affectedBy(host.prefixes)]);
     const allPorts = all || (now !== before && !isDeepStrictEqual(portBasis(before), portBasis(now)));
     await forEachInSlices(keysOf(services, allPorts), (name) => this.#buildService(name));
     await forEachInSlices(allPorts ? [] : await this.#servicesAt(moved), (name) => this.#buildService(name));
@@ -134,10 +141,10 @@ export class DesiredStateBuilder {
     if (!pod.hostPorts) return undefined;
     if (this.#inputs.builder.cannotTranslate) return this.#inputs.builder.cannotTranslate;
     if (!translates(settings)) return "host ports need masquerade or cluster.serviceCidrs in the config";
-    if (
-      pod.hostPorts.some(({ protocol, hostPort }) => protocol === PROTOCOLS.udp && hostPort === settings.overlay.port)
-    )
-      return `UDP port ${settings.overlay.port} is the overlay's`;
+    const tunnels = pod.hostPorts.find(
+      ({ protocol, hostPort }) => protocol === PROTOCOLS.udp && tunnelPorts(settings).includes(hostPort),
+    );
+    if (tunnels) return `UDP port ${tunnels.hostPort} is the overlay's`;
     const wanted = new Set(compileHostPorts(pod, this.#inputs.local).frontends.map(frontendKey));
     for (const [owner, frontends] of this.#exposed) {
       const taken = frontends.map(frontendKey).find((key) => wanted.has(key));
@@ -183,7 +190,8 @@ export class DesiredStateBuilder {
     const own = new Set(hostPrefixes.map(addressOf));
     const local = localAddresses(node, own, builder.addresses);
     this.problem = undefined;
-    this.#current = { node, policy, own, builder, local, podMtu: builder.uplinkMtu - node.overhead };
+    const site = peerSite(node, this.#host, builder.uplinkIndexes);
+    this.#current = { node, policy, own, builder, local, site, podMtu: builder.uplinkMtu - node.overhead };
     const parts = builder.node();
     for (const name of new Set([...Object.keys(parts), ...this.#nodeParts]))
       this.#desired.set(`node ${name}`, parts[name] ?? []);
@@ -207,9 +215,9 @@ export class DesiredStateBuilder {
   }
 
   #buildPeer(name: string): void {
-    const { builder } = this.#inputs;
-    const tunnel = this.#model.peers.get(name);
-    this.#desired.set(`peer ${name}`, tunnel ? builder.peer(compilePeer(tunnel, builder.uplinkMtu)) : []);
+    const { builder, site } = this.#inputs;
+    const peer = this.paths.set(name, this.#model.peers.get(name), builder.uplinkMtu, site);
+    this.#desired.set(`peer ${name}`, peer ? builder.peer(peer) : []);
   }
 
   #buildPod(key: string): void {

@@ -6,6 +6,7 @@ import { findLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { RunPaths } from "../model/paths.ts";
 import { isOurTunnel, TUNNEL } from "../peer/ebpf-device.ts";
+import { NodeKey } from "../peer/key.ts";
 import { RecordStore } from "../store/records.ts";
 import { Parking } from "../uplink/parking.ts";
 import { Takeover } from "../uplink/takeover.ts";
@@ -22,6 +23,7 @@ export class LocalNode {
   readonly vppProcess: VppProcess;
   readonly parking: Parking;
   readonly guard: Guard;
+  readonly key: NodeKey;
   #takeover: Takeover | undefined;
   #ebpfRecord: HostRecord | undefined;
 
@@ -29,6 +31,7 @@ export class LocalNode {
     this.paths = new RunPaths(runDir);
     this.records = new RecordStore(this.paths);
     this.vppProcess = new VppProcess(this.paths);
+    this.key = new NodeKey(this.paths);
     this.guard = new Guard(this.paths);
     this.parking = new Parking(this.paths.parking, () => this.vppProcess.pids());
   }

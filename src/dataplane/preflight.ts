@@ -9,12 +9,18 @@ import { addressOf, familyOf, isLinkLocal6, ofFamily, overlaps } from "../model/
 import { hostRouteMtu, MIN_IPV6_MTU } from "../model/cluster.ts";
 import type { NodeModel, NodeView } from "../model/node.ts";
 import type { Settings } from "../model/settings.ts";
+import { keyFileProblems } from "../peer/key.ts";
 import { unfollowedRules } from "../uplink/policy-routes.ts";
 import { carriedWith, stackObjections } from "../uplink/stack.ts";
 import { podsFor } from "../vpp/startup.ts";
 
 /** What neither dataplane could work with. */
-export function hostProblems({ settings, podCidrs, overhead }: NodeView, host: Host): string[] {
+export const hostProblems = (node: NodeView, host: Host): string[] => [
+  ...uplinkProblems(node, host),
+  ...keyFileProblems(node.settings),
+];
+
+function uplinkProblems({ settings, podCidrs, overhead }: NodeView, host: Host): string[] {
   const ranges = [...podCidrs, ...settings.serviceCidrs];
   const links = settings.uplinks.map(({ name }) => host.link(name));
   return settings.uplinks.flatMap(({ name }, position) => {

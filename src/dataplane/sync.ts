@@ -53,7 +53,7 @@ export class DataplaneSync {
   }
 
   get problems(): string[] {
-    return [...(this.builder.problem ? [this.builder.problem] : []), ...this.failures.map(describeFailure)];
+    return [this.builder.problem ?? [], this.failures.map(describeFailure), this.builder.paths.problems].flat();
   }
 
   /** Those of the problems that are of the node's own resources. */

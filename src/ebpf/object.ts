@@ -13,6 +13,7 @@ export const HOOKED_PROGRAMS = [
   "from_pod",
   "to_tunnel",
   "from_tunnel",
+  "from_wireguard",
   "from_uplink",
   "to_uplink",
   "host_to_pod",

@@ -3,6 +3,7 @@ import type { V1ConfigMap, V1EndpointSlice, V1Node, V1Service, V1ServiceCIDR } f
 import { FAMILIES, type Family, familyOf, networkOf, ofFamily, parseAddress, parsePrefix } from "../model/address.ts";
 import { type ClusterNode, derivedMac } from "../model/cluster.ts";
 import { MAX_SOURCE_RANGES, type Service, type ServiceBackend } from "../model/service.ts";
+import { KEY_ANNOTATION } from "./public-key.ts";
 
 export interface KubeNode extends ClusterNode {
   readonly created: number;
@@ -53,6 +54,8 @@ const PROTOCOLS: Readonly<Record<string, number>> = { TCP: 6, UDP: 17 };
 /** kube-proxy leaves alone a Service that has one of these labels, whatever its value. */
 const NOT_OURS = ["service.kubernetes.io/service-proxy-name", "service.kubernetes.io/headless"];
 const SOURCE_RANGES = "service.beta.kubernetes.io/load-balancer-source-ranges";
+/** This is longer than any key, so that what is cut to it stays malformed. */
+const MAX_KEY_LENGTH = 64;
 const DEFAULT_AFFINITY_SECONDS = 10_800;
 
 const addressesIn = (texts: readonly (string | undefined)[]): string[] => [
@@ -84,8 +87,10 @@ export function slimNode({ metadata, spec, status }: V1Node, self: string): Kube
   const name = metadata?.name ?? "";
   const ofType = (wanted: string): string[] =>
     addressesIn(status?.addresses?.flatMap(({ type, address }) => (type === wanted ? address : [])) ?? []);
+  const publicKey = metadata?.annotations?.[KEY_ANNOTATION]?.trim().slice(0, MAX_KEY_LENGTH);
   return {
     name,
+    ...(publicKey && { publicKey }),
     addresses: ofType("InternalIP").length > 0 ? ofType("InternalIP") : ofType("ExternalIP"),
     podCidrs: rangesIn(spec?.podCIDRs),
     mac: derivedMac(name),

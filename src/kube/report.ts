@@ -1,10 +1,11 @@
-/** Keeps Kubernetes told of this node's health, by the Node's condition and by Events. */
+/** Keeps Kubernetes told of this node's health, by the Node's condition and by Events, and of its WireGuard key. */
 import { isDeepStrictEqual } from "node:util";
 import type { Health } from "../model/health.ts";
 import type { Log } from "../model/log.ts";
 import { ApiError } from "./client.ts";
 import { AVAILABLE, setCondition, unavailable } from "./condition.ts";
 import { ProblemEvents } from "./events.ts";
+import { publishKey } from "./public-key.ts";
 import type { ClusterFollower } from "./follow.ts";
 
 const ROUND_MS = 1000;
@@ -15,6 +16,8 @@ const RETRY_MS = 5000;
 const FORBIDDEN_RETRY_MS = 60_000;
 
 export class NodeReporter {
+  /** Returns the key to publish, `null` if the node is to have none, and `undefined` while that is not known. */
+  publicKey: () => string | null | undefined = () => undefined;
   readonly #node: string;
   readonly #follower: ClusterFollower;
   readonly #health: () => Health;
@@ -25,7 +28,7 @@ export class NodeReporter {
   #firstSeen = new Map<string, number>();
   #ableAt = performance.now();
   /** The earliest time for the next write of each sort. It is infinite while one is under way. */
-  readonly #notBefore = { condition: 0, events: 0 };
+  readonly #notBefore = { condition: 0, events: 0, key: 0 };
   readonly #refusals = new Map<string, string>();
 
   constructor(node: string, follower: ClusterFollower, health: () => Health, log: Log) {
@@ -54,6 +57,9 @@ export class NodeReporter {
     const settled = blockers.length === 0 || now - this.#ableAt > PATIENCE_MS;
     if (settled && !isDeepStrictEqual(wanted, state.node.networkCondition))
       this.#write("condition", () => setCondition(client, this.#node, wanted), contact.failure ? RETRY_MS : 0);
+    const key = this.publicKey();
+    if (key !== undefined && key !== (state.node.publicKey ?? null))
+      this.#write("key", () => publishKey(client, this.#node, key), contact.failure ? RETRY_MS : 0);
     const lasting = [...this.#firstSeen].flatMap(([problem, time]) => (now - time > PATIENCE_MS ? problem : []));
     if (lasting.length > 0) this.#write("events", () => this.#events.tell(client, lasting, faults), 0);
   }
@@ -63,7 +69,7 @@ export class NodeReporter {
   }
 
   /** After a write that succeeds, the next of its sort waits for `restMs`. A watch that is down would not show the first. */
-  #write(sort: "condition" | "events", write: () => Promise<void>, restMs: number): void {
+  #write(sort: "condition" | "events" | "key", write: () => Promise<void>, restMs: number): void {
     if (performance.now() < this.#notBefore[sort]) return;
     this.#notBefore[sort] = Number.POSITIVE_INFINITY;
     const succeeded = (): number => {

@@ -7,6 +7,8 @@ export interface ClusterNode {
   readonly podCidrs: readonly string[];
   /** The inner MAC of the node's end of a tunnel. */
   readonly mac: string;
+  /** Its WireGuard key, in base64. A Node's annotation is kept here even if it is no key. */
+  readonly publicKey?: string | undefined;
   /** When Kubernetes made its Node, in milliseconds since 1970. */
   readonly created?: number;
 }
@@ -38,6 +40,12 @@ export function tunnelBetween(self: ClusterNode, peer: ClusterNode): Tunnel | un
 
 /** Outer IP, UDP, VXLAN and inner Ethernet headers. */
 export const tunnelOverhead = (underlay: Family): number => (underlay === 4 ? 20 : 40) + 8 + 8 + 14;
+
+/** Outer IP and UDP headers, and WireGuard's own header and tag. */
+export const wireguardOverhead = (underlay: Family): number => (underlay === 4 ? 20 : 40) + 8 + 32;
+
+/** Whether this is 32 bytes in base64, as `wg genkey` and `wg pubkey` write them. */
+export const isKey = (text: string): boolean => /^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$/.test(text);
 
 /** The MTU of a VPP host's routes to the pod and service ranges. */
 export const hostRouteMtu = (uplinkMtu: number, overhead: number): number => uplinkMtu - Math.max(60, overhead);

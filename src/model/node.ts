@@ -1,7 +1,8 @@
 /** All that the node is meant to serve. The config file, Kubernetes and the CNI plugin write it, and a dataplane reads it. */
 import { isDeepStrictEqual } from "node:util";
 import { ofFamily } from "./address.ts";
-import { type ClusterNode, derivedMac, type Tunnel, tunnelOverhead } from "./cluster.ts";
+import { type ClusterNode, derivedMac, type Tunnel, tunnelOverhead, wireguardOverhead } from "./cluster.ts";
+import { type Encryption, encryptionAmong } from "./encryption.ts";
 import type { Fault } from "./fault.ts";
 import type { ClusterPod, Isolation, Labels, NetworkPolicy, PolicyKnowledge } from "./network-policy.ts";
 import { Peers } from "./peers.ts";
@@ -20,6 +21,10 @@ export interface NodeView {
   readonly hasPeers: boolean;
   /** The bytes that the largest tunnel adds to a packet. */
   readonly overhead: number;
+  /** Whether the node may put packets into a tunnel of either kind. It takes them out of VXLAN in every mode. */
+  readonly encapsulates: boolean;
+  /** This is absent unless WireGuard is on. */
+  readonly encryption: Encryption | undefined;
 }
 
 export class NodeModel {
@@ -72,12 +77,21 @@ export class NodeModel {
     const ranges = (): string[] => [...new Set([...this.#nodes.values()].flatMap((node) => node.podCidrs))];
     // A node that has an IPv4 address tunnels over IPv6 only to peers that have none.
     const onlyIPv6 = self.addresses.length > 0 && ofFamily(self.addresses, 4).length === 0;
+    const underlay = onlyIPv6 || this.#peers.anyOverIPv6 ? 6 : 4;
+    const { overlay, wireguard } = this.#settings;
+    const overhead = Math.max(
+      overlay.mode === "direct" ? 0 : tunnelOverhead(underlay),
+      wireguard.enabled ? wireguardOverhead(underlay) : 0,
+    );
+    const peers = (): ClusterNode[] => Array.from(this.peers.values(), ({ peer }) => peer);
     this.#view = {
       settings: this.#settings,
       self,
       podCidrs: this.#settings.podCidrs ?? ranges(),
       hasPeers: this.peers.size > 0,
-      overhead: tunnelOverhead(onlyIPv6 || this.#peers.anyOverIPv6 ? 6 : 4),
+      overhead,
+      encapsulates: this.peers.size > 0 && overhead > 0,
+      encryption: wireguard.enabled ? encryptionAmong(self, peers(), wireguard.strict) : undefined,
     };
     return this.#view;
   }

@@ -29,6 +29,10 @@ export class RunPaths {
   get parking(): string {
     return `${this.root}/netns`;
   }
+  /** This holds the WireGuard key that the agent has made. */
+  get key(): string {
+    return `${this.root}/wireguard.key`;
+  }
   get bpf(): string {
     return `${this.root}/bpf`;
   }

@@ -28,6 +28,9 @@ export interface UplinkConfig {
   readonly vf: number;
 }
 
+/** These say which peers get a tunnel: all of them, those beyond the uplink's subnet, or none. */
+export const OVERLAY_MODES = ["vxlan", "crossSubnet", "direct"] as const;
+
 export const HOOKS = ["beforeIfRead", "beforeVppRun", "vppRunning", "vppDoneOk", "vppErrored"] as const;
 export type HookName = (typeof HOOKS)[number];
 
@@ -65,7 +68,20 @@ export interface Settings {
   readonly masquerade: { readonly enabled: boolean; readonly except: readonly string[] };
   readonly maxPods: number;
   readonly cni: { readonly chained?: readonly ChainedPlugin[] | undefined };
-  readonly overlay: { readonly vni: number; readonly port: number; readonly offload: boolean };
+  readonly overlay: {
+    readonly mode: (typeof OVERLAY_MODES)[number];
+    readonly vni: number;
+    readonly port: number;
+    readonly offload: boolean;
+  };
+  readonly wireguard: {
+    readonly enabled: boolean;
+    /** Without this the agent makes a key, and keeps it in runDir. */
+    readonly privateKeyFile?: string | undefined;
+    readonly port: number;
+    /** Whether a peer that has no key is refused. */
+    readonly strict: boolean;
+  };
   readonly fragments: {
     readonly enabled: boolean;
     readonly entries: number;
@@ -89,3 +105,7 @@ export interface Settings {
 /** Whether the dataplane looks at packets for addresses to translate. */
 export const translates = ({ masquerade, serviceCidrs }: Settings): boolean =>
   masquerade.enabled || serviceCidrs.length > 0;
+
+/** Returns the UDP ports at which other nodes' tunnels end on this one. */
+export const tunnelPorts = ({ overlay, wireguard }: Pick<Settings, "overlay" | "wireguard">): number[] =>
+  wireguard.enabled ? [overlay.port, wireguard.port] : [overlay.port];

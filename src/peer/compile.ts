@@ -1,6 +1,24 @@
 /** What a peer means on this node. This module is pure, and both dataplanes only carry out its result. */
-import { familyOf } from "../model/address.ts";
-import { type Tunnel, tunnelAddress, tunnelOverhead } from "../model/cluster.ts";
+import { contains, familyOf, lengthOf } from "../model/address.ts";
+import { isKey, type Tunnel, tunnelAddress, tunnelOverhead, wireguardOverhead } from "../model/cluster.ts";
+import type { NodeView } from "../model/node.ts";
+
+/** How packets reach a peer's pods. With "none" they are dropped here, and the peer has a problem that says why. */
+export type PathName = "vxlan" | "direct" | "wireguard" | "none";
+
+export interface PeerRoute {
+  /** This is one of the peer's pod ranges, and `gateway` is the peer's own address in it. */
+  readonly prefix: string;
+  readonly gateway: string;
+  readonly path: PathName;
+  /** The largest packet that fits the path. */
+  readonly mtu: number;
+  /** A direct path leaves by the host's link with this index. */
+  readonly link?: number | undefined;
+  /** This is the peer's address on that link. Without it, the host's route to `hostRoute` leads the way. */
+  readonly nextHop?: string | undefined;
+  readonly hostRoute?: string | undefined;
+}
 
 export interface CompiledPeer {
   readonly name: string;
@@ -13,12 +31,94 @@ export interface CompiledPeer {
   readonly mac: string;
   /** The largest packet that fits the tunnel. */
   readonly mtu: number;
-  /** Each of the peer's pod ranges is routed to the peer's own address in that range. */
-  readonly routes: readonly { readonly prefix: string; readonly gateway: string }[];
+  /** The tunnel that this node uses with the peer. Even with "direct" it accepts VXLAN, for a peer in another mode. */
+  readonly path: PathName;
+  /** This is given if the path is WireGuard. */
+  readonly publicKey?: string | undefined;
+  readonly routes: readonly PeerRoute[];
+  readonly problems: readonly string[];
+  readonly warnings: readonly string[];
 }
 
-export function compilePeer({ peer, local, remote }: Tunnel, uplinkMtu: number): CompiledPeer {
-  const { name, addresses, mac, podCidrs } = peer;
-  const routes = podCidrs.map((prefix) => ({ prefix, gateway: tunnelAddress(prefix) }));
-  return { name, addresses, local, remote, mac, mtu: uplinkMtu - tunnelOverhead(familyOf(remote)), routes };
+/** A prefix, and the index of the host's link that leads there. */
+export interface Reach {
+  readonly prefix: string;
+  readonly link: number;
+}
+
+/** What the choice of a path depends on. */
+export interface PeerSite {
+  readonly node: NodeView;
+  /** The subnets of the uplinks. */
+  readonly subnets: readonly Reach[];
+  /** Returns the most specific of the host's routes that covers a whole range. */
+  routeTo(range: string): Reach | undefined;
+}
+
+/** Says why nothing may be sent to a peer while WireGuard is on, if that is so. */
+function refusalOf({ peer }: Tunnel, { settings, encryption }: NodeView): string | undefined {
+  if (!encryption) return undefined;
+  if (peer.publicKey === undefined)
+    return settings.wireguard.strict ? "it has no WireGuard key, and wireguard.strict is set" : undefined;
+  if (!isKey(peer.publicKey)) return "its WireGuard key is malformed";
+  const holder = encryption.duplicates.find(([name]) => name === peer.name)?.[1];
+  return holder && `its WireGuard key is that of ${holder}`;
+}
+
+/** Returns `undefined` for a range that needs a tunnel. */
+function directWay(prefix: string, { peer }: Tunnel, site: PeerSite): Partial<PeerRoute> | undefined {
+  const { mode } = site.node.settings.overlay;
+  if (mode === "vxlan") return undefined;
+  const [neighbour] = peer.addresses
+    .filter((address) => familyOf(address) === familyOf(prefix))
+    .flatMap((nextHop) =>
+      site.subnets.filter((subnet) => contains(subnet.prefix, nextHop)).map(({ link }) => ({ link, nextHop })),
+    );
+  if (!neighbour && mode === "crossSubnet") return undefined;
+  const known = site.routeTo(prefix);
+  // A route to this very range is a routing daemon's or the operator's, and knows better.
+  if (neighbour && known?.prefix !== prefix) return { path: "direct", ...neighbour };
+  return known ? { path: "direct", link: known.link, hostRoute: known.prefix } : { path: "none" };
+}
+
+/** Without a `site`, the path is VXLAN. */
+export function compilePeer(tunnel: Tunnel, uplinkMtu: number, site?: PeerSite): CompiledPeer {
+  const { peer, local, remote } = tunnel;
+  const { name, addresses, mac, podCidrs, publicKey } = peer;
+  const ends = { name, addresses, local, remote, mac, problems: [], warnings: [] };
+  const all = (path: PathName, mtu: number): CompiledPeer => ({
+    ...ends,
+    path,
+    mtu,
+    routes: podCidrs.map((prefix) => ({ prefix, gateway: tunnelAddress(prefix), path, mtu })),
+  });
+  const overVxlan = all("vxlan", uplinkMtu - tunnelOverhead(familyOf(remote)));
+  if (!site) return overVxlan;
+  const { encryption, settings } = site.node;
+  const refusal = refusalOf(tunnel, site.node);
+  if (refusal) return { ...all("none", overVxlan.mtu), problems: [`peer ${name} is cut off: ${refusal}.`] };
+  if (encryption && publicKey) return { ...all("wireguard", uplinkMtu - wireguardOverhead(familyOf(remote))), publicKey };
+  const routes = overVxlan.routes.map((route) => {
+    const way = directWay(route.prefix, tunnel, site);
+    return way ? { ...route, mtu: uplinkMtu, ...way } : route;
+  });
+  const hasNoTunnel = routes.length > 0 ? routes.every(({ path }) => path !== "vxlan") : settings.overlay.mode !== "vxlan";
+  const unrouted = routes.filter(({ path }) => path === "none");
+  const byDefault = routes.filter(({ hostRoute }) => hostRoute !== undefined && lengthOf(hostRoute) === 0);
+  return {
+    ...overVxlan,
+    path: hasNoTunnel ? "direct" : "vxlan",
+    routes,
+    problems: unrouted.map(
+      ({ prefix }) =>
+        `peer ${name} is on no subnet of an uplink, and the host has no route to its range ${prefix}. Add one, run a routing daemon, or set overlay.mode: crossSubnet.`,
+    ),
+    warnings: [
+      ...(encryption ? [`peer ${name} has no WireGuard key, so pods' traffic with it is not encrypted.`] : []),
+      ...byDefault.map(
+        ({ prefix }) =>
+          `peer ${name}: the host has no route to its range ${prefix} but the default one, so the routers must know that range.`,
+      ),
+    ],
+  };
 }

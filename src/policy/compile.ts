@@ -15,6 +15,7 @@ import {
   type Rule,
   rangesOf,
 } from "../model/policy.ts";
+import { tunnelPorts } from "../model/settings.ts";
 
 export const isEnforced = ({ rules }: CompiledPolicy): boolean => rules.length > 0;
 
@@ -32,7 +33,7 @@ function flatten(rule: Rule): FlatRule[] {
   );
 }
 
-function failsafeRules(failsafe: Failsafe, overlayPort: number, host: readonly string[]): Omit<Rule, "action">[] {
+function failsafeRules(failsafe: Failsafe, tunnels: readonly number[], host: readonly string[]): Omit<Rule, "action">[] {
   switch (failsafe) {
     case "ssh":
       return [{ protocol: PROTOCOLS.tcp, ports: only(22), to: host }];
@@ -41,7 +42,7 @@ function failsafeRules(failsafe: Failsafe, overlayPort: number, host: readonly s
     case "kubelet":
       return [{ protocol: PROTOCOLS.tcp, ports: only(10250), to: host }];
     case "overlay":
-      return [{ protocol: PROTOCOLS.udp, ports: only(overlayPort), to: host }];
+      return [{ protocol: PROTOCOLS.udp, ports: only(...tunnels), to: host }];
     case "dhcp":
       // An offer goes to an address that the host does not hold yet.
       return [
@@ -73,7 +74,7 @@ export function compilePolicy(
   if (written.length === 0) return { rules: [], trusted: [], sparesOverlay };
   const withFailsafesFor = (host: readonly string[]): FlatRule[] => {
     const safe = failsafes
-      .flatMap((each) => failsafeRules(each, settings.overlay.port, host))
+      .flatMap((each) => failsafeRules(each, tunnelPorts(settings), host))
       .map((rule): Rule => ({ ...rule, action: "allow" }));
     return [...safe, ...written].flatMap(flatten);
   };

@@ -16,6 +16,7 @@ import type { CompiledPolicy } from "../../model/policy.ts";
 import type { Sample } from "../../model/sample.ts";
 import { peerHandlers } from "../../peer/ebpf.ts";
 import { TUNNEL, vxlanAddresses, vxlanDevices, vxlanLinks } from "../../peer/ebpf-device.ts";
+import { WIREGUARD, wireguardDevices, wireguardLinks, wireguardObjections } from "../../peer/ebpf-wireguard.ts";
 import { podEntries } from "../../pod/ebpf.ts";
 import { podVeths, podVethsUp } from "../../pod/ebpf-veth.ts";
 import { policyHandler } from "../../policy/ebpf.ts";
@@ -45,6 +46,7 @@ export class EbpfDataplane implements Dataplane {
   readonly name = "ebpf";
   readonly stages: readonly Stage[];
   readonly replaceableDrivers = [];
+  readonly objections = wireguardObjections;
   readonly #datapath: Datapath;
   readonly #local: LocalNode;
   readonly #maps: Maps;
@@ -61,8 +63,9 @@ export class EbpfDataplane implements Dataplane {
     this.#maps = maps;
     this.#hooks = new Hooks(pins, local.ebpfRecord);
     this.#pinned = pins?.names().filter((name) => !name.startsWith("link_")) ?? [];
+    const [wireguard, wireguardPeers] = wireguardDevices(local.key);
     this.stages = [
-      { name: "devices", handlers: [local.ebpfRecord.sysctls(), vxlanDevices(), podVeths()] },
+      { name: "devices", handlers: [local.ebpfRecord.sysctls(), vxlanDevices(), wireguard, podVeths()] },
       // The maps are filled before a program is attached, and a device comes up only once it has its programs.
       {
         name: "maps",
@@ -77,8 +80,8 @@ export class EbpfDataplane implements Dataplane {
         ],
       },
       { name: "programs", handlers: [this.#hooks.handler(), masqueradeRules()] },
-      { name: "links", handlers: [vxlanLinks(), vxlanAddresses(), podVethsUp()] },
-      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
+      { name: "links", handlers: [vxlanLinks(), vxlanAddresses(), wireguardLinks(), podVethsUp()] },
+      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), wireguardPeers, podBandwidths(), podLinks()] },
       { name: "handovers", handlers: handoverHandlers() },
     ];
   }
@@ -92,6 +95,7 @@ export class EbpfDataplane implements Dataplane {
     const builder = new EbpfResourceBuilder(node, policy, {
       host,
       record,
+      publicKey: this.#local.key.refresh(node.settings),
       fragments: this.#datapath.withoutFragments === undefined,
     });
     this.#uplinks = builder.uplinks;
@@ -109,7 +113,7 @@ export class EbpfDataplane implements Dataplane {
   }
 
   usesLink({ name, index }: Link): boolean {
-    return name === TUNNEL || this.#uplinks.some((uplink) => uplink.index === index || uplink.name === name);
+    return name === TUNNEL || name === WIREGUARD || this.#uplinks.some((uplink) => uplink.index === index || uplink.name === name);
   }
 
   status(): DataplaneStatus {

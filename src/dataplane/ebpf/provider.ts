@@ -9,11 +9,14 @@ import type { Settings } from "../../model/settings.ts";
 import { LEGACY_TUNNEL, TUNNEL, vxlanPortOf } from "../../peer/ebpf-device.ts";
 import type { Dataplane, DataplaneContext, DataplaneProvider, Installation } from "../contract.ts";
 import type { LocalNode } from "../local-node.ts";
+import { wireguardObjections } from "../../peer/ebpf-wireguard.ts";
 import { EbpfDataplane } from "./dataplane.ts";
 import { releaseEbpf } from "./release.ts";
 
+const conflicts = (settings: Settings, host: Host): string[] => [...devicesInTheWay(settings, host), ...wireguardObjections(settings)];
+
 /** Names the devices of someone else's that the tunnel cannot live beside. */
-function conflicts({ overlay }: Settings, host: Host): string[] {
+function devicesInTheWay({ overlay }: Settings, host: Host): string[] {
   const others = [...host.links.values()].filter(
     ({ kind, name }) => kind === "vxlan" && name !== TUNNEL && name !== LEGACY_TUNNEL,
   );

@@ -7,6 +7,7 @@ import { deleteRoute, listRoutes, PROTOCOL } from "../../linux/route.ts";
 import { deleteFilter, filterProgram } from "../../linux/tc.ts";
 import type { Log } from "../../model/log.ts";
 import { isOurTunnel } from "../../peer/ebpf-device.ts";
+import { WIREGUARD } from "../../peer/ebpf-wireguard.ts";
 import { isPodVeth } from "../../pod/ebpf-veth.ts";
 import { removeHandovers } from "../../service/handover.ts";
 import type { LocalNode } from "../local-node.ts";
@@ -17,7 +18,7 @@ export function releaseEbpf({ paths, ebpfRecord: record }: LocalNode, log: Log):
   const pins = Pins.find(paths);
   if (record.reason === undefined) return;
   // The devices first: without their programs they would let anything through.
-  for (const link of listLinks(netlink)) if (isPodVeth(link) || isOurTunnel(link)) deleteLink(netlink, link.index);
+  for (const link of listLinks(netlink)) if (isPodVeth(link) || isOurTunnel(link) || link.name === WIREGUARD) deleteLink(netlink, link.index);
   for (const name of pins?.names() ?? []) if (pins && name.startsWith("link_")) detachPinned(pins, name);
   for (const { index } of listLinks(netlink)) {
     for (const direction of DIRECTIONS)

@@ -16,6 +16,7 @@ import { translates } from "../../model/settings.ts";
 import type { CompiledPeer } from "../../peer/compile.ts";
 import { peerResources, tunnelResources } from "../../peer/ebpf.ts";
 import { TUNNEL } from "../../peer/ebpf-device.ts";
+import { wireguardResources } from "../../peer/ebpf-wireguard.ts";
 import type { CompiledPod } from "../../pod/compile.ts";
 import { podResources } from "../../pod/ebpf.ts";
 import { policyResources } from "../../policy/ebpf.ts";
@@ -31,6 +32,8 @@ export interface EbpfSite {
   readonly record: HostRecord;
   /** Whether the fragment program is loaded. */
   readonly fragments: boolean;
+  /** This is given if WireGuard is on. */
+  readonly publicKey?: string | undefined;
 }
 
 export class EbpfResourceBuilder implements ResourceBuilder {
@@ -43,9 +46,10 @@ export class EbpfResourceBuilder implements ResourceBuilder {
   readonly #host: Host;
   readonly #record: HostRecord;
   readonly #fragments: boolean;
+  readonly #publicKey: string | undefined;
   readonly #tunnelAddresses: string[];
 
-  constructor(node: NodeView, policy: CompiledPolicy, { host, record, fragments }: EbpfSite) {
+  constructor(node: NodeView, policy: CompiledPolicy, { host, record, fragments, publicKey }: EbpfSite) {
     this.uplinks = node.settings.uplinks.map(({ name }) => {
       const link = host.link(name);
       if (!link) throw new Error(`${name}: no such interface`);
@@ -56,6 +60,7 @@ export class EbpfResourceBuilder implements ResourceBuilder {
     this.#host = host;
     this.#record = record;
     this.#fragments = fragments;
+    this.#publicKey = publicKey;
     this.#tunnelAddresses = node.self.podCidrs.map(tunnelAddress);
     const held = this.uplinks.flatMap(({ index }) => host.addressesOf(index).map(({ prefix }) => addressOf(prefix)));
     this.uplinkMtu = Math.min(...this.uplinks.map(({ mtu }) => mtu));
@@ -83,6 +88,7 @@ export class EbpfResourceBuilder implements ResourceBuilder {
           hook({ link, direction: "ingress", program: "from_uplink" }),
         ]),
       ],
+      wireguard: this.#publicKey ? wireguardResources(this.#publicKey, this.#node.settings.wireguard.port, this.#podMtu) : [],
       routes: this.#routes(),
     };
   }
@@ -97,7 +103,7 @@ export class EbpfResourceBuilder implements ResourceBuilder {
   }
 
   peer(peer: CompiledPeer): Resource[] {
-    return peerResources(peer, this.#tunnelAddresses);
+    return peerResources(peer, { sources: this.#tunnelAddresses, wireguardPort: this.#node.settings.wireguard.port, nameOf: (link) => this.#host.links.get(link)?.name });
   }
 
   pod(pod: CompiledPod): Resource[] {
@@ -131,6 +137,7 @@ export class EbpfResourceBuilder implements ResourceBuilder {
       node4: source(main, 4),
       node6: source(main, 6),
       overlay_failsafe: Number(this.#policy.sparesOverlay),
+      encrypts: Number(settings.wireguard.enabled),
       translates: Number(translates(settings)),
       masquerades: Number(settings.masquerade.enabled),
     };

@@ -115,12 +115,12 @@ INLINE bool choose_way(const struct packet *packet, struct translation *forward,
 		return false;
 	const struct peer *peer = peer_for(&to->destination);
 	const struct address *holder = peer ? &peer->remote : &to->destination;
-	const struct node *node = bpf_map_lookup_elem(&nodes, holder);
+	const struct node *node = as_bare(peer) ? NULL : bpf_map_lookup_elem(&nodes, holder);
 
 	if (node && packet->origin != FROM_HOST) {
 		/* What is known of a node is noted at the address that it tunnels from. */
 		node = bpf_map_lookup_elem(&nodes, &node->tunnel.remote);
-		if (node && node->forwards) {
+		if (node && node->forwards && node->tunnel.mtu) {
 			forward->via = node->tunnel.remote;
 			return false;
 		}

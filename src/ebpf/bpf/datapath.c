@@ -1,9 +1,11 @@
 /*
- * The eBPF datapath: six hooks and three tail calls.
+ * The eBPF datapath: seven hooks and three tail calls.
  *
  *   pod ── from_pod ──┬─> local pod
  *                     ├─> vxlan.calico ── to_tunnel ─> peer
- *                     └─> uplink, once the flow is known to be direct ── to_uplink
+ *                     ├─> the WireGuard device ─> peer
+ *                     └─> uplink, for a peer without a tunnel or a flow that is known to be direct ── to_uplink
+ *   peer ── from_wireguard ─> from_tunnel
  *   peer ── from_tunnel ─┐
  *   wire ── from_uplink ─┴─ policy ─> local pod
  *   host ── host_to_pod ─> local pod
@@ -90,7 +92,10 @@ int from_pod(struct __sk_buff *skb)
 		return drop(skb, &packet, DROP_SPOOFED_SOURCE);
 	const struct peer *peer = peer_for(&packet.flow.destination);
 
-	maybe_nat(skb, &packet, config, !peer);
+	/* Linux would send a packet with IP options to a peer's host in the clear. */
+	if (is_peers_host(peer))
+		packet.has_options = false;
+	maybe_nat(skb, &packet, config, !peer || is_peers_host(peer));
 	reason = isolate(skb, &packet, NULL);
 	if (reason)
 		return drop(skb, &packet, reason);
@@ -121,11 +126,16 @@ INLINE bool has_tunnel_key(struct __sk_buff *skb)
 	return bpf_skb_get_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), 0) != -EINVAL;
 }
 
-INLINE bool has_datapath_mac(struct __sk_buff *skb)
+INLINE bool has_source_mac(struct __sk_buff *skb, const __u8 *mac)
 {
-	const __u16 *source = (void *)(long)skb->data + ETH_ALEN, *ours = (const void *)datapath_mac;
+	const __u16 *source = (void *)(long)skb->data + ETH_ALEN, *ours = (const void *)mac;
 
 	return (void *)(source + 3) <= (void *)(long)skb->data_end && source[0] == ours[0] && source[1] == ours[1] && source[2] == ours[2];
+}
+
+INLINE bool has_datapath_mac(struct __sk_buff *skb)
+{
+	return has_source_mac(skb, datapath_mac);
 }
 
 /* Sets the tunnel key for what the kernel routes here. The other programs have set their own. */
@@ -146,6 +156,8 @@ int to_tunnel(struct __sk_buff *skb)
 	if (!peer)
 		return drop(skb, &packet, is_unicast(&packet.flow.destination) ? DROP_NO_PEER : DROP_TUNNEL_MULTICAST);
 	track_outgoing(&packet);
+	if (as_bare(peer))
+		return to_peer(skb, &packet, peer, config->vni, config);
 	return set_tunnel(skb, peer, config->vni) ? drop(skb, &packet, DROP_KERNEL_REFUSED) : TO_KERNEL;
 }
 
@@ -180,10 +192,14 @@ int from_tunnel(struct __sk_buff *skb)
 		skb->mark &= ~OUR_MARK;
 		return TO_KERNEL;
 	}
+	if (!sender && has_source_mac(skb, decrypted_mac) && !has_tunnel_key(skb))
+		return reason ? drop(skb, &packet, reason) : arrive(skb, &packet, config);
 	if (!sender || (vni != config->vni && vni != FORWARDING_VNI))
 		return drop(skb, &packet, sender ? DROP_WRONG_VNI : DROP_UNKNOWN_NODE);
 	if (reason)
 		return drop(skb, &packet, reason);
+	if (config->encrypts && should_be_encrypted(&packet))
+		return drop(skb, &packet, DROP_NOT_ENCRYPTED);
 	/* A peer may change its dataplane at any time, so every packet is believed. */
 	bool forwards = has_datapath_mac(skb);
 
@@ -197,6 +213,19 @@ int from_tunnel(struct __sk_buff *skb)
 	if (config->translates)
 		call_service(skb, &packet, FORWARDED);
 	return drop(skb, &packet, DROP_WRONG_VNI);
+}
+
+/* All other programs expect an Ethernet header. This gives the packet one, and lets it arrive as a tunnel's would. */
+SEC("tc")
+int from_wireguard(struct __sk_buff *skb)
+{
+	const struct settings *config = get_settings();
+	__be16 protocol = skb->protocol;
+
+	if (!config || bpf_skb_change_head(skb, ETH_HLEN, 0) || set_macs(skb, config->mac, decrypted_mac) ||
+	    bpf_skb_store_bytes(skb, 2 * ETH_ALEN, &protocol, sizeof(protocol), 0))
+		return TC_ACT_SHOT;
+	return bpf_redirect(config->tunnel_link, BPF_F_INGRESS);
 }
 
 SEC("tc")
@@ -220,6 +249,8 @@ int from_uplink(struct __sk_buff *skb)
 
 	if (reason)
 		return drop(skb, &packet, reason);
+	if (config->encrypts && should_be_encrypted(&packet))
+		return drop(skb, &packet, DROP_NOT_ENCRYPTED);
 	return arrive(skb, &packet, config);
 }
 
@@ -230,6 +261,10 @@ int to_uplink(struct __sk_buff *skb)
 	const struct settings *config = get_settings();
 	struct packet packet;
 
+	if (skb->tc_index == SENT_DIRECT) {
+		skb->tc_index = 0;
+		return TO_KERNEL;
+	}
 	if (!config || !is_ip(skb) || is_overlay(skb, config, false) || parse(skb, FROM_HOST, &packet))
 		return TO_KERNEL;
 	maybe_nat(skb, &packet, config, false);

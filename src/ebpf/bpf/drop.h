@@ -36,6 +36,8 @@ enum drop_reason {
 	DROP_SOURCE_RANGE,
 	DROP_NETWORK_POLICY_INGRESS,
 	DROP_NETWORK_POLICY_EGRESS,
+	DROP_NO_PATH,
+	DROP_NOT_ENCRYPTED,
 };
 
 /* Where a packet met the datapath. */

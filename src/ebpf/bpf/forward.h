@@ -19,6 +19,12 @@ enum arrival { AS_SENT, REASSEMBLED, FORWARDED };
 /* The inner source of all that we put in the tunnel, by which peers know this datapath. */
 static const __u8 datapath_mac[ETH_ALEN] __attribute__((aligned(2))) = { 0x02, 0xca, 0x11, 0xc0, 0xeb, 0x01 };
 
+/* The source that a packet is given on its way from the WireGuard device to the tunnel's. */
+static const __u8 decrypted_mac[ETH_ALEN] __attribute__((aligned(2))) = { 0x02, 0xca, 0x11, 0xc0, 0xeb, 0x02 };
+
+/* In skb->tc_index, this tells the uplink's program that a packet for a peer has been translated and tracked. */
+#define SENT_DIRECT 0x7477
+
 /* Not a verdict: the caller goes on. */
 #define FORWARD -2
 
@@ -137,9 +143,40 @@ OWN_FRAME int set_tunnel(struct __sk_buff *skb, const struct peer *peer, __u32 v
 		bpf_skb_set_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), flags));
 }
 
+OWN_FRAME int send_direct(struct __sk_buff *skb, const struct bare_peer *peer)
+{
+	struct bpf_redir_neigh next = { .nh_family = 10 };
+
+	skb->tc_index = SENT_DIRECT;
+	if (is_zero(&peer->next_hop))
+		return bpf_redirect_neigh(peer->link, NULL, 0, 0);
+	if (is_ipv4(&peer->next_hop)) {
+		next.nh_family = 2;
+		next.ipv4_nh = peer->next_hop.word[3];
+	} else {
+		__builtin_memcpy(next.ipv6_nh, &peer->next_hop, sizeof(next.ipv6_nh));
+	}
+	return bpf_redirect_neigh(peer->link, &next, sizeof(next), 0);
+}
+
 INLINE int to_peer(struct __sk_buff *skb, const struct packet *packet, const struct peer *peer, __u32 vni, const struct settings *config)
 {
-	return set_tunnel(skb, peer, vni) ? drop(skb, packet, DROP_KERNEL_REFUSED) : bpf_redirect(config->tunnel_link, 0);
+	const struct bare_peer *bare = as_bare(peer);
+
+	if (!bare)
+		return set_tunnel(skb, peer, vni) ? drop(skb, packet, DROP_KERNEL_REFUSED) : bpf_redirect(config->tunnel_link, 0);
+	if (bare->path == PATH_DIRECT)
+		return send_direct(skb, bare);
+	/* The kernel takes the Ethernet header off for the WireGuard device. */
+	return bare->link ? bpf_redirect(bare->link, 0) : drop(skb, packet, DROP_NO_PATH);
+}
+
+/* For a packet that came in the clear: whether its source is in a pod range that must come through WireGuard. */
+OWN_FRAME bool should_be_encrypted(const struct packet *packet)
+{
+	const struct bare_peer *sender = as_bare(peer_for(&packet->flow.source));
+
+	return sender && (sender->path == PATH_WIREGUARD || sender->path == PATH_NONE);
 }
 
 /* Returns the known node that sent a packet from the tunnel, if any, and sets `vni`. */

@@ -45,7 +45,9 @@ struct settings {
 	__be16 port;
 	__u8 mac[6];
 	/* Whether the overlay's own packets skip the policy. */
-	__u32 overlay_failsafe;
+	__u16 overlay_failsafe;
+	/* Whether WireGuard is on. */
+	__u16 encrypts;
 	/* Whether there can be services or host ports, and whether pods leave as the node. */
 	__u32 translates, masquerades;
 };
@@ -62,7 +64,25 @@ struct peer {
 	__u8 mac[6];
 };
 
+/* The last is for a peer's own address, which pods reach through WireGuard and hosts in the clear. */
+enum path { PATH_NONE, PATH_DIRECT, PATH_WIREGUARD, PATH_WIREGUARD_TO_HOST };
+
+/* The map of peers holds this in place of a `struct peer` where the path is not VXLAN. */
+struct bare_peer {
+	/* All zero, which a tunnel's local end never is. */
+	struct address no_tunnel;
+	/* All zero where the host's routes know the next hop. */
+	struct address next_hop;
+	__u16 mtu;
+	__u16 path;
+	__u32 link;
+};
+
+/* Keeps that type in the object, where the agent checks it. */
+const struct bare_peer *const bare_peer_type SEC(".rodata.types") = 0;
+
 struct node {
+	/* Its MTU is 0 if this node is not to open flows through it, and only answers those that came by it. */
 	struct peer tunnel;
 	/* Its packets show that it runs this datapath, and so takes forwarded traffic. Only the programs write this. */
 	__u32 forwards;
@@ -151,6 +171,24 @@ INLINE struct peer *peer_for(const struct address *address)
 INLINE bool is_ipv4(const struct address *address)
 {
 	return !(address->word[0] | address->word[1]) && address->word[2] == bpf_htonl(0xffff);
+}
+
+INLINE bool is_zero(const struct address *address)
+{
+	return !(address->word[0] | address->word[1] | address->word[2] | address->word[3]);
+}
+
+/* Returns NULL for no peer, and for one that is reached by VXLAN. */
+INLINE const struct bare_peer *as_bare(const struct peer *peer)
+{
+	return peer && is_zero(&peer->local) ? (const void *)peer : NULL;
+}
+
+INLINE bool is_peers_host(const struct peer *peer)
+{
+	const struct bare_peer *bare = as_bare(peer);
+
+	return bare && bare->path == PATH_WIREGUARD_TO_HOST;
 }
 
 INLINE bool same_address(const struct address *a, const struct address *b)

@@ -157,6 +157,12 @@ __noinline int resolve_nat(struct __sk_buff *skb, struct packet *packet, int arr
 	return KEEP;
 }
 
+/* A peer takes from WireGuard only our pods' addresses and the node's own, and not a load balancer's. */
+INLINE bool may_leave_encrypted(const struct packet *packet, const struct address *source, const struct settings *config)
+{
+	return same_address(source, &packet->flow.source) || same_address(source, &config->node4) || same_address(source, &config->node6);
+}
+
 INLINE int translate(struct __sk_buff *skb, struct packet *packet, enum arrival arrival, const struct settings *config)
 {
 	struct scratch *scratch = get_scratch();
@@ -178,6 +184,9 @@ INLINE int translate(struct __sk_buff *skb, struct packet *packet, enum arrival 
 	const struct node *node = is_forwarded(way) ? bpf_map_lookup_elem(&nodes, &way->via) : NULL;
 	const struct pod *pod = node ? NULL : bpf_map_lookup_elem(&pods, &way->to.destination);
 	const struct peer *peer = node ? &node->tunnel : pod || way->to_host ? NULL : peer_for(&way->to.destination);
+
+	if (way->is_reply && is_peers_host(peer) && !may_leave_encrypted(packet, &way->to.source, config))
+		peer = NULL;
 	bool from_host = packet->origin == FROM_HOST, inside = pod || peer;
 	/* The kernel routes these, and may masquerade them. */
 	bool pod_to_outside = !inside && !way->to_host && packet->origin == FROM_POD && !way->is_reply;

@@ -1,0 +1,86 @@
+/** Keeps each peer as it was last compiled, and knows which of them a change to the host's routes bears on. */
+import type { Host } from "../linux/host.ts";
+import { ROUTE_TYPE } from "../linux/route.ts";
+import { addressOf, contains, isLinkLocal6, lengthOf, networkOf } from "../model/address.ts";
+import type { Tunnel } from "../model/cluster.ts";
+import type { NodeView } from "../model/node.ts";
+import { type CompiledPeer, compilePeer, type PeerSite, type Reach } from "./compile.ts";
+
+/** Past so many changed routes it is cheaper to compile the peers again than to compare each route with each. */
+const MANY_ROUTES = 64;
+
+/** Returns the most specific of the host's routes that covers a whole prefix, unless that route leads nowhere. */
+export function hostRouteTo(host: Host, prefix: string): Reach | undefined {
+  for (let length = lengthOf(prefix); length >= 0; length--) {
+    const [best] = host.routes.get(networkOf(`${addressOf(prefix)}/${length}`))?.toSorted((a, b) => a.metric - b.metric) ?? [];
+    if (best) return best.type === ROUTE_TYPE.UNICAST && best.hops[0] ? { prefix: best.prefix, link: best.hops[0].link } : undefined;
+  }
+  return undefined;
+}
+
+/** `uplinks` are the indexes of the host's links. */
+export function peerSite(node: NodeView, host: Host, uplinks: readonly number[]): PeerSite {
+  const addresses = node.settings.overlay.mode === "vxlan" ? [] : uplinks.flatMap((link) => host.addressesOf(link));
+  return {
+    node,
+    subnets: addresses.flatMap(({ prefix, link }) => (isLinkLocal6(prefix) ? [] : { prefix: networkOf(prefix), link })),
+    routeTo: (range) => hostRouteTo(host, range),
+  };
+}
+
+export class PeerPaths {
+  readonly #peers = new Map<string, CompiledPeer>();
+  /** The peer of each range that is not tunnelled. */
+  readonly #direct = new Map<string, string>();
+  /** Those of these ranges that depend on a wider route, or lack one. */
+  readonly #covered = new Set<string>();
+  readonly #troubled = new Set<CompiledPeer>();
+
+  get problems(): string[] {
+    return [...this.#troubled].flatMap(({ problems }) => problems);
+  }
+
+  get warnings(): string[] {
+    return [...this.#troubled].flatMap(({ warnings }) => warnings);
+  }
+
+  get(name: string): CompiledPeer | undefined {
+    return this.#peers.get(name);
+  }
+
+  /** Compiles a peer or, given no tunnel, forgets it. */
+  set(name: string, tunnel: Tunnel | undefined, uplinkMtu: number, site: PeerSite): CompiledPeer | undefined {
+    this.#forget(name);
+    if (!tunnel) return undefined;
+    const peer = compilePeer(tunnel, uplinkMtu, site);
+    this.#peers.set(name, peer);
+    if (peer.problems.length + peer.warnings.length > 0) this.#troubled.add(peer);
+    for (const { prefix, path, nextHop, hostRoute } of peer.routes) {
+      if (path === "vxlan" || path === "wireguard") continue;
+      this.#direct.set(prefix, name);
+      if (nextHop === undefined && hostRoute !== prefix) this.#covered.add(prefix);
+    }
+    return peer;
+  }
+
+  /** Returns the peers whose paths may have changed with the host's routes to these prefixes. */
+  affectedBy(prefixes: ReadonlySet<string>): string[] {
+    if (this.#direct.size === 0 || prefixes.size === 0) return [];
+    if (prefixes.size > MANY_ROUTES) return [...this.#direct.values()];
+    const changed = [...prefixes];
+    const covered = [...this.#covered].filter((range) => changed.some((prefix) => contains(prefix, range)));
+    return [...changed, ...covered].flatMap((range) => this.#direct.get(range) ?? []);
+  }
+
+  #forget(name: string): void {
+    const peer = this.#peers.get(name);
+    if (!peer) return;
+    this.#peers.delete(name);
+    this.#troubled.delete(peer);
+    for (const { prefix } of peer.routes) {
+      if (this.#direct.get(prefix) !== name) continue;
+      this.#direct.delete(prefix);
+      this.#covered.delete(prefix);
+    }
+  }
+}
