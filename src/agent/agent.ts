@@ -1,5 +1,6 @@
 /** The running node's event loop: it turns every event into a job for the one writer. */
 import type { CniKeeper } from "../cni/keeper.ts";
+import type { Annotations } from "../cni/memif.ts";
 import { type PodNetwork, Pods } from "../cni/pods.ts";
 import type { Dataplane, DataplaneProvider } from "../dataplane/contract.ts";
 import { podOwner } from "../dataplane/desired-state-builder.ts";
@@ -11,7 +12,7 @@ import type { Host } from "../linux/host.ts";
 import type { ClusterContact } from "../model/cluster.ts";
 import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
-import { podKey } from "../model/pod.ts";
+import { podKey, type Workload } from "../model/pod.ts";
 import type { DataplaneName } from "../model/settings.ts";
 import type { NodeKey } from "../peer/key.ts";
 import type { PodStore } from "../pod/store.ts";
@@ -28,6 +29,7 @@ import { ResyncTimer } from "./resync-timer.ts";
 export interface ClusterStanding {
   readonly contact: ClusterContact;
   readonly warnings: readonly string[];
+  annotationsOf?(workload: Workload): Promise<Annotations | undefined>;
 }
 
 export interface AgentParts {
@@ -101,6 +103,7 @@ export class Agent {
       log,
       network: () => this.#podNetwork(),
       blockers: () => healthOf(this).blockers,
+      annotationsOf: async (workload) => this.cluster?.annotationsOf?.(workload),
       chained: () => this.cni.chained,
       unknownPolicy: (workload) => this.isolation.unknownPolicy(workload, this.cluster?.contact.failure !== undefined),
     });
@@ -167,6 +170,7 @@ export class Agent {
     if (!sync) return undefined;
     return {
       podMtu: sync.builder.podMtu,
+      noMemif: this.supervisor.dataplane?.noMemif,
       hostPortProblem: (pod) => sync.builder.hostPortProblem(pod),
       check: (pod) => this.supervisor.whileRunning(() => sync.reconciler.check(podOwner(podKey(pod)))),
       apply: async (added) => {

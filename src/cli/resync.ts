@@ -4,7 +4,7 @@ import { Problems } from "../model/problems.ts";
 import { runDirOf } from "./run-dir.ts";
 
 /** This is far above a full pass of the largest node. */
-const PASS_MS = 900_000;
+export const PASS_MS = 900_000;
 
 /** Has the agent make a full pass, and prints the problems that remain. */
 export async function resync(file: string, json: boolean): Promise<number> {

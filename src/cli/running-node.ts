@@ -15,6 +15,7 @@ import type { LocalNode } from "../dataplane/local-node.ts";
 import { bufferProblems, hostProblems } from "../dataplane/preflight.ts";
 import { VppProvider } from "../dataplane/vpp/provider.ts";
 import { releaseVpp } from "../dataplane/vpp/release.ts";
+import { annotationsOf } from "../kube/annotations.ts";
 import { NO_AGENT, setCondition } from "../kube/condition.ts";
 import { ClusterFollower, lastKnownCluster } from "../kube/follow.ts";
 import { NodeReporter } from "../kube/report.ts";
@@ -197,6 +198,7 @@ export class RunningNode {
         get contact() {
           return follower.contact;
         },
+        annotationsOf: (workload) => annotationsOf(follower, workload),
         get warnings() {
           return reporter?.warnings ?? [];
         },

@@ -11,11 +11,14 @@ import type { PodStore } from "../pod/store.ts";
 import type { Writer } from "../reconcile/writer.ts";
 import { chainProblem } from "./chain.ts";
 import { CniError, CODE } from "./error.ts";
+import { type Annotations, memifOf } from "./memif.ts";
 import type { Attachment, PodRequest, PodService } from "./protocol.ts";
 
 /** What is asked of the running dataplane. */
 export interface PodNetwork {
   readonly podMtu: number;
+  /** This says why no pod can have a memif port, if none can. */
+  readonly noMemif?: string | undefined;
   /** Says why a pod that is yet to be connected cannot have its host ports, if it cannot. */
   hostPortProblem(pod: Pod): string | undefined;
   /** Applies what has changed in the model. Given a pod, it rejects unless that pod has all that it asked for. */
@@ -37,6 +40,8 @@ export interface PodsParts {
   chained(): readonly ChainedPlugin[];
   /** Says why the NetworkPolicy of a new pod cannot be known, if it cannot. */
   unknownPolicy(workload: Workload | undefined): string | undefined;
+  /** Asks Kubernetes for a pod's annotations. Returns `undefined` if it does not say. */
+  annotationsOf?(workload: Workload): Promise<Annotations | undefined>;
 }
 
 /** The kubelet may hear of a pod a moment before the agent does. An ADD waits this long for the agent's watch. */
@@ -76,8 +81,9 @@ export class Pods implements PodService {
     this.#news.emit("news");
   }
 
-  async add(request: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
+  async add({ annotations, ...asked }: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
     const { model, writer } = this.#parts;
+    const request = { ...asked, ...memifOf(annotations ?? (asked.workload && (await this.#parts.annotationsOf?.(asked.workload)))) };
     const signal = AbortSignal.timeout(POLICY_WAIT_MS);
     const waits = (): boolean => !model.pods.get(podKey(request)) && this.#parts.network() !== undefined;
     while (!signal.aborted && waits() && this.#parts.unknownPolicy(request.workload))
@@ -149,6 +155,7 @@ export class Pods implements PodService {
       throw new CniError(CODE.LATER, `the node is full: maxPods is ${settings.maxPods}`);
     const unknown = this.#parts.unknownPolicy(request.workload);
     if (unknown) throw new CniError(CODE.LATER, `the pod's NetworkPolicy cannot be known: ${unknown}`);
+    if (request.memif && network.noMemif) throw new CniError(CODE.CONFIG, `the pod asks for a memif port, but ${network.noMemif}`);
     const pod = store.add({ ...request, netnsCookie: vet(request) }, self.podCidrs);
     const clash = network.hostPortProblem(pod);
     if (clash) {

@@ -4,6 +4,7 @@ import { defaultPrefix, familyOf, hostPrefix } from "../model/address.ts";
 import type { Pod } from "../model/pod.ts";
 import { bandwidthOf, hostPortsOf } from "./capabilities.ts";
 import { CniError, CODE } from "./error.ts";
+import type { Annotations } from "./memif.ts";
 
 /** The plugin answers VERSION itself, with the same list. */
 export const VERSIONS = ["0.3.1", "0.4.0", "1.0.0", "1.1.0"] as const;
@@ -11,8 +12,11 @@ export const VERSIONS = ["0.3.1", "0.4.0", "1.0.0", "1.1.0"] as const;
 export type Attachment = Pick<Pod, "containerId" | "ifName">;
 export type PodRequest = Pick<
   Pod,
-  "containerId" | "ifName" | "netns" | "network" | "hostPorts" | "bandwidth" | "workload"
->;
+  "containerId" | "ifName" | "netns" | "network" | "hostPorts" | "bandwidth" | "workload" | "memif"
+> & {
+  /** These are given if the runtime passes the pod's annotations on. */
+  readonly annotations?: Annotations | undefined;
+};
 
 /** What the agent does for the plugin. */
 export interface PodService {
@@ -33,7 +37,7 @@ const list = z.array(z.looseObject({})).nullish();
 const networkConfig = z.looseObject({
   cniVersion: z.string(),
   name: z.string().regex(/^[a-z0-9][\w.-]{0,254}$/i),
-  runtimeConfig: z.looseObject({ portMappings: z.unknown().optional(), bandwidth: z.unknown().optional() }).nullish(),
+  runtimeConfig: z.looseObject({ portMappings: z.unknown().optional(), bandwidth: z.unknown().optional(), "io.kubernetes.cri.pod-annotations": z.record(z.string(), z.string()).nullish() }).nullish(),
   prevResult: z.looseObject({ interfaces: list, ips: list, routes: list }).nullish(),
   "cni.dev/valid-attachments": z.array(z.object({ containerID: z.string(), ifname: z.string() })).nullish(),
 });
@@ -80,6 +84,7 @@ async function add(environment: Environment, config: NetworkConfig, pods: PodSer
     ...hostPortsOf(config.runtimeConfig?.portMappings),
     ...bandwidthOf(config.runtimeConfig?.bandwidth),
     ...workloadOf(environment),
+    annotations: config.runtimeConfig?.["io.kubernetes.cri.pod-annotations"] ?? undefined,
   });
   const { cniVersion, prevResult: before } = config;
   const interfaces = before?.interfaces ?? [];

@@ -71,7 +71,7 @@ function serviceChecker(config: Pick<Settings, "serviceCidrs" | "overlay">): (se
         ...backends.flatMap((each) =>
           foreign(each.address) ? `backend ${endpointText(each)} ${lacking(each.address)}` : [],
         ),
-        ...(protocol === PROTOCOLS.udp && nodePort === config.overlay.port
+        ...(protocol === PROTOCOLS.udp && tunnelPorts(config).includes(nodePort ?? 0)
           ? [`nodePort ${nodePort} is the overlay's`]
           : []),
       ]),

@@ -55,6 +55,8 @@ export interface Dataplane extends Target {
   readonly replaceableDrivers: readonly DriverChoice[];
   /** What the config asks for and this dataplane cannot do. The node runs without it. */
   readonly problems?: readonly string[];
+  /** This says why no pod can have a memif port, if none can. */
+  readonly noMemif?: string | undefined;
   /** The host's names for the uplinks, as of the last pass. */
   readonly uplinkNames: readonly string[];
   /** Returns what keeps this dataplane from serving a node with these settings at all. A reload is refused for it. */

@@ -1,9 +1,9 @@
-/** The token bucket qdisc, and the filter that sends what a link receives through another link's queue. */
+/** The token bucket qdisc, and the filters that send a link's packets through another link. */
 import type { RateLimit } from "../model/pod.ts";
 import { Attributes, attribute, join, nested, textAttribute, u32, u32Attribute } from "./attributes.ts";
 import { ignoring } from "./libc.ts";
 import { CREATE, EXCLUSIVE, type Netlink, REPLACE } from "./netlink.ts";
-import { CLSACT, ensureClsact, INFO, ROOT, RTM, TCA } from "./tc.ts";
+import { CLSACT, type Direction, ensureClsact, INFO, ROOT, RTM, TCA } from "./tc.ts";
 
 const TBF = { PARAMETERS: 1, RATE64: 4, BURST: 6 } as const;
 const U32 = { SELECTOR: 5, ACTIONS: 7 } as const;
@@ -43,28 +43,42 @@ export function tokenBucketRate(netlink: Netlink, link: number): number | undefi
   return rate;
 }
 
-export function redirectIngress(netlink: Netlink, link: number, to: number): void {
-  // One key with an empty mask matches every packet.
-  const selector = join(Uint8Array.of(TERMINAL, 0, 1), Buffer.alloc(13 + 16));
-  const mirred = attribute(ACTION.MIRRED_PARAMETERS, u32(0, 0, STOLEN, 0, 0, EGRESS_REDIRECT, to));
-  const action = nested(1, textAttribute(ACTION.KIND, "mirred"), nested(ACTION.OPTIONS, mirred));
-  const options = nested(TCA.OPTIONS, attribute(U32.SELECTOR, selector), nested(U32.ACTIONS, action));
-  const place = u32(0, link, 0, CLSACT.ingress, INFO);
-  ensureClsact(netlink, link);
-  ignoring(["ENOENT", "EINVAL"], () => netlink.request("delete the redirection", RTM.DELTFILTER, 0, place));
-  netlink.request(
-    "redirect to the queue",
-    RTM.NEWTFILTER,
-    CREATE | EXCLUSIVE,
-    join(place, textAttribute(TCA.KIND, "u32"), options),
-  );
+/** Asks that the 32 bits at an offset from the IP header have a value under a mask. */
+export type WordTest = readonly [offset: number, mask: number, value: number];
+
+function selectorOf(tests: readonly WordTest[]): Buffer {
+  const keys = tests.map(([offset, mask, value]) => {
+    const key = u32(0, 0, offset, 0);
+    key.writeUInt32BE(mask, 0);
+    key.writeUInt32BE(value, 4);
+    return key;
+  });
+  return join(Uint8Array.of(TERMINAL, 0, tests.length), Buffer.alloc(13), ...keys);
 }
 
-export function redirectsIngress(netlink: Netlink, link: number, to: number): boolean {
-  const targets = netlink.dump("list filters", RTM.GETTFILTER, u32(0, link, 0, CLSACT.ingress, 0), (body) => {
+/** Sends the packets that pass all tests of any one alternative out of the link `to`. */
+export function redirect(netlink: Netlink, link: number, direction: Direction, to: number, alternatives: readonly (readonly WordTest[])[]): void {
+  const mirred = attribute(ACTION.MIRRED_PARAMETERS, u32(0, 0, STOLEN, 0, 0, EGRESS_REDIRECT, to));
+  const action = nested(1, textAttribute(ACTION.KIND, "mirred"), nested(ACTION.OPTIONS, mirred));
+  const place = u32(0, link, 0, CLSACT[direction], INFO);
+  ensureClsact(netlink, link);
+  ignoring(["ENOENT", "EINVAL"], () => netlink.request("delete the redirection", RTM.DELTFILTER, 0, place));
+  for (const tests of alternatives) {
+    const options = nested(TCA.OPTIONS, attribute(U32.SELECTOR, selectorOf(tests)), nested(U32.ACTIONS, action));
+    netlink.request("redirect to the queue", RTM.NEWTFILTER, CREATE | EXCLUSIVE, join(place, textAttribute(TCA.KIND, "u32"), options));
+  }
+}
+
+export function redirects(netlink: Netlink, link: number, direction: Direction, to: number): boolean {
+  const targets = netlink.dump("list filters", RTM.GETTFILTER, u32(0, link, 0, CLSACT[direction], 0), (body) => {
     const action = new Attributes(body, 20).nested(TCA.OPTIONS).nested(U32.ACTIONS).nested(1);
     if (action.text(ACTION.KIND) !== "mirred") return undefined;
     return action.nested(ACTION.OPTIONS).bytes(ACTION.MIRRED_PARAMETERS)?.readUInt32LE(24);
   });
   return targets.includes(to);
 }
+
+/** One test with an empty mask matches every packet. */
+export const redirectIngress = (netlink: Netlink, link: number, to: number): void => redirect(netlink, link, "ingress", to, [[[0, 0, 0]]]);
+
+export const redirectsIngress = (netlink: Netlink, link: number, to: number): boolean => redirects(netlink, link, "ingress", to);

@@ -27,6 +27,15 @@ export interface Pod {
   readonly addresses: readonly string[];
   readonly hostPorts?: readonly HostPort[] | undefined;
   readonly bandwidth?: Bandwidth | undefined;
+  readonly memif?: Memif | undefined;
+}
+
+/** A second port of a pod, in shared memory. It has the pod's addresses, and gets the packets for the listed ports. */
+export interface Memif {
+  readonly ports: readonly { readonly protocol: number; readonly first: number; readonly last: number }[];
+  /** With 3 the packets have no Ethernet header. */
+  readonly layer: 2 | 3;
+  readonly rxMode: "polling" | "interrupt" | "adaptive";
 }
 
 /** A token bucket. Both figures are in bytes, and the rate is for one second. */

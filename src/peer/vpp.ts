@@ -1,4 +1,4 @@
-/** A VPP node's side of the overlay: one Ethernet-mode VXLAN tunnel for each peer. */
+/** A VPP node's paths to its peers: an Ethernet-mode VXLAN tunnel for each, and the routes to their pod ranges. */
 import { createHash } from "node:crypto";
 import type { VxlanAddDelTunnelV3 } from "../../vpp-api/generated/vxlan.ts";
 import type { Init } from "../../vpp-api/index.ts";
@@ -7,11 +7,12 @@ import type { NodeView } from "../model/node.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { OPERATIONS } from "../vpp/api.ts";
 import { vppLink, vppUnnumbered } from "../vpp/link-kinds.ts";
-import { path } from "../vpp/paths.ts";
+import { type Path, path } from "../vpp/paths.ts";
 import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { fromAddress, ignoringRefusal, NONE, toAddress } from "../vpp/wire.ts";
-import type { CompiledPeer } from "./compile.ts";
+import type { CompiledPeer, PeerRoute } from "./compile.ts";
+import { encryptedPeer, intoEncryption, onlyInTheClear } from "./vpp-wireguard.ts";
 
 interface VppTunnel {
   readonly name: string;
@@ -85,6 +86,24 @@ export function vppTunnels(vpp: Vpp): Handler {
   });
 }
 
+export interface VppPeerSite {
+  /** Returns VPP's interface for one of the host's links, if that is an uplink. */
+  wireOf(link: number): string | undefined;
+  /** This names the WireGuard interface, if there is one. */
+  readonly wireguard?: string | undefined;
+}
+
+/** A peer that must encrypt has no VXLAN tunnel, so that nothing comes in by one. */
+export const hasVxlan = ({ path: way }: CompiledPeer): boolean => way === "vxlan" || way === "direct";
+
+/** Returns where packets for one of a peer's ranges go, or `undefined` if the copy of the host's routes says that. */
+export function wayTo({ name }: CompiledPeer, route: PeerRoute, site: VppPeerSite): Path | undefined {
+  const { path: way, prefix, gateway, link = 0, nextHop } = route;
+  if (way === "vxlan") return path({ link: tunnelName(name), gateway });
+  if (way === "direct") return nextHop ? path({ link: site.wireOf(link), gateway: nextHop }) : undefined;
+  return way === "wireguard" && site.wireguard ? intoEncryption(prefix) : path({ type: "drop" });
+}
+
 /**
  * `uplink` lends the tunnel its addresses. `mtu` is that of the pods, which is the smallest of any tunnel: VPP tells a
  * pod that a packet is too big before it translates the packet, and so before it knows the tunnel.
@@ -94,16 +113,25 @@ export function peerResources(
   peer: CompiledPeer,
   uplink: string,
   mtu: number,
+  site: VppPeerSite = { wireOf: () => uplink },
 ): Resource[] {
   const link = tunnelName(peer.name);
   const { vni, port } = settings.overlay;
-  return [
+  const tunnel = (): Resource[] => [
     vppTunnel({ name: link, local: peer.local, remote: peer.remote, vni, port }),
-    vppLink({ name: link, mtu, mac: self.mac, up: true }),
+    ...(site.wireguard ? onlyInTheClear(link) : []),
+    vppLink({ name: link, mtu: Math.min(mtu, peer.mtu), mac: self.mac, up: true }),
     vppUnnumbered({ link, uses: uplink }),
-    ...peer.routes.flatMap(({ prefix, gateway }) => [
-      vppNeighbour({ link, address: gateway, mac: peer.mac, routed: false }),
-      vppRoute({ table: 0, prefix, paths: [path({ link, gateway })] }),
-    ]),
+  ];
+  return [
+    ...(hasVxlan(peer) ? tunnel() : []),
+    ...peer.routes.flatMap((route) => {
+      const way = wayTo(peer, route, site);
+      return [
+        ...(route.path === "vxlan" ? [vppNeighbour({ link, address: route.gateway, mac: peer.mac, routed: false })] : []),
+        ...(way ? [vppRoute({ table: 0, prefix: route.prefix, paths: [way] })] : []),
+      ];
+    }),
+    ...(site.wireguard && !hasVxlan(peer) ? encryptedPeer(peer, site.wireguard, settings.wireguard.port) : []),
   ];
 }

@@ -12,13 +12,14 @@ import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Stage, when } from "../vpp/classifier/match.ts";
 import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
-import { path } from "../vpp/paths.ts";
+import { type Path, path } from "../vpp/paths.ts";
 import type { PortMode, Ports } from "../vpp/ports.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { POD_RING } from "../vpp/startup.ts";
 import type { CompiledPod } from "./compile.ts";
+import { BY_TUN, intoSorter, memifName, memifResources } from "./vpp-memif.ts";
 
 /** `pod` is absent from a port that serves no pod of ours, or has lost its device. */
 const podPort = defineKind<{ name: string; pod: Pod | undefined }>("pod-port", ({ name }) => name);
@@ -26,6 +27,12 @@ const podPort = defineKind<{ name: string; pod: Pod | undefined }>("pod-port", (
 const POD_TAG = `${TAG} pod`;
 
 export const portName = ({ slot }: Pod): string => `tun${slot}`;
+
+/** Returns the links by which a pod sends. */
+export const linksOf = (pod: Pod): string[] => (pod.memif ? [portName(pod), memifName(pod)] : [portName(pod)]);
+
+/** Returns where a route to the pod leads. */
+export const wayToPod = (pod: Pod): Path => (pod.memif ? intoSorter(pod) : path({ link: portName(pod) }));
 
 /** A pod whose namespace cannot be seen keeps the port that it has. */
 const serves = (pod: Pod | undefined, tag: string | undefined): boolean =>
@@ -65,35 +72,38 @@ export function podPorts(vpp: Vpp, ports: Ports): Handler {
 
 /** A pod whose policy cannot be enforced is not `connected`: its port stays down. */
 export function podResources(
-  { pod, mtu, routes }: CompiledPod,
+  compiled: CompiledPod,
   uplink: string,
   ports: PortMode,
   connected = true,
 ): Resource[] {
+  const { pod, mtu, routes } = compiled;
   const link = portName(pod);
   const ethernet = ports === "veth";
   return [
     podPort({ name: link, pod }),
-    ...FAMILIES.map((family) => vppSourceCheck({ link, family })),
+    ...FAMILIES.map((family) => vppSourceCheck({ link, family, ...(pod.memif && { table: BY_TUN }) })),
     vppLink({ name: link, mtu, up: connected, mac: ethernet ? POD_MAC : undefined }),
     vppUnnumbered({ link, uses: uplink }),
     ...routes.flatMap(({ address, prefix }) => [
       ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),
-      vppRoute({ table: 0, prefix, paths: [path({ link })] }),
+      ...(pod.memif ? [vppRoute({ table: BY_TUN, prefix, paths: [path({ link })] })] : []),
+      vppRoute({ table: 0, prefix, paths: [wayToPod(pod)] }),
     ]),
+    ...(pod.memif ? memifResources(compiled, pod.memif, uplink, connected) : []),
     ...podShapers(pod),
     podLink({ pod, mtu, configured: true }),
   ];
 }
 
 /** VPP punts IPv4 with options before it checks the source. Where pods enter the loop, nothing else is punted here. */
-export const dropPunted = (pod: Pod): Resource =>
-  puntRedirect({ from: portName(pod), family: 4, path: path({ type: "drop" }) });
+export const dropPunted = (pod: Pod, from = portName(pod)): Resource =>
+  puntRedirect({ from, family: 4, path: path({ type: "drop" }) });
 
 /** What the loop's gates would do for a pod, on a node that translates nothing. `addresses` are the uplinks'. */
-export function podFilters(pod: Pod, addresses: readonly string[]): Resource[] {
+export function podFilters(pod: Pod, addresses: readonly string[], link = portName(pod)): Resource[] {
   const filter = (family: Family, stages: Stage[]): Resource[] =>
-    stages.length > 0 ? [vppFilter({ place: "input", family, link: portName(pod), stages, otherwise: "pass" })] : [];
+    stages.length > 0 ? [vppFilter({ place: "input", family, link, stages, otherwise: "pass" })] : [];
   // VPP's own stack would drop IPv4 fragments. The pod's address is named, since the source check may run later.
   const toHost = ofFamily(pod.addresses, 4).flatMap((source) =>
     ofFamily(addresses, 4).map((address) => [match.source(hostPrefix(source)), match.destination(hostPrefix(address))]),

@@ -14,7 +14,7 @@ import {
   rangeOf,
 } from "../model/address.ts";
 import type { NodeView } from "../model/node.ts";
-import { translates } from "../model/settings.ts";
+import { translates, tunnelPorts } from "../model/settings.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
@@ -74,12 +74,9 @@ function fromWire(node: NodeView, uplink: UplinkView, family: Family): Stage[] {
   const pods = [...screen, ...when("pass", toPods)];
   const tunnels = when(
     "pass",
-    ends.map((to) => [
-      to,
-      ...match.whole(family),
-      match.protocol(family, UDP),
-      match.destinationPort(family, node.settings.overlay.port),
-    ]),
+    ends.flatMap((to) =>
+      tunnelPorts(node.settings).map((port) => [to, ...match.whole(family), match.protocol(family, UDP), match.destinationPort(family, port)]),
+    ),
   );
   // A fragment does not show whether it is a tunnel's. VPP reassembles those of UDP, and punts the ones that are not.
   if (family === 4) {

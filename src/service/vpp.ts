@@ -3,6 +3,8 @@ import { addressOf, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from
 import { tunnelAddress } from "../model/cluster.ts";
 import type { NodeView } from "../model/node.ts";
 import { type CompiledPolicy, PROTOCOLS } from "../model/policy.ts";
+import { tunnelPorts } from "../model/settings.ts";
+import { ENCRYPTED } from "../peer/vpp-wireguard.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
@@ -90,13 +92,13 @@ export class VppServices {
           place: "input",
           family,
           link: SOURCE,
-          stages: [...stages, ...when("pass", [[]])],
+          stages: [...stages, ...this.#toEncryptedHosts(family), ...when("pass", [[]])],
           otherwise: "pass",
         });
       }),
       // The host's requests to services, and its answers as a backend.
       ...uplinks.flatMap((uplink) =>
-        [...serviceCidrs, ...self.podCidrs].map((prefix) =>
+        [...serviceCidrs, ...self.podCidrs, ...this.#rangesThatNeedOurSource()].map((prefix) =>
           vppRoute({ table: hostTable(uplink), prefix, paths: [into(GATE, familyOf(prefix))] }),
         ),
       ),
@@ -152,10 +154,9 @@ export class VppServices {
     const pods = ofFamily(this.#node.self.podCidrs, family).map((range) => [match.destination(range)]);
     // TCP keeps to the pod's MSS. Reassembled IPv6 could not be told from a packet that is too big.
     const [narrow, wide, clamped] = family === 4 ? [ports(UDP), ports(TCP), []] : [[], ports(UDP), ports(TCP)];
-    const overlay = own.map((address) => [
-      ...toPort({ address, port: this.#node.settings.overlay.port }, UDP),
-      ...whole,
-    ]);
+    const overlay = own.flatMap((address) =>
+      tunnelPorts(this.#node.settings).map((port) => [...toPort({ address, port }, UDP), ...whole]),
+    );
     return [
       // First, since most packets end here, and since the overlay's port may be a high one.
       ...when("pass", this.#node.hasPeers ? overlay : []),
@@ -167,6 +168,22 @@ export class VppServices {
       ...when(GUARD_TABLE, pieces(own, family === 4 ? [UDP, PROTOCOLS.icmp] : [UDP])),
       ...when(TABLE.GATE, pieces(floating, [UDP])),
     ];
+  }
+
+  /** What leaves the loop for the host of a peer that has a key is encrypted, if that peer would accept its source. */
+  #toEncryptedHosts(family: Family): Stage[] {
+    const { self, encryption } = this.#node;
+    const sources = ofFamily([...self.podCidrs, ...self.addresses.map(hostPrefix)], family).map(match.source);
+    return when(
+      ENCRYPTED,
+      ofFamily(encryption?.addresses ?? [], family).flatMap((address) => sources.map((source) => [source, to(address)])),
+    );
+  }
+
+  /** A peer's WireGuard knows no address of the host in a family that `nodes` leaves out, so the loop gives it a pod range's. */
+  #rangesThatNeedOurSource(): string[] {
+    const { self, encryption } = this.#node;
+    return (encryption?.ranges ?? []).filter((range) => ofFamily(self.addresses, familyOf(range)).length === 0);
   }
 
   /**
@@ -202,7 +219,9 @@ export class VppServices {
     );
     const host = ofFamily(this.#own, family).map(to);
     const external = new Set(frontends.filter((each) => each.external).map(({ address }) => address));
-    const inside = [...host, ...ranges([...podCidrs, ...masquerade.except])];
+    // The answer to a masqueraded packet would come from a peer's host in the clear.
+    const encrypted = (this.#node.encryption?.addresses ?? []).map(hostPrefix);
+    const inside = [...host, ...ranges([...podCidrs, ...masquerade.except, ...encrypted])];
     const hairpins = backends
       .filter(({ here }) => here === "pod")
       .map(({ address }) => [match.source(hostPrefix(address)), to(address)]);

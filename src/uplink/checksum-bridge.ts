@@ -19,7 +19,7 @@ const MULTICAST_SNOOPING = 23;
 export const isVirtual = (kernelDriver: string): boolean => ["veth", "virtio_net", "vif"].includes(kernelDriver);
 
 const bridgeName = (position: number): string => `bridge${position}`;
-const finishName = (position: number): string => `finish${position}`;
+export const finishName = (position: number): string => `finish${position}`;
 const wireName = (position: number): string => `wire${position}`;
 
 /** `finishing` costs inbound TCP its large segments, so it is on only where VPP needs it. `mtu` is the veth's. */

@@ -12,6 +12,7 @@ import { service as ip } from "../../vpp-api/generated/ip.ts";
 import { service as neighbour } from "../../vpp-api/generated/ip_neighbor.ts";
 import { service as l2 } from "../../vpp-api/generated/l2.ts";
 import { service as l3xc } from "../../vpp-api/generated/l3xc.ts";
+import { service as memif } from "../../vpp-api/generated/memif.ts";
 import { service as mssClamp } from "../../vpp-api/generated/mss_clamp.ts";
 import { service as punt } from "../../vpp-api/generated/punt.ts";
 import { service as tap } from "../../vpp-api/generated/tapv2.ts";
@@ -19,6 +20,7 @@ import { service as urpf } from "../../vpp-api/generated/urpf.ts";
 import { service as vlib } from "../../vpp-api/generated/vlib.ts";
 import { service as vpe } from "../../vpp-api/generated/vpe.ts";
 import { service as vxlan } from "../../vpp-api/generated/vxlan.ts";
+import { service as wireguard } from "../../vpp-api/generated/wireguard.ts";
 import { core, type Methods, type Service } from "../../vpp-api/index.ts";
 
 function pick<S extends Service, Name extends keyof S>(service: S, ...names: Name[]): Pick<S, Name> {
@@ -112,10 +114,12 @@ export const PLUGIN_OPERATIONS = {
     "cnat_snat_addresses_dump",
   ),
   l3xc: pick(l3xc, "l3xc_update", "l3xc_del", "l3xc_dump"),
+  memif: pick(memif, "memif_socket_filename_add_del_v2", "memif_create_v2", "memif_delete", "memif_dump"),
   mss_clamp: pick(mssClamp, "mss_clamp_enable_disable", "mss_clamp_get"),
   tap: pick(tap, "tap_create_v3", "tap_delete_v2"),
   urpf: pick(urpf, "urpf_update_v2", "urpf_interface_dump"),
   vxlan: pick(vxlan, "vxlan_add_del_tunnel_v3", "vxlan_tunnel_v2_dump"),
+  wireguard: pick(wireguard, "wireguard_interface_create", "wireguard_interface_delete", "wireguard_interface_dump", "wireguard_peer_add", "wireguard_peer_remove", "wireguard_peers_dump"),
 };
 
 export const OPERATIONS = {
@@ -124,10 +128,12 @@ export const OPERATIONS = {
   ...PLUGIN_OPERATIONS.af_packet,
   ...PLUGIN_OPERATIONS.cnat,
   ...PLUGIN_OPERATIONS.l3xc,
+  ...PLUGIN_OPERATIONS.memif,
   ...PLUGIN_OPERATIONS.mss_clamp,
   ...PLUGIN_OPERATIONS.tap,
   ...PLUGIN_OPERATIONS.urpf,
   ...PLUGIN_OPERATIONS.vxlan,
+  ...PLUGIN_OPERATIONS.wireguard,
 };
 
 export type Api = Methods<typeof OPERATIONS>;

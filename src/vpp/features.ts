@@ -14,7 +14,7 @@ export interface Feature {
   readonly since: string;
 }
 
-const { acl, af_packet, cnat, l3xc, mss_clamp, tap, urpf, vxlan } = PLUGIN_OPERATIONS;
+const { acl, af_packet, cnat, l3xc, memif, mss_clamp, tap, urpf, vxlan, wireguard } = PLUGIN_OPERATIONS;
 const inBothFamilies = (...nodes: string[]): string[] =>
   nodes.flatMap((node) => ["ip4", "ip6"].map((ip) => node.replace("IP", ip)));
 
@@ -43,6 +43,11 @@ export const TRANSLATION: Feature = {
   startupKeys: ["session-max"],
   since: "26.06",
 };
+
+/** Its packets pass the loop that translation makes. */
+export const WIREGUARD: Feature = { ...TRANSLATION, name: "WireGuard's tunnels", plugins: { ...TRANSLATION.plugins, wireguard } };
+
+export const MEMIF: Feature = { name: "memif ports", plugins: { memif }, nodes: [], startupKeys: [], since: "25.10" };
 
 /** Returns the startup file without the sections that only the optional features need. */
 export const withoutOptionalKeys = (startup: string): string =>

@@ -25,11 +25,17 @@ export const vppFeature = defineKind<{ link: string; arc: string; node: string; 
   "vpp-feature",
   ({ link, arc, node }) => `${node} in ${arc} on ${link}`,
 );
+interface SourceCheck {
+  readonly link: string;
+  readonly family: Family;
+  /** The table that is asked, where that is not the link's own. */
+  readonly table?: number;
+  /** With this, a route by any link will do. */
+  readonly loose?: true;
+}
+
 /** Only sources that VPP would route back to the link get in. */
-export const vppSourceCheck = defineKind<{ link: string; family: Family }>(
-  "vpp-source-check",
-  ({ link, family }) => `IPv${family} on ${link}`,
-);
+export const vppSourceCheck = defineKind<SourceCheck>("vpp-source-check", ({ link, family }) => `IPv${family} on ${link}`);
 
 /**
  * A bridging path turns on a node that leaves the output arc early, ahead of any filter, and by an exit that VPP
@@ -159,19 +165,21 @@ export function features(vpp: Vpp): Handler {
 }
 
 function sourceChecks(vpp: Vpp): Handler {
-  const change = (mode: number) => (spec: { link: string; family: Family }) =>
-    vpp.api.urpf_update_v2({ mode, af: af(spec.family), sw_if_index: vpp.index(spec.link) });
+  const { URPF_API_MODE_OFF: OFF, URPF_API_MODE_LOOSE: LOOSE, URPF_API_MODE_STRICT: STRICT } = UrpfMode;
+  const change = (mode: number, { link, family, table = NONE }: SourceCheck): Promise<unknown> =>
+    vpp.api.urpf_update_v2({ mode, af: af(family), sw_if_index: vpp.index(link), table_id: table });
   return handle(vppSourceCheck, {
     async list() {
       const rows = await vpp.api.urpf_interface_dump().toArray();
-      return rows.flatMap((row) => {
-        const link = vpp.name(row.sw_if_index);
-        const strict = row.is_input && row.mode === UrpfMode.URPF_API_MODE_STRICT;
-        return link && strict ? { link, family: row.af === af(4) ? (4 as const) : (6 as const) } : [];
+      return rows.flatMap(({ sw_if_index, is_input, mode, af: version, table_id: table }): SourceCheck[] => {
+        const link = vpp.name(sw_if_index);
+        if (!link || !is_input || mode === OFF) return [];
+        const isOwn = table === 0 || table === NONE;
+        return [{ link, family: version === af(4) ? 4 : 6, ...(!isOwn && { table }), ...(mode === LOOSE && { loose: true }) }];
       });
     },
-    create: change(UrpfMode.URPF_API_MODE_STRICT),
-    remove: change(UrpfMode.URPF_API_MODE_OFF),
+    create: (spec) => change(spec.loose ? LOOSE : STRICT, spec),
+    remove: vpp.unlessGone((spec) => change(OFF, spec)),
     showCommand: ({ link }) => `vppctl show interface features ${link}`,
   });
 }

@@ -46,6 +46,7 @@ export class EbpfDataplane implements Dataplane {
   readonly name = "ebpf";
   readonly stages: readonly Stage[];
   readonly replaceableDrivers = [];
+  readonly noMemif = "this node runs the eBPF dataplane, and memif needs VPP. Schedule the pod on a VPP node.";
   readonly objections = wireguardObjections;
   readonly #datapath: Datapath;
   readonly #local: LocalNode;

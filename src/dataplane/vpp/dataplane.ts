@@ -1,4 +1,4 @@
-/** The VPP dataplane: its kinds in order, around one running VPP. */
+/** The VPP dataplane: one running VPP, from the proof that it works to its status. */
 
 import { isLacp } from "../../linux/bond.ts";
 import { unmirroredRoutes } from "../../linux/dependents.ts";
@@ -67,26 +67,17 @@ import { ignoringRefusal } from "../../vpp/wire.ts";
 import type { Dataplane, DataplaneContext, DataplaneStatus, Health, ResourceBuilder } from "../contract.ts";
 import { type DriverChoice, DriverError } from "../errors.ts";
 import type { LocalNode } from "../local-node.ts";
+import { ENCRYPT, wireguardInterfaces, wireguardNames, wireguardPeers, wireguardSource } from "../../peer/vpp-wireguard.ts";
+import { MemifPorts, memifNames, sorterNames } from "../../pod/vpp-memif.ts";
+import { tunnelFinishers } from "../../uplink/tunnel-finisher.ts";
+import type { VppParts } from "./parts.ts";
+import { vppStages } from "./stages.ts";
 import { publishForCalico } from "./calico-files.ts";
 import { replaceableOf } from "./drivers.ts";
 import { type ManagerStatus, managerStatus, managerWarnings } from "./manager-status.ts";
 import { viewUplinks, vppResourceBuilder } from "./resources.ts";
 
-export interface VppParts {
-  readonly vpp: Vpp;
-  readonly local: LocalNode;
-  readonly settings: Settings;
-  readonly parking: Namespace;
-  readonly mode: PortModes;
-  /** The drivers that this VPP was started for. */
-  readonly selected: readonly Selected[];
-  readonly details: { readonly pid: number; readonly version: string };
-  /** This says why this VPP cannot translate addresses, if it cannot. */
-  readonly cannotTranslate: string | undefined;
-  /** This is absent for `plan` and `verify`, which only look. */
-  readonly context: DataplaneContext | undefined;
-  readonly onClose: () => void;
-}
+export type { VppParts };
 
 export const VETH_WARNING =
   "/dev/vhost-net or /dev/net/tun cannot be opened, so veths stand in for the tap and the tuns. They are slower and use more memory. Load the vhost_net module.";
@@ -102,6 +93,7 @@ export class VppDataplane implements Dataplane {
   readonly #watchers: (() => void)[] = [];
   readonly #carriers: Carriers;
   readonly #lists: AclLists;
+  readonly #memifs: MemifPorts;
   readonly #plans: UplinkPlan[] = [];
   #uplinks: readonly UplinkView[] = [];
   /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
@@ -113,88 +105,30 @@ export class VppDataplane implements Dataplane {
   #isNew = false;
 
   constructor(parts: VppParts) {
-    const { vpp, parking, mode, settings } = parts;
-    const { takeover } = parts.local;
-    const wires = (): string[] => vpp.tagged(UPLINK_TAG).map(({ name }) => name);
-    const taps = hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
-      parking,
-      parkedName: parkedTap(position),
-      mac: this.#uplinks[position]?.mac ?? "",
-      standing: takeover.standing(position, parking),
-    }));
-    const ports = new Ports(vpp, parking, mode.pods);
-    const translating = (...handlers: Handler[]): Handler[] => (parts.cannotTranslate ? [] : handlers);
-    const shortcuts = new Shortcuts(vpp);
-    const lists = new AclLists(vpp);
+    const { vpp, parking, settings, local } = parts;
     this.#parts = parts;
-    this.#lists = lists;
-    this.#carriers = new Carriers(vpp, takeover, parking);
+    this.#lists = new AclLists(vpp);
+    this.#carriers = new Carriers(vpp, local.takeover, parking);
+    this.#memifs = new MemifPorts(vpp);
     this.replaceableDrivers = replaceableOf(settings, parts.selected);
-    this.stages = [
-      // All that needs no NIC comes before it is taken. The host is cut off from "uplinks" until "host".
-      { name: "tables", handlers: [taps, localStacks(vpp), proxyArps(vpp), tables(vpp), loopbacks(vpp)] },
-      {
-        name: "translations",
-        handlers: [...shortcuts.chainHandlers(), ...translating(sourceAddresses(vpp), translations(vpp))],
-      },
-      { name: "ports", handlers: [podPorts(vpp, ports), ...guardHandlers(vpp, ports, parking), vppTunnels(vpp)] },
-      {
-        name: "policy",
-        handlers: [
-          lists.handler(),
-          ...policyBindings(vpp, lists),
-          isolationBindings(vpp, lists),
-          shortcuts.linkHandler(() => [...podPortNames(vpp), ...tunnelNames(vpp)]),
-        ],
-      },
-      {
-        name: "uplinks",
-        handlers: [
-          nics(
-            takeover,
-            parking,
-            mode,
-            (position) => this.#plans[position] as UplinkPlan,
-            () => this.#leading,
-          ),
-          checksumBridges(parking),
-          vppUplinks(vpp, takeover, parking),
-          relayPorts(vpp, parking),
-        ],
-      },
-      { name: "links", handlers: [...linkHandlers(vpp, wires), acceptedMacs(vpp, parts.context === undefined)] },
-      {
-        name: "forwarding",
-        handlers: [
-          ...routeHandlers(vpp),
-          puntRedirects(vpp),
-          vppFilters(
-            vpp,
-            () => [...podPortNames(vpp), JUDGED],
-            (table) => shortcuts.isShared(table),
-          ),
-          multicastRoutes(vpp),
-          features(vpp),
-          ...translating(mssClamps(vpp), steerings(vpp)),
-        ],
-      },
-      {
-        name: "host",
-        handlers: [
-          hostLinks(takeover, parking, (position) => this.#teach(position)),
-          this.#carriers.handler(),
-          probeFilters(),
-          segmentations(),
-        ],
-      },
-      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
-      // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
-      {
-        name: "settings",
-        handlers: [portReservations(takeover), sysctls((before) => takeover.noteSysctls(before)), masqueradeRules()],
-      },
-      { name: "handovers", handlers: handoverHandlers() },
-    ];
+    this.stages = vppStages(parts, {
+      lists: this.#lists,
+      carriers: this.#carriers,
+      memifs: this.#memifs,
+      macOf: (position) => this.#uplinks[position]?.mac ?? "",
+      planOf: (position) => this.#plans[position] as UplinkPlan,
+      leading: () => this.#leading,
+      teach: (position) => this.#teach(position),
+      wireguardSource: () => this.#node && wireguardSource(this.#node.self),
+    });
+  }
+
+  get noMemif(): string | undefined {
+    return this.#parts.noMemif;
+  }
+
+  objections({ wireguard }: Settings): string[] {
+    return wireguard.enabled && this.#parts.cannotEncrypt ? [this.#parts.cannotEncrypt] : [];
   }
 
   get uplinkNames(): string[] {
@@ -214,6 +148,7 @@ export class VppDataplane implements Dataplane {
       otherExits: this.#otherExits,
       hasChanged: (name) => local.takeover.record?.uplinks[0]?.changes.some(({ path }) => path === name) ?? false,
       cannotTranslate,
+      publicKey: local.key.refresh(node.settings),
     });
   }
 
@@ -262,6 +197,8 @@ export class VppDataplane implements Dataplane {
     this.#watchers.push(
       watchNics(parking, stale),
       vpp.api.sw_interface_event(({ sw_if_index }) => isWire(sw_if_index) && stale()),
+      // The application may have gone again, and then there is nothing to set.
+      vpp.api.sw_interface_event(({ sw_if_index, flags }) => void this.#memifs.linkChanged(sw_if_index, flags).catch(() => {})),
     );
     await vpp.api.want_interface_events({ enable_disable: 1 });
     for (const uplink of this.#uplinks) await this.#prove(uplink, signal);

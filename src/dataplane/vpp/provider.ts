@@ -7,7 +7,7 @@ import { Problems } from "../../model/problems.ts";
 import { type Settings, translates } from "../../model/settings.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { type Selected, withDrivers } from "../../uplink/selection.ts";
-import { TRANSLATION } from "../../vpp/features.ts";
+import { MEMIF, TRANSLATION, WIREGUARD } from "../../vpp/features.ts";
 import { choosePortModes, type PortModes } from "../../vpp/ports.ts";
 import { Vpp } from "../../vpp/session.ts";
 import { watchVpp } from "../../vpp/watchdog.ts";
@@ -36,6 +36,8 @@ export async function inspectVpp(settings: Settings, local: LocalNode): Promise<
     selected: driversFor(settings, local, []).uplinks,
     details: { pid: 0, version: "" },
     cannotTranslate: await running?.whyNot(TRANSLATION),
+    cannotEncrypt: undefined,
+    noMemif: undefined,
     context: undefined,
     onClose: () => vpp.client.close(),
   });
@@ -100,6 +102,8 @@ export class VppProvider implements DataplaneProvider {
       // eBPF loses no feature, so `auto` prefers it.
       if (cannotTranslate && translates(settings) && settings.dataplane === "auto")
         throw new Problems([cannotTranslate]);
+      const [cannotEncrypt, noMemif] = await Promise.all([vpp.whyNot(WIREGUARD), vpp.whyNot(MEMIF)]);
+      if (cannotEncrypt && settings.wireguard.enabled) throw new Problems([cannotEncrypt]);
       const mode = portModes(settings, local);
       return new VppDataplane({
         vpp,
@@ -110,6 +114,8 @@ export class VppProvider implements DataplaneProvider {
         selected,
         details: { pid, version },
         cannotTranslate,
+        cannotEncrypt,
+        noMemif,
         context,
         onClose,
       });

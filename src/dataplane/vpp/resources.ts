@@ -12,9 +12,12 @@ import type { Pod } from "../../model/pod.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
 import { translates } from "../../model/settings.ts";
 import type { CompiledPeer } from "../../peer/compile.ts";
-import { peerResources, tunnelName } from "../../peer/vpp.ts";
+import { hasVxlan, peerResources, tunnelName, type VppPeerSite, wayTo } from "../../peer/vpp.ts";
+import { wireguardName, wireguardResources, wireguardSource, wireguardTables } from "../../peer/vpp-wireguard.ts";
 import type { CompiledPod } from "../../pod/compile.ts";
-import { dropPunted, podFilters, podResources, portName } from "../../pod/vpp.ts";
+import { dropPunted, linksOf, podFilters, podResources, wayToPod } from "../../pod/vpp.ts";
+import { memifTables } from "../../pod/vpp-memif.ts";
+import { tunnelFinisher } from "../../uplink/tunnel-finisher.ts";
 import { insideSources, isEnforced } from "../../policy/compile.ts";
 import { isolationResources, isolationTables, POLICY_TABLE } from "../../policy/isolation-vpp.ts";
 import { policed, policyResources, screened } from "../../policy/vpp.ts";
@@ -79,12 +82,15 @@ export function viewUplinks(
   return views as [UplinkView, ...UplinkView[]];
 }
 
-function driverResources({ settings, hasPeers }: NodeView, uplink: UplinkView): Resource[] {
+/** Whether VPP gets large segments and unfinished checksums from this uplink as they come. */
+const isRaw = ({ settings, encapsulates }: NodeView, { driver, position }: UplinkView): boolean =>
+  driver === "af_packet" && !encapsulates && settings.uplinks[position]?.offloads !== false;
+
+function driverResources(node: NodeView, uplink: UplinkView): Resource[] {
   const { position, driver } = uplink;
   const { binds, maxMtu = UNLIMITED_MTU } = driverNamed[driver];
   if (binds) return relayPortResources(uplink);
-  const raw = driver === "af_packet" && !hasPeers && settings.uplinks[position]?.offloads !== false;
-  return [checksumBridge({ position, finishing: !raw, mtu: maxMtu })];
+  return [checksumBridge({ position, finishing: !isRaw(node, uplink), mtu: maxMtu })];
 }
 
 export interface VppSite {
@@ -96,6 +102,8 @@ export interface VppSite {
   readonly hasChanged: (sysctl: string) => boolean;
   /** This says why this VPP cannot translate addresses, if it cannot. */
   readonly cannotTranslate: string | undefined;
+  /** This is given if WireGuard is on. */
+  readonly publicKey?: string | undefined;
 }
 
 /** Where the host has another NIC, Linux forwards and masquerades what the pods send by it. */
@@ -119,23 +127,21 @@ const untranslated = (node: NodeView): NodeView => ({
   settings: { ...node.settings, serviceCidrs: [], masquerade: { enabled: false, except: [] } },
 });
 
-function peerShortcut({ name, routes }: CompiledPeer): Resource[] {
-  const link = tunnelName(name);
+function peerShortcut(peer: CompiledPeer, site: VppPeerSite): Resource[] {
   return [
-    shortcut({ link, from: "peer" }),
-    ...routes.flatMap(({ prefix, gateway }) => shortcutRoutes(["pod"], prefix, path({ link, gateway }))),
+    ...(hasVxlan(peer) ? [shortcut({ link: tunnelName(peer.name), from: "peer" })] : []),
+    ...peer.routes.flatMap((route) => shortcutRoutes(["pod"], route.prefix, wayTo(peer, route, site) ?? path({ table: 0 }))),
   ];
 }
 
 /** An isolated pod's packets take the loop both ways, since that is where they are judged. */
 function podShortcut({ pod, routes, isolation }: CompiledPod, wire: string): Resource[] {
-  const link = portName(pod);
-  if (isolation) return [...isolationResources(pod, isolation, wire), ...steering(link)];
-  return routes.flatMap(({ prefix }) => shortcutRoutes(["pod", "peer"], prefix, path({ link })));
+  if (isolation) return [...isolationResources(pod, isolation, wire), ...linksOf(pod).flatMap(steering)];
+  return routes.flatMap(({ prefix }) => shortcutRoutes(["pod", "peer"], prefix, wayToPod(pod)));
 }
 
 export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, site: VppSite): ResourceBuilder {
-  const { host, uplinks, ports, otherExits, cannotTranslate } = site;
+  const { host, uplinks, ports, otherExits, cannotTranslate, publicKey } = site;
   const node = cannotTranslate ? untranslated(wanted) : wanted;
   const { settings, self } = node;
   const [main] = uplinks;
@@ -146,14 +152,18 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
   const unassigned = [...self.podCidrs, ...settings.serviceCidrs];
   const policing = isEnforced(policy);
   const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
-  const offloaded = !node.hasPeers && uplinks.every(({ driver }) => driver === "af_packet");
+  const offloaded = !node.encapsulates && uplinks.every(({ driver }) => driver === "af_packet");
   const segment = (link: string, pod?: Pod): Resource[] =>
     (pod ? ports.pods : ports.host) === "veth" ? [segmentation({ pod, link, offloaded })] : [];
   const addresses = uplinks.flatMap((uplink) => globalPrefixes(uplink).map(addressOf));
   // NetworkPolicy is enforced in the loop.
   const judges = !cannotTranslate && settings.kubernetes?.networkPolicy === true;
   const own = [...host.localPrefixes().map(addressOf), ...self.podCidrs.map(tunnelAddress)];
-  const services = translates(settings) || judges ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
+  const source = wireguardSource(self);
+  const identity = publicKey && source ? { publicKey, source, port: settings.wireguard.port } : undefined;
+  const wireguard = identity && wireguardName(identity);
+  const peerSite = { wireguard, wireOf: (link: number) => uplinks.find(({ index }) => index === link)?.wire };
+  const services = translates(settings) || judges || wireguard ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
   const indexes = uplinks.map(({ index }) => index);
   const rules = followedRules(host, indexes);
   const linuxDefaults = FAMILIES.filter((family) => mirror.exitFor(defaultPrefix(family)) === "linux");
@@ -167,14 +177,17 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
     uplinkMtu,
     addresses,
     uplinkIndexes: indexes,
-    basis: uplinks,
+    basis: [uplinks, wireguard],
     node: () => ({
       services: [
         ...loopTables(),
+        ...wireguardTables(),
+        ...memifTables(),
         ...shortcutChains(),
         ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : []),
         ...(judges ? isolationTables(own, JUDGED) : []),
       ],
+      wireguard: identity ? [...wireguardResources(identity, main.wire, podMtu), shortcut({ link: wireguardName(identity), from: "peer" })] : [],
       reassembly: reassemblyResources(uplinks, [FROM_GATES]),
       uplinks: [...mirror.uplinks(), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
       policy: policing ? [...policyResources(policy), ...uplinks.flatMap(({ tap }) => police(tap))] : [],
@@ -186,7 +199,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ...policyRoutes(host, rules, mirror, [...node.podCidrs, ...settings.serviceCidrs]),
         ...puntResources(
           uplinks,
-          policing ? self.podCidrs : [],
+          [...(policing ? self.podCidrs : []), ...(node.encryption?.ranges ?? [])],
           rules.map(({ from }) => familyOf(from)),
         ),
       ],
@@ -198,33 +211,33 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
     exposure: (exposed, isolating) => [
       ...(services?.filters(exposed, policy, isolating ? POLICY_TABLE : undefined) ?? []),
       ...wireFilters(node, uplinks, {
-        forged: isolating && !policing ? insideSources(node, host.localPrefixes()) : policy.trusted,
+        forged: [...(isolating && !policing ? insideSources(node, host.localPrefixes()) : policy.trusted), ...(node.encryption?.ranges ?? [])],
         claimed: (family) => services?.fromWire(family, exposed) ?? [],
       }),
     ],
     extras: () => [
       ...uplinks.map(({ name }) => probeFilter({ link: name })),
+      ...uplinks.flatMap((uplink) => node.hasPeers && isRaw(node, uplink) ? tunnelFinisher({ position: uplink.position, port: settings.overlay.port }) : []),
       GUARD_PROGRAM,
       ...throughLinux(node, site),
     ],
     frontend: (frontend) => services?.frontend(frontend) ?? [],
     peer: (peer) => [
-      ...peerResources(node, peer, main.wire, podMtu),
-      ...(policing && !services ? [screened({ link: tunnelName(peer.name) })] : []),
-      ...(services ? peerShortcut(peer) : []),
+      ...peerResources(node, peer, main.wire, podMtu, peerSite),
+      ...(policing && !services && hasVxlan(peer) ? [screened({ link: tunnelName(peer.name) })] : []),
+      ...(services ? peerShortcut(peer, peerSite) : []),
     ],
     pod(compiled) {
       const { pod, isolation } = compiled;
-      const link = portName(pod);
+      const links = linksOf(pod);
       const inLoop = (): Resource[] => [
-        shortcut({ link, from: "pod" }),
-        dropPunted(pod),
+        ...links.flatMap((link) => [shortcut({ link, from: "pod" }), dropPunted(pod, link)]),
         ...podShortcut(compiled, main.wire),
       ];
       return [
         ...podResources(compiled, main.wire, ports.pods, !isolation || judges),
-        ...police(link),
-        ...(services ? inLoop() : podFilters(pod, addresses)),
+        ...links.flatMap(police),
+        ...(services ? inLoop() : links.flatMap((link) => podFilters(pod, addresses, link))),
         ...segment(pod.ifName, pod),
       ];
     },

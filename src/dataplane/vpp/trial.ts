@@ -5,7 +5,7 @@ import { RunPaths } from "../../model/paths.ts";
 import { Awaited, Problems } from "../../model/problems.ts";
 import { type Settings, translates } from "../../model/settings.ts";
 import { withDrivers } from "../../uplink/selection.ts";
-import { TRANSLATION } from "../../vpp/features.ts";
+import { TRANSLATION, WIREGUARD } from "../../vpp/features.ts";
 import { missingBinary } from "../../vpp/launch.ts";
 import { VppProcess } from "../../vpp/process.ts";
 import type { Vpp } from "../../vpp/session.ts";
@@ -31,6 +31,8 @@ export interface Verdict {
 async function judge(vpp: Vpp, settings: Settings): Promise<Verdict> {
   try {
     const [problems, loss] = [await vpp.problems(), translates(settings) ? await vpp.whyNot(TRANSLATION) : undefined];
+    const unencrypted = problems.length === 0 && settings.wireguard.enabled && (await vpp.whyNot(WIREGUARD));
+    if (unencrypted) return { problems: [unencrypted], losses: [] };
     return { problems, losses: loss && problems.length === 0 ? [loss] : [] };
   } finally {
     vpp.client.close();

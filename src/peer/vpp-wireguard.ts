@@ -1,0 +1,170 @@
+/**
+ * WireGuard on a VPP node. The plugin would encrypt a packet whose checksum the sender has left to the NIC, so all
+ * packets first pass a loopback, which finishes that.
+ *
+ *   table 0 ─> the loopback `encrypt` ─> the table ENCRYPTED ─> the WireGuard interface ─> table 0 ─> the uplink
+ */
+import { createHash } from "node:crypto";
+import { addressOf, defaultPrefix, FAMILIES, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
+import type { ClusterNode } from "../model/cluster.ts";
+import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
+import { vppFilter } from "../vpp/classifier/filter-kind.ts";
+import { when } from "../vpp/classifier/match.ts";
+import { hopResources, into } from "../vpp/hop.ts";
+import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { type Path, path } from "../vpp/paths.ts";
+import { puntRedirect } from "../vpp/redirect-kind.ts";
+import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
+import { TAG, type Vpp } from "../vpp/session.ts";
+import { fromAddress, fromPrefix, NONE, toAddress, toPrefix } from "../vpp/wire.ts";
+import type { CompiledPeer } from "./compile.ts";
+import type { NodeKey } from "./key.ts";
+
+export const ENCRYPT = "encrypt";
+const ENCRYPT_NUMBER = 20;
+/** This has the routes into the tunnel. Table 0 cannot, since the tunnel's own packets go to the peers' addresses too. */
+export const ENCRYPTED = 7432;
+/** This has a route to every source that may come by VXLAN. */
+const CLEAR = 7433;
+const WIREGUARD_TAG = `${TAG} wireguard`;
+
+export interface Identity {
+  readonly publicKey: string;
+  readonly port: number;
+  readonly source: string;
+}
+
+interface Peer {
+  readonly link: string;
+  readonly publicKey: string;
+  readonly address: string;
+  readonly port: number;
+  readonly allowed: readonly string[];
+}
+
+/** VPP cannot change an interface's key. So a new key has a new name, and the routes move before the old one goes. */
+export const wireguardName = ({ publicKey, port, source }: Identity): string =>
+  `wg-${createHash("sha256").update(`${publicKey} ${port} ${source}`).digest("hex").slice(0, 8)}`;
+
+const vppWireguard = defineKind<Identity>("vpp-wireguard", wireguardName);
+const vppWireguardPeer = defineKind<Peer>("vpp-wireguard-peer", ({ publicKey, link }) => `${publicKey} on ${link}`);
+
+export const wireguardNames = (vpp: Vpp): string[] => vpp.tagged(WIREGUARD_TAG).map(({ name }) => name);
+
+/** The interface sends from one address, which is the one that most peers choose. */
+export const wireguardSource = ({ addresses }: ClusterNode): string | undefined => ofFamily(addresses, 4)[0] ?? addresses[0];
+
+/** They exist even while WireGuard is off, since VPP keeps a source check's table after its link has gone. */
+export const wireguardTables = (): Resource[] =>
+  [ENCRYPTED, CLEAR].flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
+
+export function wireguardResources(identity: Identity, wire: string, mtu: number): Resource[] {
+  const link = wireguardName(identity);
+  return [
+    vppWireguard(identity),
+    vppLink({ name: link, mtu, mac: undefined, up: true }),
+    vppUnnumbered({ link, uses: wire }),
+    ...hopResources({ name: ENCRYPT, number: ENCRYPT_NUMBER, wire }),
+    ...FAMILIES.flatMap((family) => [
+      // A punt, unlike a route, does not take the TTL down a second time.
+      vppFilter({ place: "input", family, link: ENCRYPT, stages: when("punt", [[]]), otherwise: "punt" }),
+      puntRedirect({ from: ENCRYPT, family, path: path({ table: ENCRYPTED }) }),
+      vppRoute({ table: CLEAR, prefix: defaultPrefix(family), paths: [into(ENCRYPT, family)] }),
+    ]),
+  ];
+}
+
+export const intoEncryption = (prefix: string): Path => into(ENCRYPT, familyOf(prefix));
+
+/** Keeps a VXLAN tunnel from bringing what claims to be from the pods of a peer that must encrypt. */
+export const onlyInTheClear = (link: string): Resource[] =>
+  FAMILIES.map((family) => vppSourceCheck({ link, family, table: CLEAR, loose: true }));
+
+export function encryptedPeer({ publicKey, remote, addresses, routes }: CompiledPeer, link: string, port: number): Resource[] {
+  const barred = routes.map(({ prefix }) => vppRoute({ table: CLEAR, prefix, paths: [path({ type: "drop" })] }));
+  if (!publicKey) return barred;
+  // The plugin picks the peer by a route's next hop, which must be among that peer's prefixes.
+  const all = [...routes, ...addresses.map(hostPrefix).map((prefix) => ({ prefix, gateway: addressOf(prefix) }))];
+  return [
+    ...barred,
+    ...all.map(({ prefix, gateway }) => vppRoute({ table: ENCRYPTED, prefix, paths: [path({ link, gateway })] })),
+    vppWireguardPeer({ link, publicKey, address: remote, port, allowed: all.map(({ prefix }) => prefix) }),
+  ];
+}
+
+const base64 = (bytes: Uint8Array): string => Buffer.from(bytes).toString("base64");
+
+async function readIdentities(vpp: Vpp): Promise<(Identity & { index: number })[]> {
+  const rows = await vpp.api.wireguard_interface_dump({ sw_if_index: NONE, show_private_key: false }).toArray();
+  return rows.map(({ interface: { sw_if_index, public_key, port, src_ip } }) => ({
+    index: sw_if_index,
+    publicKey: base64(public_key),
+    port,
+    source: fromAddress(src_ip),
+  }));
+}
+
+export function wireguardInterfaces(vpp: Vpp, key: NodeKey): Handler {
+  const { api } = vpp;
+  return handle(vppWireguard, {
+    // A VPP without the plugin is asked nothing, since it has no such interface.
+    list: async () =>
+      (wireguardNames(vpp).length > 0 ? await readIdentities(vpp) : []).flatMap(({ index, ...identity }) =>
+        vpp.name(index) ? identity : [],
+      ),
+    async create(identity) {
+      const name = wireguardName(identity);
+      const wanted = { user_instance: NONE, private_key: key.take(), port: identity.port, src_ip: toAddress(identity.source) };
+      // An agent that was killed before it tagged the interface has left it behind.
+      const untagged = (await readIdentities(vpp)).find((each) => wireguardName(each) === name);
+      const index = untagged?.index ?? (await api.wireguard_interface_create({ interface: wanted })).sw_if_index;
+      await vpp.adopt(index, name, WIREGUARD_TAG);
+    },
+    async remove(identity) {
+      await api.wireguard_interface_delete({ sw_if_index: vpp.index(wireguardName(identity)) });
+      vpp.forget(wireguardName(identity));
+    },
+    // `show wireguard interface` would print the private key.
+    showCommand: (identity) => `vppctl show interface ${wireguardName(identity)}`,
+    serial: true,
+  });
+}
+
+/** This comes after the routes, so that a peer that cannot be added has its packets dropped, and not sent in the clear. */
+export function wireguardPeers(vpp: Vpp, source: () => string | undefined): Handler {
+  const { api } = vpp;
+  const indexes = new Map<string, number>();
+  return handle(vppWireguardPeer, {
+    async list(wanted) {
+      const addresses = new Map(Array.from(wanted, ({ publicKey, address }) => [publicKey, address]));
+      const rows = wireguardNames(vpp).length > 0 ? await api.wireguard_peers_dump({ peer_index: NONE }).toArray() : [];
+      return rows.flatMap(({ peer }) => {
+        const [link, publicKey] = [vpp.name(peer.sw_if_index), base64(peer.public_key)];
+        if (!link) return [];
+        indexes.set(publicKey, peer.peer_index);
+        // WireGuard follows a peer that sends from another of its addresses, and that is no drift.
+        const address = addresses.get(publicKey) ?? fromAddress(peer.endpoint);
+        return { link, publicKey, address, port: peer.port, allowed: peer.allowed_ips.map(fromPrefix) };
+      });
+    },
+    async create({ link, publicKey, address, port, allowed }) {
+      if (familyOf(address) !== familyOf(source() ?? ""))
+        throw new Error(`VPP encrypts from ${source()} alone, and the peer has no address of that family`);
+      const peer = {
+        sw_if_index: vpp.index(link),
+        public_key: Buffer.from(publicKey, "base64"),
+        endpoint: toAddress(address),
+        port,
+        allowed_ips: allowed.map(toPrefix),
+      };
+      indexes.set(publicKey, (await api.wireguard_peer_add({ peer })).peer_index);
+    },
+    async remove({ publicKey }) {
+      await api.wireguard_peer_remove({ peer_index: indexes.get(publicKey) ?? NONE });
+      indexes.delete(publicKey);
+    },
+    showCommand: () => "vppctl show wireguard peer",
+    // VPP has each key once, on whatever interface.
+    removeFirst: true,
+  });
+}
