@@ -29,13 +29,21 @@ function refuse(annotation: string, why: string): never {
 }
 
 function portsIn(text: string): NonNullable<Pod["memif"]>["ports"] {
-  const items = text.split(",").map((item) => item.trim()).filter(Boolean);
-  if (items.length === 0 || items.length > MAX_RANGES) refuse(PORTS, `expected 1 to ${MAX_RANGES} ranges, such as udp:4444-4450`);
+  const items = text
+    .split(",")
+    .map((item) => item.trim())
+    .filter(Boolean);
+  if (items.length === 0 || items.length > MAX_RANGES)
+    refuse(PORTS, `expected 1 to ${MAX_RANGES} ranges, such as udp:4444-4450`);
   return items.map((item) => {
-    const [, protocol = "", from, to = from] = /^(tcp|udp)\s*:\s*(\d{1,5})(?:\s*-\s*(\d{1,5}))?$/.exec(item.toLowerCase()) ?? [];
+    const [, protocol = "", from, to = from] =
+      /^(tcp|udp)\s*:\s*(\d{1,5})(?:\s*-\s*(\d{1,5}))?$/.exec(item.toLowerCase()) ?? [];
     const [first, last] = [Number(from), Number(to)];
     if (!(first >= 1 && first <= last && last <= 65535))
-      refuse(PORTS, `${JSON.stringify(item.slice(0, 40))} is not tcp or udp with a port or a range, such as udp:4444-4450`);
+      refuse(
+        PORTS,
+        `${JSON.stringify(item.slice(0, 40))} is not tcp or udp with a port or a range, such as udp:4444-4450`,
+      );
     return { protocol: protocol === "tcp" ? PROTOCOLS.tcp : PROTOCOLS.udp, first, last };
   });
 }
@@ -56,9 +64,11 @@ function specIn(text: string): z.output<typeof spec> {
 export function memifOf(annotations: Annotations = {}): Pick<Pod, "memif"> {
   for (const name of [PORTS, SPEC])
     if ((annotations[name]?.length ?? 0) > MAX_LENGTH) refuse(name, `it is longer than ${MAX_LENGTH} characters`);
-  if (annotations[VCL]?.trim().toLowerCase() === "enable") refuse(VCL, "tapwright does not give pods VPP's host stack. Use memif.");
+  if (annotations[VCL]?.trim().toLowerCase() === "enable")
+    refuse(VCL, "tapwright does not give pods VPP's host stack. Use memif.");
   const [ports, written] = [annotations[PORTS], annotations[SPEC]];
-  if (ports === undefined) return written === undefined ? {} : refuse(SPEC, `it needs ${PORTS}, which says what the memif gets`);
+  if (ports === undefined)
+    return written === undefined ? {} : refuse(SPEC, `it needs ${PORTS}, which says what the memif gets`);
   const { isl3, rxmode } = specIn(written ?? "{}");
   return { memif: { ports: portsIn(ports), layer: isl3 ? 3 : 2, rxMode: rxmode } };
 }

@@ -83,7 +83,10 @@ export class Pods implements PodService {
 
   async add({ annotations, ...asked }: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
     const { model, writer } = this.#parts;
-    const request = { ...asked, ...memifOf(annotations ?? (asked.workload && (await this.#parts.annotationsOf?.(asked.workload)))) };
+    const request = {
+      ...asked,
+      ...memifOf(annotations ?? (asked.workload && (await this.#parts.annotationsOf?.(asked.workload)))),
+    };
     const signal = AbortSignal.timeout(POLICY_WAIT_MS);
     const waits = (): boolean => !model.pods.get(podKey(request)) && this.#parts.network() !== undefined;
     while (!signal.aborted && waits() && this.#parts.unknownPolicy(request.workload))
@@ -155,7 +158,8 @@ export class Pods implements PodService {
       throw new CniError(CODE.LATER, `the node is full: maxPods is ${settings.maxPods}`);
     const unknown = this.#parts.unknownPolicy(request.workload);
     if (unknown) throw new CniError(CODE.LATER, `the pod's NetworkPolicy cannot be known: ${unknown}`);
-    if (request.memif && network.noMemif) throw new CniError(CODE.CONFIG, `the pod asks for a memif port, but ${network.noMemif}`);
+    if (request.memif && network.noMemif)
+      throw new CniError(CODE.CONFIG, `the pod asks for a memif port, but ${network.noMemif}`);
     const pod = store.add({ ...request, netnsCookie: vet(request) }, self.podCidrs);
     const clash = network.hostPortProblem(pod);
     if (clash) {

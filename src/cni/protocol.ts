@@ -37,7 +37,13 @@ const list = z.array(z.looseObject({})).nullish();
 const networkConfig = z.looseObject({
   cniVersion: z.string(),
   name: z.string().regex(/^[a-z0-9][\w.-]{0,254}$/i),
-  runtimeConfig: z.looseObject({ portMappings: z.unknown().optional(), bandwidth: z.unknown().optional(), "io.kubernetes.cri.pod-annotations": z.record(z.string(), z.string()).nullish() }).nullish(),
+  runtimeConfig: z
+    .looseObject({
+      portMappings: z.unknown().optional(),
+      bandwidth: z.unknown().optional(),
+      "io.kubernetes.cri.pod-annotations": z.record(z.string(), z.string()).nullish(),
+    })
+    .nullish(),
   prevResult: z.looseObject({ interfaces: list, ips: list, routes: list }).nullish(),
   "cni.dev/valid-attachments": z.array(z.object({ containerID: z.string(), ifname: z.string() })).nullish(),
 });

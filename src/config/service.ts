@@ -9,7 +9,7 @@ import {
   MAX_SOURCE_RANGES,
   type Service,
 } from "../model/service.ts";
-import type { Settings } from "../model/settings.ts";
+import { type Settings, tunnelPorts } from "../model/settings.ts";
 import { address, choice, integer, list, network, section, text } from "./fields.ts";
 
 const endpoint = text.transform((written, context): Endpoint => {
@@ -58,7 +58,9 @@ function claimsOf({ clusterIPs, externalIPs, ports, healthCheckNodePort }: Servi
 }
 
 /** Gives what finds the faults that a service has by itself. */
-function serviceChecker(config: Pick<Settings, "serviceCidrs" | "overlay">): (service: Service) => string[] {
+function serviceChecker(
+  config: Pick<Settings, "serviceCidrs" | "overlay" | "wireguard">,
+): (service: Service) => string[] {
   const inRange = within(config.serviceCidrs);
   return ({ name, clusterIPs, externalIPs, ports }) => {
     const families = new Set(clusterIPs.map(familyOf));
@@ -81,7 +83,7 @@ function serviceChecker(config: Pick<Settings, "serviceCidrs" | "overlay">): (se
 
 export function serviceProblems(
   services: readonly Service[],
-  config: Pick<Settings, "serviceCidrs" | "overlay">,
+  config: Pick<Settings, "serviceCidrs" | "overlay" | "wireguard">,
 ): string[] {
   const holders = new Map<string, string>();
   const clashes = services.flatMap((each) =>

@@ -13,6 +13,9 @@ export async function annotationsOf(
 ): Promise<Record<string, string> | undefined> {
   if (!client || contact.failure) return undefined;
   const path = `/api/v1/namespaces/${encodeURIComponent(namespace)}/pods/${encodeURIComponent(name)}`;
-  const pod = await client.get(path, {}, AbortSignal.timeout(ANSWER_MS)).then(json).catch(() => undefined);
+  const pod = await client
+    .get(path, {}, AbortSignal.timeout(ANSWER_MS))
+    .then(json)
+    .catch(() => undefined);
   return (pod as V1Pod | undefined)?.metadata?.annotations;
 }

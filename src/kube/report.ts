@@ -5,8 +5,8 @@ import type { Log } from "../model/log.ts";
 import { ApiError } from "./client.ts";
 import { AVAILABLE, setCondition, unavailable } from "./condition.ts";
 import { ProblemEvents } from "./events.ts";
-import { publishKey } from "./public-key.ts";
 import type { ClusterFollower } from "./follow.ts";
+import { publishKey } from "./public-key.ts";
 
 const ROUND_MS = 1000;
 /** A start, or a restart of VPP, is over sooner than this, and is not worth a taint or an Event. */

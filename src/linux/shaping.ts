@@ -57,7 +57,13 @@ function selectorOf(tests: readonly WordTest[]): Buffer {
 }
 
 /** Sends the packets that pass all tests of any one alternative out of the link `to`. */
-export function redirect(netlink: Netlink, link: number, direction: Direction, to: number, alternatives: readonly (readonly WordTest[])[]): void {
+export function redirect(
+  netlink: Netlink,
+  link: number,
+  direction: Direction,
+  to: number,
+  alternatives: readonly (readonly WordTest[])[],
+): void {
   const mirred = attribute(ACTION.MIRRED_PARAMETERS, u32(0, 0, STOLEN, 0, 0, EGRESS_REDIRECT, to));
   const action = nested(1, textAttribute(ACTION.KIND, "mirred"), nested(ACTION.OPTIONS, mirred));
   const place = u32(0, link, 0, CLSACT[direction], INFO);
@@ -65,7 +71,12 @@ export function redirect(netlink: Netlink, link: number, direction: Direction, t
   ignoring(["ENOENT", "EINVAL"], () => netlink.request("delete the redirection", RTM.DELTFILTER, 0, place));
   for (const tests of alternatives) {
     const options = nested(TCA.OPTIONS, attribute(U32.SELECTOR, selectorOf(tests)), nested(U32.ACTIONS, action));
-    netlink.request("redirect to the queue", RTM.NEWTFILTER, CREATE | EXCLUSIVE, join(place, textAttribute(TCA.KIND, "u32"), options));
+    netlink.request(
+      "redirect to the queue",
+      RTM.NEWTFILTER,
+      CREATE | EXCLUSIVE,
+      join(place, textAttribute(TCA.KIND, "u32"), options),
+    );
   }
 }
 
@@ -79,6 +90,8 @@ export function redirects(netlink: Netlink, link: number, direction: Direction, 
 }
 
 /** One test with an empty mask matches every packet. */
-export const redirectIngress = (netlink: Netlink, link: number, to: number): void => redirect(netlink, link, "ingress", to, [[[0, 0, 0]]]);
+export const redirectIngress = (netlink: Netlink, link: number, to: number): void =>
+  redirect(netlink, link, "ingress", to, [[[0, 0, 0]]]);
 
-export const redirectsIngress = (netlink: Netlink, link: number, to: number): boolean => redirects(netlink, link, "ingress", to);
+export const redirectsIngress = (netlink: Netlink, link: number, to: number): boolean =>
+  redirects(netlink, link, "ingress", to);

@@ -37,7 +37,8 @@ function withFamily<T>(use: (netlink: Netlink, family: number) => T): T | undefi
   const netlink = new Netlink(NETLINK_GENERIC);
   try {
     const request = join(header(CONTROL.GET_FAMILY), textAttribute(CONTROL.FAMILY_NAME, "wireguard"));
-    const idOf = (body: Buffer): number | undefined => new Attributes(body, HEADER_SIZE).bytes(CONTROL.FAMILY_ID)?.readUInt16LE();
+    const idOf = (body: Buffer): number | undefined =>
+      new Attributes(body, HEADER_SIZE).bytes(CONTROL.FAMILY_ID)?.readUInt16LE();
     const family = ignoring(["ENOENT"], () => netlink.get("find WireGuard", CONTROL.TYPE, request, idOf));
     return family === undefined ? undefined : use(netlink, family);
   } finally {
@@ -51,7 +52,10 @@ function parsePeer(bytes: Buffer): WireguardPeer {
   const peer = new Attributes(bytes);
   const endpoint = peer.bytes(PEER.ENDPOINT);
   const address = endpoint?.readUInt16LE() === SOCKET_FAMILY[4] ? endpoint.subarray(4, 8) : endpoint?.subarray(8, 24);
-  const prefixes = peer.nested(PEER.ALLOWED).all(0).map((each) => new Attributes(each));
+  const prefixes = peer
+    .nested(PEER.ALLOWED)
+    .all(0)
+    .map((each) => new Attributes(each));
   return {
     publicKey: peer.bytes(PEER.PUBLIC_KEY)?.toString("base64") ?? "",
     address: address ? fromBytes(address) : "",
@@ -71,7 +75,9 @@ export function readWireguard(name: string): WireguardDevice | undefined {
       peers: device.nested(DEVICE.PEERS).all(0).map(parsePeer),
     };
   };
-  const [first, ...rest] = withFamily((netlink, family) => ignoring(["ENODEV"], () => netlink.dump(`read ${name}`, family, request, parse))) ?? [];
+  const [first, ...rest] =
+    withFamily((netlink, family) => ignoring(["ENODEV"], () => netlink.dump(`read ${name}`, family, request, parse))) ??
+    [];
   if (!first) return undefined;
   // A peer whose prefixes do not fit one message goes on in the next.
   const peers = new Map<string, WireguardPeer>();

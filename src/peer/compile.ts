@@ -97,12 +97,14 @@ export function compilePeer(tunnel: Tunnel, uplinkMtu: number, site?: PeerSite):
   const { encryption, settings } = site.node;
   const refusal = refusalOf(tunnel, site.node);
   if (refusal) return { ...all("none", overVxlan.mtu), problems: [`peer ${name} is cut off: ${refusal}.`] };
-  if (encryption && publicKey) return { ...all("wireguard", uplinkMtu - wireguardOverhead(familyOf(remote))), publicKey };
+  if (encryption && publicKey)
+    return { ...all("wireguard", uplinkMtu - wireguardOverhead(familyOf(remote))), publicKey };
   const routes = overVxlan.routes.map((route) => {
     const way = directWay(route.prefix, tunnel, site);
     return way ? { ...route, mtu: uplinkMtu, ...way } : route;
   });
-  const hasNoTunnel = routes.length > 0 ? routes.every(({ path }) => path !== "vxlan") : settings.overlay.mode !== "vxlan";
+  const hasNoTunnel =
+    routes.length > 0 ? routes.every(({ path }) => path !== "vxlan") : settings.overlay.mode !== "vxlan";
   const unrouted = routes.filter(({ path }) => path === "none");
   const byDefault = routes.filter(({ hostRoute }) => hostRoute !== undefined && lengthOf(hostRoute) === 0);
   return {

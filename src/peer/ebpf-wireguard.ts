@@ -2,7 +2,14 @@
 import { hook } from "../ebpf/hook-kind.ts";
 import { changeLink, createLink, deleteLink, findLink, IFF, isUp, requireLink } from "../linux/link.ts";
 import { Namespace } from "../linux/namespace.ts";
-import { hasWireguard, putPeer, readWireguard, removePeer, setIdentity, type WireguardPeer } from "../linux/wireguard.ts";
+import {
+  hasWireguard,
+  putPeer,
+  readWireguard,
+  removePeer,
+  setIdentity,
+  type WireguardPeer,
+} from "../linux/wireguard.ts";
 import type { Settings } from "../model/settings.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import type { NodeKey } from "./key.ts";
@@ -64,7 +71,8 @@ export function wireguardDevices(key: NodeKey): [device: Handler, peers: Handler
 /** Comes after the hooks: a device that is up without its program would let packets past the policy. */
 export function wireguardLinks(): Handler {
   const { netlink } = Namespace.own;
-  const put = ({ mtu }: { mtu: number }): void => changeLink(netlink, requireLink(netlink, WIREGUARD), { mtu, set: IFF.UP });
+  const put = ({ mtu }: { mtu: number }): void =>
+    changeLink(netlink, requireLink(netlink, WIREGUARD), { mtu, set: IFF.UP });
   return handle(wireguardLink, {
     list() {
       const link = findLink(netlink, WIREGUARD);

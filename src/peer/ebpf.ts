@@ -55,7 +55,10 @@ function routeResources({ local, remote, mac }: CompiledPeer, route: PeerRoute, 
   const [source] = ofFamily(site.sources, familyOf(prefix));
   if (path === "direct") {
     const onLink = { prefix, link: site.nameOf(link), gateway: nextHop, onlink: false, source, mtu: undefined };
-    return [peerEntry({ key: prefix, value: bare(PATH.direct, mtu, link, nextHop) }), ...(nextHop ? [linuxRoute(onLink)] : [])];
+    return [
+      peerEntry({ key: prefix, value: bare(PATH.direct, mtu, link, nextHop) }),
+      ...(nextHop ? [linuxRoute(onLink)] : []),
+    ];
   }
   const value = path === "vxlan" ? { local, remote, mtu, mac } : bare(PATH[path], mtu, path === "none" ? 0 : WIREGUARD);
   // Whatever the path, the host's packets meet the program on the VXLAN device, which sends them on or drops them.

@@ -12,8 +12,12 @@ const MANY_ROUTES = 64;
 /** Returns the most specific of the host's routes that covers a whole prefix, unless that route leads nowhere. */
 export function hostRouteTo(host: Host, prefix: string): Reach | undefined {
   for (let length = lengthOf(prefix); length >= 0; length--) {
-    const [best] = host.routes.get(networkOf(`${addressOf(prefix)}/${length}`))?.toSorted((a, b) => a.metric - b.metric) ?? [];
-    if (best) return best.type === ROUTE_TYPE.UNICAST && best.hops[0] ? { prefix: best.prefix, link: best.hops[0].link } : undefined;
+    const [best] =
+      host.routes.get(networkOf(`${addressOf(prefix)}/${length}`))?.toSorted((a, b) => a.metric - b.metric) ?? [];
+    if (best)
+      return best.type === ROUTE_TYPE.UNICAST && best.hops[0]
+        ? { prefix: best.prefix, link: best.hops[0].link }
+        : undefined;
   }
   return undefined;
 }

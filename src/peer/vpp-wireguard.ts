@@ -52,7 +52,8 @@ const vppWireguardPeer = defineKind<Peer>("vpp-wireguard-peer", ({ publicKey, li
 export const wireguardNames = (vpp: Vpp): string[] => vpp.tagged(WIREGUARD_TAG).map(({ name }) => name);
 
 /** The interface sends from one address, which is the one that most peers choose. */
-export const wireguardSource = ({ addresses }: ClusterNode): string | undefined => ofFamily(addresses, 4)[0] ?? addresses[0];
+export const wireguardSource = ({ addresses }: ClusterNode): string | undefined =>
+  ofFamily(addresses, 4)[0] ?? addresses[0];
 
 /** They exist even while WireGuard is off, since VPP keeps a source check's table after its link has gone. */
 export const wireguardTables = (): Resource[] =>
@@ -80,7 +81,11 @@ export const intoEncryption = (prefix: string): Path => into(ENCRYPT, familyOf(p
 export const onlyInTheClear = (link: string): Resource[] =>
   FAMILIES.map((family) => vppSourceCheck({ link, family, table: CLEAR, loose: true }));
 
-export function encryptedPeer({ publicKey, remote, addresses, routes }: CompiledPeer, link: string, port: number): Resource[] {
+export function encryptedPeer(
+  { publicKey, remote, addresses, routes }: CompiledPeer,
+  link: string,
+  port: number,
+): Resource[] {
   const barred = routes.map(({ prefix }) => vppRoute({ table: CLEAR, prefix, paths: [path({ type: "drop" })] }));
   if (!publicKey) return barred;
   // The plugin picks the peer by a route's next hop, which must be among that peer's prefixes.
@@ -114,7 +119,12 @@ export function wireguardInterfaces(vpp: Vpp, key: NodeKey): Handler {
       ),
     async create(identity) {
       const name = wireguardName(identity);
-      const wanted = { user_instance: NONE, private_key: key.take(), port: identity.port, src_ip: toAddress(identity.source) };
+      const wanted = {
+        user_instance: NONE,
+        private_key: key.take(),
+        port: identity.port,
+        src_ip: toAddress(identity.source),
+      };
       // An agent that was killed before it tagged the interface has left it behind.
       const untagged = (await readIdentities(vpp)).find((each) => wireguardName(each) === name);
       const index = untagged?.index ?? (await api.wireguard_interface_create({ interface: wanted })).sw_if_index;

@@ -128,7 +128,9 @@ export function peerResources(
     ...peer.routes.flatMap((route) => {
       const way = wayTo(peer, route, site);
       return [
-        ...(route.path === "vxlan" ? [vppNeighbour({ link, address: route.gateway, mac: peer.mac, routed: false })] : []),
+        ...(route.path === "vxlan"
+          ? [vppNeighbour({ link, address: route.gateway, mac: peer.mac, routed: false })]
+          : []),
         ...(way ? [vppRoute({ table: 0, prefix: route.prefix, paths: [way] })] : []),
       ];
     }),

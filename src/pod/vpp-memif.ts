@@ -31,7 +31,11 @@ const FIRST_SORTER = 3000;
 const FIRST_SOCKET = 7400;
 const BLOCK = 256;
 
-const RX_MODES = { polling: RxMode.RX_MODE_API_POLLING, interrupt: RxMode.RX_MODE_API_INTERRUPT, adaptive: RxMode.RX_MODE_API_ADAPTIVE } as const;
+const RX_MODES = {
+  polling: RxMode.RX_MODE_API_POLLING,
+  interrupt: RxMode.RX_MODE_API_INTERRUPT,
+  adaptive: RxMode.RX_MODE_API_ADAPTIVE,
+} as const;
 
 /** `pod` is absent from a port that serves no pod of ours. */
 const memifPort = defineKind<{ name: string; pod: Pod | undefined }>("memif-port", ({ name }) => name);
@@ -45,7 +49,8 @@ export const memifNames = (vpp: Vpp): string[] => vpp.tagged(MEMIF_TAG).map(({ n
 export const sorterNames = (vpp: Vpp): string[] => [...vpp.interfaces.keys()].filter((name) => /^sort\d+$/.test(name));
 
 /** They exist even while no pod has a memif, since VPP keeps a source check's table after its link has gone. */
-export const memifTables = (): Resource[] => [BY_MEMIF, BY_TUN].flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
+export const memifTables = (): Resource[] =>
+  [BY_MEMIF, BY_TUN].flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
 
 /** A packet enters the sorter as if it had been received there, which costs it no TTL. */
 export const intoSorter = (pod: Pod): Path => path({ type: "receive", link: sorterName(pod) });
@@ -64,14 +69,22 @@ function listedPorts({ ports }: Memif, family: Family): Bits[][] {
   });
 }
 
-export function memifResources({ pod, mtu, routes }: CompiledPod, memif: Memif, uplink: string, connected: boolean): Resource[] {
+export function memifResources(
+  { pod, mtu, routes }: CompiledPod,
+  memif: Memif,
+  uplink: string,
+  connected: boolean,
+): Resource[] {
   const [link, sorter, ethernet] = [memifName(pod), sorterName(pod), memif.layer === 2];
   return [
     memifPort({ name: link, pod }),
     ...hopResources({ name: sorter, number: FIRST_SORTER + pod.slot, wire: uplink }),
     ...FAMILIES.flatMap((family) => {
       const stages = [...when(BY_MEMIF, listedPorts(memif, family)), ...when(BY_TUN, [[]])];
-      return [vppSourceCheck({ link, family, table: BY_MEMIF }), vppFilter({ place: "input", family, link: sorter, stages, otherwise: "drop" })];
+      return [
+        vppSourceCheck({ link, family, table: BY_MEMIF }),
+        vppFilter({ place: "input", family, link: sorter, stages, otherwise: "drop" }),
+      ];
     }),
     vppLink({ name: link, mtu, up: connected, mac: ethernet ? POD_MAC : undefined }),
     vppUnnumbered({ link, uses: uplink }),
@@ -129,7 +142,13 @@ export class MemifPorts {
       const socket_filename = `abstract:vpp/memif-${pod.ifName.replace(/[^\w.-]/g, "_")},netns_name=${namespace.path}`;
       await api.memif_socket_filename_add_del_v2({ is_add: true, socket_id, socket_filename });
       const mode = memif.layer === 2 ? MemifMode.MEMIF_MODE_API_ETHERNET : MemifMode.MEMIF_MODE_API_IP;
-      const request = { role: MemifRole.MEMIF_ROLE_API_MASTER, mode, socket_id, no_zero_copy: true, hw_addr: macToBytes(POD_MAC) };
+      const request = {
+        role: MemifRole.MEMIF_ROLE_API_MASTER,
+        mode,
+        socket_id,
+        no_zero_copy: true,
+        hw_addr: macToBytes(POD_MAC),
+      };
       const { sw_if_index } = await api.memif_create_v2(request);
       // The application may address its frames to any MAC.
       if (memif.layer === 2) await api.sw_interface_set_promisc({ sw_if_index, promisc_on: true });
@@ -145,7 +164,10 @@ export class MemifPorts {
     const socket_id = FIRST_SOCKET + slotOf(name);
     const port = (await api.memif_dump().toArray()).find((each) => each.socket_id === socket_id);
     if (port) await api.memif_delete({ sw_if_index: port.sw_if_index });
-    await ignoringRefusal(["INVALID_ARGUMENT"], api.memif_socket_filename_add_del_v2({ is_add: false, socket_id, socket_filename: "" }));
+    await ignoringRefusal(
+      ["INVALID_ARGUMENT"],
+      api.memif_socket_filename_add_del_v2({ is_add: false, socket_id, socket_filename: "" }),
+    );
     this.#vpp.forget(name);
     this.#wanted.delete(name);
   }

@@ -71,12 +71,7 @@ export function podPorts(vpp: Vpp, ports: Ports): Handler {
 }
 
 /** A pod whose policy cannot be enforced is not `connected`: its port stays down. */
-export function podResources(
-  compiled: CompiledPod,
-  uplink: string,
-  ports: PortMode,
-  connected = true,
-): Resource[] {
+export function podResources(compiled: CompiledPod, uplink: string, ports: PortMode, connected = true): Resource[] {
   const { pod, mtu, routes } = compiled;
   const link = portName(pod);
   const ethernet = ports === "veth";

@@ -33,7 +33,11 @@ function flatten(rule: Rule): FlatRule[] {
   );
 }
 
-function failsafeRules(failsafe: Failsafe, tunnels: readonly number[], host: readonly string[]): Omit<Rule, "action">[] {
+function failsafeRules(
+  failsafe: Failsafe,
+  tunnels: readonly number[],
+  host: readonly string[],
+): Omit<Rule, "action">[] {
   switch (failsafe) {
     case "ssh":
       return [{ protocol: PROTOCOLS.tcp, ports: only(22), to: host }];

@@ -75,7 +75,12 @@ function fromWire(node: NodeView, uplink: UplinkView, family: Family): Stage[] {
   const tunnels = when(
     "pass",
     ends.flatMap((to) =>
-      tunnelPorts(node.settings).map((port) => [to, ...match.whole(family), match.protocol(family, UDP), match.destinationPort(family, port)]),
+      tunnelPorts(node.settings).map((port) => [
+        to,
+        ...match.whole(family),
+        match.protocol(family, UDP),
+        match.destinationPort(family, port),
+      ]),
     ),
   );
   // A fragment does not show whether it is a tunnel's. VPP reassembles those of UDP, and punts the ones that are not.

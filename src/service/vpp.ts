@@ -176,7 +176,9 @@ export class VppServices {
     const sources = ofFamily([...self.podCidrs, ...self.addresses.map(hostPrefix)], family).map(match.source);
     return when(
       ENCRYPTED,
-      ofFamily(encryption?.addresses ?? [], family).flatMap((address) => sources.map((source) => [source, to(address)])),
+      ofFamily(encryption?.addresses ?? [], family).flatMap((address) =>
+        sources.map((source) => [source, to(address)]),
+      ),
     );
   }
 

@@ -3,10 +3,9 @@
  * VXLAN. So those frames alone take a turn through an ifb device without offloads, where Linux finishes them.
  */
 import { setTxOffload } from "../linux/ethtool.ts";
-import { changeLink, createLink, deleteLink, findLink, IFF } from "../linux/link.ts";
+import { changeLink, createLink, deleteLink, findLink, IFF, MAX_MTU } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
 import { redirect, redirects, type WordTest } from "../linux/shaping.ts";
-import { MAX_MTU } from "../linux/link.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { finishName } from "./checksum-bridge.ts";
@@ -37,17 +36,22 @@ export function tunnelFinishers(parking: Namespace): Handler {
     if (!finish) return;
     const ifb = findLink(netlink, ifbName(position)) ?? createLink(netlink, "ifb", { name: ifbName(position) });
     parking.run(() => setTxOffload(ifb.name, false));
-    changeLink(netlink, ifb, { mtu: MAX_MTU, queueLength: QUEUE_LENGTH, set: IFF.UP });
+    changeLink(netlink, ifb, { mtu: MAX_MTU, txQueueLength: QUEUE_LENGTH, set: IFF.UP });
     redirect(netlink, finish.index, "egress", ifb.index, udpTo(port));
     changeLink(netlink, ifb, { alias: String(port) });
   };
   const read = (position: number): Finisher[] => {
     const [finish, ifb] = [finishName, ifbName].map((name) => findLink(netlink, name(position)));
-    return finish && ifb && redirects(netlink, finish.index, "egress", ifb.index) ? [{ position, port: Number(ifb.alias) }] : [];
+    return finish && ifb && redirects(netlink, finish.index, "egress", ifb.index)
+      ? [{ position, port: Number(ifb.alias) }]
+      : [];
   };
   return handle(tunnelFinisher, {
     // A NIC that has no checksum bridge needs nothing.
-    list: (wanted) => [...POSITIONS.flatMap(read), ...[...wanted].filter(({ position }) => !findLink(netlink, finishName(position)))],
+    list: (wanted) => [
+      ...POSITIONS.flatMap(read),
+      ...[...wanted].filter(({ position }) => !findLink(netlink, finishName(position))),
+    ],
     create: put,
     update: put,
     remove({ position }) {

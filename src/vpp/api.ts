@@ -119,7 +119,15 @@ export const PLUGIN_OPERATIONS = {
   tap: pick(tap, "tap_create_v3", "tap_delete_v2"),
   urpf: pick(urpf, "urpf_update_v2", "urpf_interface_dump"),
   vxlan: pick(vxlan, "vxlan_add_del_tunnel_v3", "vxlan_tunnel_v2_dump"),
-  wireguard: pick(wireguard, "wireguard_interface_create", "wireguard_interface_delete", "wireguard_interface_dump", "wireguard_peer_add", "wireguard_peer_remove", "wireguard_peers_dump"),
+  wireguard: pick(
+    wireguard,
+    "wireguard_interface_create",
+    "wireguard_interface_delete",
+    "wireguard_interface_dump",
+    "wireguard_peer_add",
+    "wireguard_peer_remove",
+    "wireguard_peers_dump",
+  ),
 };
 
 export const OPERATIONS = {

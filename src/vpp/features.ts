@@ -45,7 +45,11 @@ export const TRANSLATION: Feature = {
 };
 
 /** Its packets pass the loop that translation makes. */
-export const WIREGUARD: Feature = { ...TRANSLATION, name: "WireGuard's tunnels", plugins: { ...TRANSLATION.plugins, wireguard } };
+export const WIREGUARD: Feature = {
+  ...TRANSLATION,
+  name: "WireGuard's tunnels",
+  plugins: { ...TRANSLATION.plugins, wireguard },
+};
 
 export const MEMIF: Feature = { name: "memif ports", plugins: { memif }, nodes: [], startupKeys: [], since: "25.10" };
 

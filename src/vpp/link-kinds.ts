@@ -35,7 +35,10 @@ interface SourceCheck {
 }
 
 /** Only sources that VPP would route back to the link get in. */
-export const vppSourceCheck = defineKind<SourceCheck>("vpp-source-check", ({ link, family }) => `IPv${family} on ${link}`);
+export const vppSourceCheck = defineKind<SourceCheck>(
+  "vpp-source-check",
+  ({ link, family }) => `IPv${family} on ${link}`,
+);
 
 /**
  * A bridging path turns on a node that leaves the output arc early, ahead of any filter, and by an exit that VPP
@@ -175,7 +178,9 @@ function sourceChecks(vpp: Vpp): Handler {
         const link = vpp.name(sw_if_index);
         if (!link || !is_input || mode === OFF) return [];
         const isOwn = table === 0 || table === NONE;
-        return [{ link, family: version === af(4) ? 4 : 6, ...(!isOwn && { table }), ...(mode === LOOSE && { loose: true }) }];
+        return [
+          { link, family: version === af(4) ? 4 : 6, ...(!isOwn && { table }), ...(mode === LOOSE && { loose: true }) },
+        ];
       });
     },
     create: (spec) => change(spec.loose ? LOOSE : STRICT, spec),

@@ -169,7 +169,8 @@ export function generatedCase(seed, length) {
     const step = { world, policies };
     return {
       ...step,
-      allowed: (client, server, wanted, family) => allows(step, step.world.pods[client], step.world.pods[server], wanted, family),
+      allowed: (client, server, wanted, family) =>
+        allows(step, step.world.pods[client], step.world.pods[server], wanted, family),
     };
   });
   return { id: `seed ${seed}`, families: [4, 6], steps };

@@ -803,6 +803,19 @@ export const L3xcLayout = s.struct([
   ["paths", s.array(FibPathLayout, "n_paths")],
 ]);
 
+export const MemifRole = {
+  MEMIF_ROLE_API_MASTER: 0,
+  MEMIF_ROLE_API_SLAVE: 1,
+} as const;
+export type MemifRole = number;
+
+export const MemifMode = {
+  MEMIF_MODE_API_ETHERNET: 0,
+  MEMIF_MODE_API_IP: 1,
+  MEMIF_MODE_API_PUNT_INJECT: 2,
+} as const;
+export type MemifMode = number;
+
 export const MssClampDir = {
   MSS_CLAMP_DIR_NONE: 0,
   MSS_CLAMP_DIR_RX: 1,
@@ -1025,3 +1038,80 @@ export const LogLevel = {
 export type LogLevel = number;
 
 export type Timestamp = number;
+
+export const WireguardPeerFlags = {
+  WIREGUARD_PEER_STATUS_DEAD: 1,
+  WIREGUARD_PEER_ESTABLISHED: 2,
+} as const;
+export type WireguardPeerFlags = number;
+
+export interface WireguardInterface {
+  user_instance: number;
+  sw_if_index: InterfaceIndex;
+  private_key: Uint8Array;
+  public_key: Uint8Array;
+  port: number;
+  src_ip: Address;
+}
+export const WireguardInterfaceLayout = s.struct([
+  ["user_instance", "u32", 4294967295],
+  ["sw_if_index", "u32"],
+  ["private_key", s.array("u8", 32)],
+  ["public_key", s.array("u8", 32)],
+  ["port", "u16"],
+  ["src_ip", AddressLayout],
+]);
+
+export interface WireguardPeer {
+  peer_index: number;
+  public_key: Uint8Array;
+  port: number;
+  persistent_keepalive: number;
+  table_id: number;
+  endpoint: Address;
+  sw_if_index: InterfaceIndex;
+  flags: WireguardPeerFlags;
+  n_allowed_ips: number;
+  allowed_ips: Prefix[];
+}
+export const WireguardPeerLayout = s.struct([
+  ["peer_index", "u32"],
+  ["public_key", s.array("u8", 32)],
+  ["port", "u16"],
+  ["persistent_keepalive", "u16"],
+  ["table_id", "u32"],
+  ["endpoint", AddressLayout],
+  ["sw_if_index", "u32"],
+  ["flags", "u8"],
+  ["n_allowed_ips", "u8"],
+  ["allowed_ips", s.array(PrefixLayout, "n_allowed_ips")],
+]);
+
+export interface WireguardPeerV2 {
+  peer_index: number;
+  preshared_key: Uint8Array;
+  preshared_key_set: boolean;
+  public_key: Uint8Array;
+  port: number;
+  persistent_keepalive: number;
+  table_id: number;
+  endpoint: Address;
+  sw_if_index: InterfaceIndex;
+  flags: WireguardPeerFlags;
+  n_allowed_ips: number;
+  allowed_ips: Prefix[];
+}
+export const WireguardPeerV2Layout = s.struct([
+  ["peer_index", "u32"],
+  ["preshared_key", s.array("u8", 32)],
+  ["preshared_key_set", "bool"],
+  ["public_key", s.array("u8", 32)],
+  ["port", "u16"],
+  ["persistent_keepalive", "u16"],
+  ["table_id", "u32"],
+  ["endpoint", AddressLayout],
+  ["sw_if_index", "u32"],
+  ["flags", "u8"],
+  ["n_allowed_ips", "u8"],
+  ["allowed_ips", s.array(PrefixLayout, "n_allowed_ips")],
+]);

@@ -27,11 +27,13 @@ spec:
         variables.after.?source.?host.orValue('') == variables.ownNode))
     - message: tapwright may write its own Node only
       expression: variables.isEvent || variables.after.metadata.name == variables.ownNode
-    - message: tapwright may change nothing of a Node but its condition NetworkUnavailable
+    - message: tapwright may change nothing of a Node but its condition NetworkUnavailable and its WireGuard key
       expression: >-
         variables.isEvent || ([variables.before, variables.after].all(node,
-          node.metadata.all(key, key in ['managedFields', 'resourceVersion'] ||
+          node.metadata.all(key, key in ['managedFields', 'resourceVersion', 'annotations'] ||
             variables.before.metadata[?key] == variables.after.metadata[?key]) &&
+          node.metadata.?annotations.orValue({}).all(key, key == 'tapwright.io/wireguard-public-key' ||
+            variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]) &&
           node.status.all(key, key == 'conditions' || variables.before.status[?key] == variables.after.status[?key])) &&
         variables.before.status.?conditions.orValue([]).filter(each, each.type != 'NetworkUnavailable') ==
           variables.after.status.?conditions.orValue([]).filter(each, each.type != 'NetworkUnavailable'))

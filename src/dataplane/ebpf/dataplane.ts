@@ -114,7 +114,11 @@ export class EbpfDataplane implements Dataplane {
   }
 
   usesLink({ name, index }: Link): boolean {
-    return name === TUNNEL || name === WIREGUARD || this.#uplinks.some((uplink) => uplink.index === index || uplink.name === name);
+    return (
+      name === TUNNEL ||
+      name === WIREGUARD ||
+      this.#uplinks.some((uplink) => uplink.index === index || uplink.name === name)
+    );
   }
 
   status(): DataplaneStatus {

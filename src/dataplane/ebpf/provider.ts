@@ -7,13 +7,16 @@ import type { NodeView } from "../../model/node.ts";
 import { Problems } from "../../model/problems.ts";
 import type { Settings } from "../../model/settings.ts";
 import { LEGACY_TUNNEL, TUNNEL, vxlanPortOf } from "../../peer/ebpf-device.ts";
+import { wireguardObjections } from "../../peer/ebpf-wireguard.ts";
 import type { Dataplane, DataplaneContext, DataplaneProvider, Installation } from "../contract.ts";
 import type { LocalNode } from "../local-node.ts";
-import { wireguardObjections } from "../../peer/ebpf-wireguard.ts";
 import { EbpfDataplane } from "./dataplane.ts";
 import { releaseEbpf } from "./release.ts";
 
-const conflicts = (settings: Settings, host: Host): string[] => [...devicesInTheWay(settings, host), ...wireguardObjections(settings)];
+const conflicts = (settings: Settings, host: Host): string[] => [
+  ...devicesInTheWay(settings, host),
+  ...wireguardObjections(settings),
+];
 
 /** Names the devices of someone else's that the tunnel cannot live beside. */
 function devicesInTheWay({ overlay }: Settings, host: Host): string[] {

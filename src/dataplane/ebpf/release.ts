@@ -18,7 +18,8 @@ export function releaseEbpf({ paths, ebpfRecord: record }: LocalNode, log: Log):
   const pins = Pins.find(paths);
   if (record.reason === undefined) return;
   // The devices first: without their programs they would let anything through.
-  for (const link of listLinks(netlink)) if (isPodVeth(link) || isOurTunnel(link) || link.name === WIREGUARD) deleteLink(netlink, link.index);
+  for (const link of listLinks(netlink))
+    if (isPodVeth(link) || isOurTunnel(link) || link.name === WIREGUARD) deleteLink(netlink, link.index);
   for (const name of pins?.names() ?? []) if (pins && name.startsWith("link_")) detachPinned(pins, name);
   for (const { index } of listLinks(netlink)) {
     for (const direction of DIRECTIONS)

@@ -88,7 +88,9 @@ export class EbpfResourceBuilder implements ResourceBuilder {
           hook({ link, direction: "ingress", program: "from_uplink" }),
         ]),
       ],
-      wireguard: this.#publicKey ? wireguardResources(this.#publicKey, this.#node.settings.wireguard.port, this.#podMtu) : [],
+      wireguard: this.#publicKey
+        ? wireguardResources(this.#publicKey, this.#node.settings.wireguard.port, this.#podMtu)
+        : [],
       routes: this.#routes(),
     };
   }
@@ -103,7 +105,11 @@ export class EbpfResourceBuilder implements ResourceBuilder {
   }
 
   peer(peer: CompiledPeer): Resource[] {
-    return peerResources(peer, { sources: this.#tunnelAddresses, wireguardPort: this.#node.settings.wireguard.port, nameOf: (link) => this.#host.links.get(link)?.name });
+    return peerResources(peer, {
+      sources: this.#tunnelAddresses,
+      wireguardPort: this.#node.settings.wireguard.port,
+      nameOf: (link) => this.#host.links.get(link)?.name,
+    });
   }
 
   pod(pod: CompiledPod): Resource[] {

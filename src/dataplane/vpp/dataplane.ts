@@ -2,14 +2,8 @@
 
 import { isLacp } from "../../linux/bond.ts";
 import { unmirroredRoutes } from "../../linux/dependents.ts";
-import { sysctls } from "../../linux/forwarding.ts";
-import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
 import { type Link, requireLink } from "../../linux/link.ts";
-import { masqueradeRules } from "../../linux/masquerade.ts";
-import type { Namespace } from "../../linux/namespace.ts";
 import { isPermanent, type Neighbour } from "../../linux/neighbour.ts";
-import { podBandwidths } from "../../linux/pod-bandwidth.ts";
-import { podLinks } from "../../linux/pod-link.ts";
 import { retireStandIns } from "../../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../../model/address.ts";
 import type { Denials } from "../../model/network-policy.ts";
@@ -18,64 +12,40 @@ import type { Pod } from "../../model/pod.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
 import type { Sample } from "../../model/sample.ts";
 import { type Settings, translates } from "../../model/settings.ts";
-import { tunnelNames, vppTunnels } from "../../peer/vpp.ts";
-import { podPortNames, podPorts } from "../../pod/vpp.ts";
+import { wireguardSource } from "../../peer/vpp-wireguard.ts";
+import { MemifPorts } from "../../pod/vpp-memif.ts";
 import { AclLists } from "../../policy/acl.ts";
-import { isolationBindings, readDenials } from "../../policy/isolation-vpp.ts";
-import { policyBindings } from "../../policy/vpp.ts";
-import { localStacks } from "../../punt/local-stack.ts";
-import { multicastRoutes, SORTER } from "../../punt/multicast.ts";
-import type { Handler, Stage } from "../../reconcile/kind.ts";
+import { readDenials } from "../../policy/isolation-vpp.ts";
+import { SORTER } from "../../punt/multicast.ts";
+import type { Stage } from "../../reconcile/kind.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
-import { handoverHandlers } from "../../service/handover.ts";
-import { mssClamps } from "../../service/vpp-clamp-kind.ts";
-import { sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
-import { JUDGED, LOOP } from "../../service/vpp-loop.ts";
-import { Shortcuts } from "../../service/vpp-shortcut.ts";
-import { translations } from "../../service/vpp-translations.ts";
-import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
-import { probeFilters } from "../../tap/probe-filter.ts";
+import { LOOP } from "../../service/vpp-loop.ts";
 import { Carriers, watchNics } from "../../uplink/carrier.ts";
-import { checksumBridges } from "../../uplink/checksum-bridge.ts";
 import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { announceFailovers } from "../../uplink/failover.ts";
 import { relayFrames } from "../../uplink/frame-relay.ts";
 import { answeringGateways, expectGateways, SilentGateway } from "../../uplink/gateway-probe.ts";
-import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
 import { leadingPrefixes } from "../../uplink/leading-routes.ts";
 import { OtherExits } from "../../uplink/other-exits.ts";
-import { parkedNic, parkedTap } from "../../uplink/parking.ts";
+import { parkedNic } from "../../uplink/parking.ts";
 import { unfollowedRules } from "../../uplink/policy-routes.ts";
 import { watchPorts } from "../../uplink/port-watchdog.ts";
-import { relayInlet, relayPorts } from "../../uplink/relay-port.ts";
-import { portReservations } from "../../uplink/reserved-ports.ts";
+import { relayInlet } from "../../uplink/relay-port.ts";
 import { type Selected, withDrivers } from "../../uplink/selection.ts";
 import type { UplinkPlan } from "../../uplink/takeover-record.ts";
-import { vppFilters } from "../../vpp/classifier/filter-kind.ts";
 import { readCounters } from "../../vpp/counters.ts";
-import { features, linkHandlers } from "../../vpp/link-kinds.ts";
-import { loopbacks } from "../../vpp/loopback-kind.ts";
-import { type PortModes, Ports } from "../../vpp/ports.ts";
-import { guardHandlers } from "../../vpp/reassembly/kinds.ts";
-import { puntRedirects } from "../../vpp/redirect-kind.ts";
-import { neighbourRequest, routeHandlers, tables } from "../../vpp/route-kinds.ts";
-import { segmentations } from "../../vpp/segmentation.ts";
-import type { Vpp } from "../../vpp/session.ts";
+import { neighbourRequest } from "../../vpp/route-kinds.ts";
 import type { UplinkView } from "../../vpp/uplink-view.ts";
 import { ignoringRefusal } from "../../vpp/wire.ts";
 import type { Dataplane, DataplaneContext, DataplaneStatus, Health, ResourceBuilder } from "../contract.ts";
 import { type DriverChoice, DriverError } from "../errors.ts";
-import type { LocalNode } from "../local-node.ts";
-import { ENCRYPT, wireguardInterfaces, wireguardNames, wireguardPeers, wireguardSource } from "../../peer/vpp-wireguard.ts";
-import { MemifPorts, memifNames, sorterNames } from "../../pod/vpp-memif.ts";
-import { tunnelFinishers } from "../../uplink/tunnel-finisher.ts";
-import type { VppParts } from "./parts.ts";
-import { vppStages } from "./stages.ts";
 import { publishForCalico } from "./calico-files.ts";
 import { replaceableOf } from "./drivers.ts";
 import { type ManagerStatus, managerStatus, managerWarnings } from "./manager-status.ts";
+import type { VppParts } from "./parts.ts";
 import { viewUplinks, vppResourceBuilder } from "./resources.ts";
+import { vppStages } from "./stages.ts";
 
 export type { VppParts };
 
@@ -198,7 +168,9 @@ export class VppDataplane implements Dataplane {
       watchNics(parking, stale),
       vpp.api.sw_interface_event(({ sw_if_index }) => isWire(sw_if_index) && stale()),
       // The application may have gone again, and then there is nothing to set.
-      vpp.api.sw_interface_event(({ sw_if_index, flags }) => void this.#memifs.linkChanged(sw_if_index, flags).catch(() => {})),
+      vpp.api.sw_interface_event(
+        ({ sw_if_index, flags }) => void this.#memifs.linkChanged(sw_if_index, flags).catch(() => {}),
+      ),
     );
     await vpp.api.want_interface_events({ enable_disable: 1 });
     for (const uplink of this.#uplinks) await this.#prove(uplink, signal);

@@ -17,7 +17,6 @@ import { wireguardName, wireguardResources, wireguardSource, wireguardTables } f
 import type { CompiledPod } from "../../pod/compile.ts";
 import { dropPunted, linksOf, podFilters, podResources, wayToPod } from "../../pod/vpp.ts";
 import { memifTables } from "../../pod/vpp-memif.ts";
-import { tunnelFinisher } from "../../uplink/tunnel-finisher.ts";
 import { insideSources, isEnforced } from "../../policy/compile.ts";
 import { isolationResources, isolationTables, POLICY_TABLE } from "../../policy/isolation-vpp.ts";
 import { policed, policyResources, screened } from "../../policy/vpp.ts";
@@ -37,6 +36,7 @@ import { relayPortResources } from "../../uplink/relay-port.ts";
 import { CNAT_PORTS } from "../../uplink/reserved-ports.ts";
 import type { Selected } from "../../uplink/selection.ts";
 import type { TakeoverRecord } from "../../uplink/takeover-record.ts";
+import { tunnelFinisher } from "../../uplink/tunnel-finisher.ts";
 import { path } from "../../vpp/paths.ts";
 import { type PortModes, UNLIMITED_MTU } from "../../vpp/ports.ts";
 import { GUARD_PROGRAM } from "../../vpp/reassembly/kinds.ts";
@@ -130,7 +130,9 @@ const untranslated = (node: NodeView): NodeView => ({
 function peerShortcut(peer: CompiledPeer, site: VppPeerSite): Resource[] {
   return [
     ...(hasVxlan(peer) ? [shortcut({ link: tunnelName(peer.name), from: "peer" })] : []),
-    ...peer.routes.flatMap((route) => shortcutRoutes(["pod"], route.prefix, wayTo(peer, route, site) ?? path({ table: 0 }))),
+    ...peer.routes.flatMap((route) =>
+      shortcutRoutes(["pod"], route.prefix, wayTo(peer, route, site) ?? path({ table: 0 })),
+    ),
   ];
 }
 
@@ -163,7 +165,8 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
   const identity = publicKey && source ? { publicKey, source, port: settings.wireguard.port } : undefined;
   const wireguard = identity && wireguardName(identity);
   const peerSite = { wireguard, wireOf: (link: number) => uplinks.find(({ index }) => index === link)?.wire };
-  const services = translates(settings) || judges || wireguard ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
+  const services =
+    translates(settings) || judges || wireguard ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
   const indexes = uplinks.map(({ index }) => index);
   const rules = followedRules(host, indexes);
   const linuxDefaults = FAMILIES.filter((family) => mirror.exitFor(defaultPrefix(family)) === "linux");
@@ -187,7 +190,12 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : []),
         ...(judges ? isolationTables(own, JUDGED) : []),
       ],
-      wireguard: identity ? [...wireguardResources(identity, main.wire, podMtu), shortcut({ link: wireguardName(identity), from: "peer" })] : [],
+      wireguard: identity
+        ? [
+            ...wireguardResources(identity, main.wire, podMtu),
+            shortcut({ link: wireguardName(identity), from: "peer" }),
+          ]
+        : [],
       reassembly: reassemblyResources(uplinks, [FROM_GATES]),
       uplinks: [...mirror.uplinks(), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
       policy: policing ? [...policyResources(policy), ...uplinks.flatMap(({ tap }) => police(tap))] : [],
@@ -211,13 +219,20 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
     exposure: (exposed, isolating) => [
       ...(services?.filters(exposed, policy, isolating ? POLICY_TABLE : undefined) ?? []),
       ...wireFilters(node, uplinks, {
-        forged: [...(isolating && !policing ? insideSources(node, host.localPrefixes()) : policy.trusted), ...(node.encryption?.ranges ?? [])],
+        forged: [
+          ...(isolating && !policing ? insideSources(node, host.localPrefixes()) : policy.trusted),
+          ...(node.encryption?.ranges ?? []),
+        ],
         claimed: (family) => services?.fromWire(family, exposed) ?? [],
       }),
     ],
     extras: () => [
       ...uplinks.map(({ name }) => probeFilter({ link: name })),
-      ...uplinks.flatMap((uplink) => node.hasPeers && isRaw(node, uplink) ? tunnelFinisher({ position: uplink.position, port: settings.overlay.port }) : []),
+      ...uplinks.flatMap((uplink) =>
+        node.hasPeers && isRaw(node, uplink)
+          ? tunnelFinisher({ position: uplink.position, port: settings.overlay.port })
+          : [],
+      ),
       GUARD_PROGRAM,
       ...throughLinux(node, site),
     ],

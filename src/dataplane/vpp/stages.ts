@@ -1,78 +1,42 @@
-/** The kinds of a VPP node, in the order in which their objects are made. */
-import { isLacp } from "../../linux/bond.ts";
-import { unmirroredRoutes } from "../../linux/dependents.ts";
 import { sysctls } from "../../linux/forwarding.ts";
 import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
-import { type Link, requireLink } from "../../linux/link.ts";
 import { masqueradeRules } from "../../linux/masquerade.ts";
-import type { Namespace } from "../../linux/namespace.ts";
-import { isPermanent, type Neighbour } from "../../linux/neighbour.ts";
 import { podBandwidths } from "../../linux/pod-bandwidth.ts";
 import { podLinks } from "../../linux/pod-link.ts";
-import { retireStandIns } from "../../linux/snapshot.ts";
-import { defaultPrefix, FAMILIES } from "../../model/address.ts";
-import type { Denials } from "../../model/network-policy.ts";
-import type { NodeView } from "../../model/node.ts";
-import type { Pod } from "../../model/pod.ts";
-import type { CompiledPolicy } from "../../model/policy.ts";
-import type { Sample } from "../../model/sample.ts";
-import { type Settings, translates } from "../../model/settings.ts";
 import { tunnelNames, vppTunnels } from "../../peer/vpp.ts";
+import { ENCRYPT, wireguardInterfaces, wireguardNames, wireguardPeers } from "../../peer/vpp-wireguard.ts";
 import { podPortNames, podPorts } from "../../pod/vpp.ts";
+import { MemifPorts, memifNames, sorterNames } from "../../pod/vpp-memif.ts";
 import { AclLists } from "../../policy/acl.ts";
-import { isolationBindings, readDenials } from "../../policy/isolation-vpp.ts";
+import { isolationBindings } from "../../policy/isolation-vpp.ts";
 import { policyBindings } from "../../policy/vpp.ts";
 import { localStacks } from "../../punt/local-stack.ts";
-import { multicastRoutes, SORTER } from "../../punt/multicast.ts";
+import { multicastRoutes } from "../../punt/multicast.ts";
 import type { Handler, Stage } from "../../reconcile/kind.ts";
-import { StepFailed } from "../../reconcile/outcome.ts";
 import { handoverHandlers } from "../../service/handover.ts";
 import { mssClamps } from "../../service/vpp-clamp-kind.ts";
 import { sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
-import { JUDGED, LOOP } from "../../service/vpp-loop.ts";
+import { JUDGED } from "../../service/vpp-loop.ts";
 import { Shortcuts } from "../../service/vpp-shortcut.ts";
 import { translations } from "../../service/vpp-translations.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
-import { Carriers, watchNics } from "../../uplink/carrier.ts";
+import { Carriers } from "../../uplink/carrier.ts";
 import { checksumBridges } from "../../uplink/checksum-bridge.ts";
-import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
-import { driverNamed } from "../../uplink/drivers/index.ts";
-import { announceFailovers } from "../../uplink/failover.ts";
-import { relayFrames } from "../../uplink/frame-relay.ts";
-import { answeringGateways, expectGateways, SilentGateway } from "../../uplink/gateway-probe.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
-import { leadingPrefixes } from "../../uplink/leading-routes.ts";
-import { OtherExits } from "../../uplink/other-exits.ts";
-import { parkedNic, parkedTap } from "../../uplink/parking.ts";
-import { unfollowedRules } from "../../uplink/policy-routes.ts";
-import { watchPorts } from "../../uplink/port-watchdog.ts";
-import { relayInlet, relayPorts } from "../../uplink/relay-port.ts";
+import { parkedTap } from "../../uplink/parking.ts";
+import { relayPorts } from "../../uplink/relay-port.ts";
 import { portReservations } from "../../uplink/reserved-ports.ts";
-import { type Selected, withDrivers } from "../../uplink/selection.ts";
 import type { UplinkPlan } from "../../uplink/takeover-record.ts";
+import { tunnelFinishers } from "../../uplink/tunnel-finisher.ts";
 import { vppFilters } from "../../vpp/classifier/filter-kind.ts";
-import { readCounters } from "../../vpp/counters.ts";
 import { features, linkHandlers } from "../../vpp/link-kinds.ts";
 import { loopbacks } from "../../vpp/loopback-kind.ts";
-import { type PortModes, Ports } from "../../vpp/ports.ts";
+import { Ports } from "../../vpp/ports.ts";
 import { guardHandlers } from "../../vpp/reassembly/kinds.ts";
 import { puntRedirects } from "../../vpp/redirect-kind.ts";
-import { neighbourRequest, routeHandlers, tables } from "../../vpp/route-kinds.ts";
+import { routeHandlers, tables } from "../../vpp/route-kinds.ts";
 import { segmentations } from "../../vpp/segmentation.ts";
-import type { Vpp } from "../../vpp/session.ts";
-import type { UplinkView } from "../../vpp/uplink-view.ts";
-import { ignoringRefusal } from "../../vpp/wire.ts";
-import type { Dataplane, DataplaneContext, DataplaneStatus, Health, ResourceBuilder } from "../contract.ts";
-import { type DriverChoice, DriverError } from "../errors.ts";
-import type { LocalNode } from "../local-node.ts";
-import { publishForCalico } from "./calico-files.ts";
-import { replaceableOf } from "./drivers.ts";
-import { type ManagerStatus, managerStatus, managerWarnings } from "./manager-status.ts";
-import { viewUplinks, vppResourceBuilder } from "./resources.ts";
-import { ENCRYPT, wireguardInterfaces, wireguardNames, wireguardPeers, wireguardSource } from "../../peer/vpp-wireguard.ts";
-import { MemifPorts, memifNames, sorterNames } from "../../pod/vpp-memif.ts";
-import { tunnelFinishers } from "../../uplink/tunnel-finisher.ts";
 import type { VppParts } from "./parts.ts";
 
 /** What the handlers share with the dataplane, or ask of it while they run. */
@@ -89,84 +53,93 @@ export interface StageState {
 }
 
 export function vppStages(parts: VppParts, state: StageState): Stage[] {
-    const { vpp, parking, mode } = parts;
-    const { takeover, key } = parts.local;
-    const wires = (): string[] => vpp.tagged(UPLINK_TAG).map(({ name }) => name);
-    const taps = hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
-      parking,
-      parkedName: parkedTap(position),
-      mac: state.macOf(position),
-      standing: takeover.standing(position, parking),
-    }));
-    const ports = new Ports(vpp, parking, mode.pods);
-    const translating = (...handlers: Handler[]): Handler[] => (parts.cannotTranslate ? [] : handlers);
-    const shortcuts = new Shortcuts(vpp);
-    const { lists, carriers, memifs } = state;
-    const podLinkNames = (): string[] => [...podPortNames(vpp), ...memifNames(vpp)];
-    return [
-      // All that needs no NIC comes before it is taken. The host is cut off from "uplinks" until "host".
-      { name: "tables", handlers: [taps, localStacks(vpp), proxyArps(vpp), tables(vpp), loopbacks(vpp)] },
-      {
-        name: "translations",
-        handlers: [...shortcuts.chainHandlers(), ...translating(sourceAddresses(vpp), translations(vpp))],
-      },
-      { name: "ports", handlers: [podPorts(vpp, ports), memifs.handler(), ...guardHandlers(vpp, ports, parking), vppTunnels(vpp), wireguardInterfaces(vpp, key)] },
-      {
-        name: "policy",
-        handlers: [
-          lists.handler(),
-          ...policyBindings(vpp, lists),
-          isolationBindings(vpp, lists),
-          shortcuts.linkHandler(() => [...podLinkNames(), ...tunnelNames(vpp), ...wireguardNames(vpp)]),
-        ],
-      },
-      {
-        name: "uplinks",
-        handlers: [
-          nics(
-            takeover,
-            parking,
-            mode,
-            (position) => state.planOf(position),
-            () => state.leading(),
-          ),
-          checksumBridges(parking),
-          vppUplinks(vpp, takeover, parking),
-          relayPorts(vpp, parking),
-        ],
-      },
-      { name: "links", handlers: [...linkHandlers(vpp, wires), acceptedMacs(vpp, parts.context === undefined)] },
-      {
-        name: "forwarding",
-        handlers: [
-          ...routeHandlers(vpp),
-          puntRedirects(vpp),
-          vppFilters(
-            vpp,
-            () => [...podLinkNames(), ...sorterNames(vpp), JUDGED, ENCRYPT],
-            (table) => shortcuts.isShared(table),
-          ),
-          multicastRoutes(vpp),
-          features(vpp),
-          ...translating(mssClamps(vpp), steerings(vpp)),
-        ],
-      },
-      {
-        name: "host",
-        handlers: [
-          hostLinks(takeover, parking, (position) => state.teach(position)),
-          carriers.handler(),
-          probeFilters(),
-          segmentations(),
-        ],
-      },
-      { name: "peers", handlers: [wireguardPeers(vpp, () => state.wireguardSource()), tunnelFinishers(parking)] },
-      { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
-      // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
-      {
-        name: "settings",
-        handlers: [portReservations(takeover), sysctls((before) => takeover.noteSysctls(before)), masqueradeRules()],
-      },
-      { name: "handovers", handlers: handoverHandlers() },
-    ];
+  const { vpp, parking, mode } = parts;
+  const { takeover, key } = parts.local;
+  const wires = (): string[] => vpp.tagged(UPLINK_TAG).map(({ name }) => name);
+  const taps = hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
+    parking,
+    parkedName: parkedTap(position),
+    mac: state.macOf(position),
+    standing: takeover.standing(position, parking),
+  }));
+  const ports = new Ports(vpp, parking, mode.pods);
+  const translating = (...handlers: Handler[]): Handler[] => (parts.cannotTranslate ? [] : handlers);
+  const shortcuts = new Shortcuts(vpp);
+  const { lists, carriers, memifs } = state;
+  const podLinkNames = (): string[] => [...podPortNames(vpp), ...memifNames(vpp)];
+  return [
+    // All that needs no NIC comes before it is taken. The host is cut off from "uplinks" until "host".
+    { name: "tables", handlers: [taps, localStacks(vpp), proxyArps(vpp), tables(vpp), loopbacks(vpp)] },
+    {
+      name: "translations",
+      handlers: [...shortcuts.chainHandlers(), ...translating(sourceAddresses(vpp), translations(vpp))],
+    },
+    {
+      name: "ports",
+      handlers: [
+        podPorts(vpp, ports),
+        memifs.handler(),
+        ...guardHandlers(vpp, ports, parking),
+        vppTunnels(vpp),
+        wireguardInterfaces(vpp, key),
+      ],
+    },
+    {
+      name: "policy",
+      handlers: [
+        lists.handler(),
+        ...policyBindings(vpp, lists),
+        isolationBindings(vpp, lists),
+        shortcuts.linkHandler(() => [...podLinkNames(), ...tunnelNames(vpp), ...wireguardNames(vpp)]),
+      ],
+    },
+    {
+      name: "uplinks",
+      handlers: [
+        nics(
+          takeover,
+          parking,
+          mode,
+          (position) => state.planOf(position),
+          () => state.leading(),
+        ),
+        checksumBridges(parking),
+        vppUplinks(vpp, takeover, parking),
+        relayPorts(vpp, parking),
+      ],
+    },
+    { name: "links", handlers: [...linkHandlers(vpp, wires), acceptedMacs(vpp, parts.context === undefined)] },
+    {
+      name: "forwarding",
+      handlers: [
+        ...routeHandlers(vpp),
+        puntRedirects(vpp),
+        vppFilters(
+          vpp,
+          () => [...podLinkNames(), ...sorterNames(vpp), JUDGED, ENCRYPT],
+          (table) => shortcuts.isShared(table),
+        ),
+        multicastRoutes(vpp),
+        features(vpp),
+        ...translating(mssClamps(vpp), steerings(vpp)),
+      ],
+    },
+    {
+      name: "host",
+      handlers: [
+        hostLinks(takeover, parking, (position) => state.teach(position)),
+        carriers.handler(),
+        probeFilters(),
+        segmentations(),
+      ],
+    },
+    { name: "peers", handlers: [wireguardPeers(vpp, () => state.wireguardSource()), tunnelFinishers(parking)] },
+    { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
+    // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
+    {
+      name: "settings",
+      handlers: [portReservations(takeover), sysctls((before) => takeover.noteSysctls(before)), masqueradeRules()],
+    },
+    { name: "handovers", handlers: handoverHandlers() },
+  ];
 }

@@ -42,7 +42,8 @@ export const protocol = (family: Family, value: number): Bits =>
 export const sourcePort = (family: Family, port: number): Bits => exact(PAYLOAD[family], u16(port));
 export const destinationPort = (family: Family, port: number): Bits => exact(PAYLOAD[family] + 2, u16(port));
 /** The 256 ports from `first`, which is a multiple of 256. */
-export const destinationPorts256 = (family: Family, first: number): Bits => exact(PAYLOAD[family] + 2, Uint8Array.of(first >> 8));
+export const destinationPorts256 = (family: Family, first: number): Bits =>
+  exact(PAYLOAD[family] + 2, Uint8Array.of(first >> 8));
 /** Of TCP or UDP with `at` 2, and an echo's id with `at` 4: from 49152 up. */
 export const highPort = (family: Family, at: number): Bits => ({
   at: PAYLOAD[family] + at,

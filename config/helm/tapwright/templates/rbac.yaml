@@ -11,10 +11,13 @@ rules:
   # NetworkPolicy needs these.
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch] }
   - { apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch] }
+  # A pod asks for a memif port by annotation, which is read when the pod is added.
+  - { apiGroups: [""], resources: [pods], verbs: [get] }
   # These two state the cluster's ranges.
   - { apiGroups: [networking.k8s.io], resources: [servicecidrs], verbs: [list, watch] }
   - { apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [list, watch] }
-  # The admission policy narrows these two to the node's own condition NetworkUnavailable, and to Events from that node.
+  # The admission policy narrows these two to the node's own condition NetworkUnavailable and
+  # WireGuard public key, and to Events from that node.
   - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
   - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
