@@ -14,7 +14,7 @@ import type { CompiledPeer, PeerRoute } from "./compile.ts";
 import { TUNNEL, vxlanAddress, vxlanDevice, vxlanLink } from "./ebpf-device.ts";
 import { WIREGUARD, wireguardPeer } from "./ebpf-wireguard.ts";
 
-/** As in `enum path`. */
+/** As in `enum peer_path`. */
 const PATH = { none: 0, direct: 1, wireguard: 2, wireguardToHost: 3 } as const;
 
 /** A peer by each of its pod ranges, and by each of its own addresses. */

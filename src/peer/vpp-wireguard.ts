@@ -16,14 +16,13 @@ import { type Path, path } from "../vpp/paths.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
+import { ENCRYPTED } from "../vpp/shared-tables.ts";
 import { fromAddress, fromPrefix, NONE, toAddress, toPrefix } from "../vpp/wire.ts";
 import type { CompiledPeer } from "./compile.ts";
 import type { NodeKey } from "./key.ts";
 
 export const ENCRYPT = "encrypt";
 const ENCRYPT_NUMBER = 20;
-/** This has the routes into the tunnel. Table 0 cannot, since the tunnel's own packets go to the peers' addresses too. */
-export const ENCRYPTED = 7432;
 /** This has a route to every source that may come by VXLAN. */
 const CLEAR = 7433;
 const WIREGUARD_TAG = `${TAG} wireguard`;

@@ -161,7 +161,7 @@ export class Shortcuts {
         const old = await this.#tablesOn(link);
         await Promise.all(
           FAMILIES.flatMap((family) => [
-            old[family] === NONE ? undefined : this.#unhang(link, family, old[family]),
+            ...(old[family] === NONE ? [] : [this.#unhang(link, family, old[family])]),
             this.#hang(link, family, this.#firstOf({ from, family }), true),
           ]),
         );

@@ -47,24 +47,40 @@ END
   return pod;
 }
 
-/** Starts a lab's nodes as one cluster. `kinds` gives each node's: vpp, ebpf or kernel. Each gets a `pod`. */
-export async function cluster(lab, kinds, { underlay = 0, ...changes } = {}) {
+/** Makes a lab node a plain Linux router with one pod and a route to each peer's pods, and returns the pod. */
+async function kernelRouter(node, peers) {
+  const pod = await kernelNode(node, [], { mtu: 1500 });
+  const routes = peers.flatMap((peer) =>
+    peer.podCidrs.map((cidr, family) => `ip route add ${cidr} via ${peer.addresses[family]}`),
+  );
+  await node.sh(routes.join("\n"));
+  return pod;
+}
+
+/**
+ * Starts a lab's nodes as one cluster. `kinds` gives each node's: vpp, ebpf or kernel. Each gets a `pod`.
+ * `own` gives the settings that a node has for itself.
+ */
+export async function cluster(lab, kinds, { underlay = 0, own = () => ({}), ...changes } = {}) {
   lab.nodes.forEach((node, position) => {
     node.kind = kinds[position];
     if (node.kind === "kernel") node.mac = `02:00:00:00:99:0${position}`;
   });
-  const nodes = lab.nodes.map(({ entry, mac }) => ({ ...entry, addresses: entry.addresses.slice(underlay), mac }));
+  const nodes = lab.nodes.map(({ entry, mac, publicKey }) => ({
+    ...entry,
+    addresses: entry.addresses.slice(underlay),
+    mac,
+    publicKey,
+  }));
   await Promise.all(
     lab.nodes.map(async (node) => {
       if (node.kind === "kernel") {
-        node.pod = await kernelNode(
-          node,
-          lab.nodes.filter((other) => other !== node),
-          { underlay, mac: node.mac },
-        );
+        const peers = lab.nodes.filter((other) => other !== node);
+        const isDirect = (changes.overlay?.mode ?? "vxlan") !== "vxlan";
+        node.pod = await (isDirect ? kernelRouter(node, peers) : kernelNode(node, peers, { underlay, mac: node.mac }));
         return;
       }
-      await node.configure({ dataplane: node.kind, nodes, ...changes });
+      await node.configure({ dataplane: node.kind, nodes, ...changes, ...own(node) });
       await node.start();
       node.pod = await node.addPod(`${node.name}-pod`);
     }),

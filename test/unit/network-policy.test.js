@@ -110,7 +110,7 @@ describe("the keeper of a node's isolations", () => {
   });
 
   function node(root) {
-    const model = new NodeModel({ node: "a", kubernetes: { networkPolicy: true } });
+    const model = new NodeModel({ node: "a", kubernetes: { networkPolicy: true }, overlay: {}, wireguard: {} });
     model.setNode("a", { name: "a", addresses: [], podCidrs: ["10.244.1.0/24"], mac: "" });
     const workload = { namespace: "x", name: "server", uid: "x/server" };
     model.pods.set("s/eth0", { containerId: "s", ifName: "eth0", workload, addresses: ["10.244.1.2"] });

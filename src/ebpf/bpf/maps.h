@@ -65,7 +65,7 @@ struct peer {
 };
 
 /* The last is for a peer's own address, which pods reach through WireGuard and hosts in the clear. */
-enum path { PATH_NONE, PATH_DIRECT, PATH_WIREGUARD, PATH_WIREGUARD_TO_HOST };
+enum peer_path { PATH_NONE, PATH_DIRECT, PATH_WIREGUARD, PATH_WIREGUARD_TO_HOST };
 
 /* The map of peers holds this in place of a `struct peer` where the path is not VXLAN. */
 struct bare_peer {
