@@ -9,6 +9,7 @@ import { LogSink } from "./log-sink.ts";
 
 const STANDARD_ERROR = 2;
 const DRAIN_MS = 2000;
+const RECENT_LINES = 1000;
 
 const { combine, timestamp, json, colorize, printf } = winston.format;
 
@@ -29,6 +30,11 @@ export async function withLog(
     transports: [new winston.transports.Stream({ stream, format })],
   });
   log.on("error", () => {});
+  const recent: string[] = [];
+  log.on("data", ({ level, message }: { level: string; message: string }) => {
+    if (log.isLevelEnabled(level)) recent.push(`${new Date().toISOString()} ${level} ${message}`);
+    if (recent.length > RECENT_LINES) recent.shift();
+  });
   try {
     if (logDir) {
       const filename = join(logDir, "tapwright.log");
@@ -41,7 +47,7 @@ export async function withLog(
   }
   let status = 1;
   try {
-    status = await command(log);
+    status = await command(Object.assign(log, { recent }));
     return status;
   } finally {
     const deadline = performance.now() + DRAIN_MS;

@@ -1,4 +1,6 @@
 /** What the agent says of itself, in `status` and in the metrics. */
+import { bounded } from "../dataplane/deadline.ts";
+import { protocolName } from "../model/flow.ts";
 import { hostWarnings } from "../dataplane/preflight.ts";
 import { type Denials, DIRECTIONS } from "../model/network-policy.ts";
 import { type Pod, podKey } from "../model/pod.ts";
@@ -20,6 +22,16 @@ export async function denialsOf({ model, supervisor }: Agent): Promise<Map<Pod, 
   const pods = [...model.pods.values()].filter((pod) => model.isolations.get(podKey(pod)));
   const counts = pods.length > 0 ? await supervisor.dataplane?.denials?.(pods).catch(() => []) : [];
   return new Map(counts?.map((count, position) => [pods[position] as Pod, count]));
+}
+
+/** `status` does not wait longer than this for counters, since it must also answer while VPP hangs. */
+const COUNTERS = { limit: { what: "reading the counters", ms: 500 } };
+
+/** Returns the status with the counters that have to be asked for. */
+export async function countedStatusOf(agent: Agent): Promise<object> {
+  const counting = Promise.all([denialsOf(agent), agent.supervisor.dataplane?.drops?.()]);
+  const [denials, drops] = await bounded(counting, COUNTERS).catch(() => []);
+  return { ...statusOf(agent, denials), ...(drops && { drops }) };
 }
 
 export function statusOf(agent: Agent, denials = new Map<Pod, Denials>()): object {
@@ -53,7 +65,7 @@ export function statusOf(agent: Agent, denials = new Map<Pod, Denials>()): objec
     services: Array.from(model.services.values(), ({ name, clusterIPs, ports }) => ({
       name,
       clusterIPs,
-      ports: ports.map(({ port, nodePort, backends }) => ({ port, nodePort, backends: backends.length })),
+      ports: ports.map(({ protocol, port, nodePort, backends }) => ({ protocol: protocolName(protocol), port, nodePort, backends: backends.length })),
     })),
     tunnelMac: self.mac,
     ...(model.settings.wireguard.enabled && { wireguard: { publicKey: agent.key.publicKey } }),

@@ -1,10 +1,12 @@
 /** The commands and their flags. */
 import { resolve } from "node:path";
-import { Command, InvalidArgumentError, Option } from "commander";
+import { Argument, Command, InvalidArgumentError, Option } from "commander";
 import { shieldFromSignals } from "../linux/signals.ts";
 import { parseAddress } from "../model/address.ts";
 import { ownVersion, RunPaths, realFolder } from "../model/paths.ts";
 import { ConfigProblems, Problems } from "../model/problems.ts";
+import type { List } from "./status.ts";
+import { completionScript, SHELLS, type Shell } from "./completion.ts";
 
 interface Flags {
   config: string;
@@ -20,6 +22,12 @@ interface Flags {
   port: number;
   megabytes: number;
   seconds: number;
+  all: boolean;
+  protocol: string;
+  ipv6: boolean;
+  output: string;
+  filter?: string;
+  count?: number;
 }
 
 const program = new Command("tapwright")
@@ -30,12 +38,12 @@ const program = new Command("tapwright")
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2));
 
 /** Each command imports its own code, so that `status` does not pay for loading the agent. */
-function command(parent: Command, name: string, summary: string, act: (flags: Flags) => Promise<number>): Command {
+function command(parent: Command, name: string, summary: string, act: (flags: Flags, ...operands: string[]) => Promise<number>): Command {
   const self = parent.command(name).description(summary);
   return self.action(async () => {
     const flags = self.optsWithGlobals<Flags>();
     try {
-      process.exitCode = await act(flags);
+      process.exitCode = await act(flags, ...self.args);
     } catch (error) {
       const problems = error instanceof Problems ? error.problems : [(error as Error).message];
       if (flags.json) console.log(JSON.stringify({ ok: false, problems }));
@@ -64,14 +72,21 @@ command(program, "vpp", "run the VPP manager, which keeps VPP while the agent is
 ).option("--run-dir <folder>", "the agent's runDir, if the config does not name it");
 report("check", "validate the config and the host", async () => (await import("./check.ts")).check);
 report("plan", "print the steps that run would take now", async () => (await import("./plan.ts")).plan);
-report("status", "show the running node; exit 1 unless it is ready", async () => (await import("./status.ts")).status);
+command(program, "status", "show the running node; exit 1 unless it is ready", async ({ config, json, all }, list) =>
+  list === "flows"
+    ? (await import("./flows.ts")).flows(config, json)
+    : (await import("./status.ts")).status(config, json, { list: list as List | undefined, all }),
+)
+  .addArgument(new Argument("[list]", "list these instead").choices(["pods", "services", "peers", "flows"]))
+  .option("--all", "leave nothing out of the summary", false)
+  .option("--json", "print JSON, with nothing left out", false);
 report(
   "verify",
   "compare the desired state with VPP, Linux and the BPF maps",
   async () => (await import("./verify.ts")).verify,
 );
 report("resync", "make a full pass now, and wait for it", async () => (await import("./resync.ts")).resync);
-report("monitor", "stream the eBPF datapath's drops", async () => (await import("./monitor.ts")).monitor);
+report("monitor", "print each packet that the dataplane drops", async () => (await import("./monitor.ts")).monitor);
 command(program, "key", "print the node's public WireGuard key, and make the key if there is none", async (flags) =>
   (await import("./key.ts")).key(flags.config, flags.rotate),
 ).option("--rotate", "replace the key with a new one", false);
@@ -109,6 +124,36 @@ command(program, "selftest", "check a live node with traffic to a peer", async (
   .option("--megabytes <number>", "of TCP, each way", upTo(100_000), 100)
   .option("--seconds <number>", "how long to listen", upTo(86_400), 3600)
   .option("--json", "print JSON", false);
+
+command(program, "explain", "say what becomes of a flow, and why; exit 1 unless it arrives", async (flags, from, to) =>
+  (await import("./explain.ts")).explain(flags.config, { ...flags, from, to }, flags.json),
+)
+  .argument("<from>", "a pod as namespace/name, a node, host, or an address")
+  .argument("<to>", "any of these or a service, with :PORT at its end")
+  .option("--protocol <name>", "tcp, udp, sctp or icmp", "tcp")
+  .option("-6, --ipv6", "use IPv6 where both families would do", false)
+  .option("--json", "print JSON", false);
+
+command(program, "capture", "write pcap of a pod, an uplink or the host", async (flags, where) =>
+  (await import("./capture.ts")).capture(flags.config, where, flags),
+)
+  .argument("<where>", "a pod's name or address, uplink, an uplink's name, or host")
+  .option("-o, --output <file>", "the file to write, or - for standard output", "-")
+  .option("--filter <expression>", "keep only what this matches, in tcpdump's language")
+  .option("--count <number>", "stop after so many packets", upTo(1e9))
+  .option("--seconds <number>", "stop after so long", upTo(86_400))
+  .option("--megabytes <number>", "stop at this size", upTo(100_000), 100);
+
+command(program, "bundle", "write one archive for a bug report, without secrets", async (flags) =>
+  (await import("./bundle.ts")).bundle(await anyRunDir(flags), flags.config, flags.output),
+)
+  .option("-o, --output <file>", "the archive to write, or - for standard output", "tapwright-bundle.tar.gz")
+  .option("--run-dir <folder>", "the agent's runDir, if the config does not name it");
+
+command(program, "completion", "print a script that completes these commands in a shell", async (_flags, shell) => {
+  console.log(completionScript(program, shell as Shell));
+  return 0;
+}).addArgument(new Argument("<shell>").choices(SHELLS));
 
 const cni = program.command("cni").description("the CNI plugin");
 const withFolders = (self: Command): Command =>

@@ -1,46 +1,53 @@
-import { once } from "node:events";
-import { type DropEvent, watchDrops } from "../ebpf/events.ts";
+/** `tapwright monitor` prints each drop. */
+import type { DescribedDrop } from "../agent/drops.ts";
+import { recordDrops } from "../ebpf/events.ts";
 import { Pins } from "../ebpf/pins.ts";
-import { findLink } from "../linux/link.ts";
-import { Namespace } from "../linux/namespace.ts";
+import { ask } from "../linux/unix-socket.ts";
+import { type Drop, endText, protocolName, type Recorder } from "../model/flow.ts";
 import { RunPaths } from "../model/paths.ts";
-import { PROTOCOLS } from "../model/policy.ts";
 import { lockFile } from "../store/lock.ts";
 import { runDirOf } from "./run-dir.ts";
+import { askingAgent, following, type Source } from "./watch.ts";
 
-const NAMES = new Map<number, string>(Object.entries(PROTOCOLS).map(([name, number]) => [number, name]));
+function lineOf(time: string, drop: DescribedDrop): string {
+  const { reason, detail, origin, link, protocol, length } = drop;
+  const end = (address: string, port: number, pod: string | undefined): string =>
+    `${endText(address, port)}${pod ? ` (${pod})` : ""}`;
+  const flow = `${end(drop.source, drop.sourcePort, drop.sourcePod)} > ${end(drop.destination, drop.destinationPort, drop.destinationPod)}`;
+  const where = `from ${origin}${link === "-" ? "" : ` on ${link}`}`;
+  return `${time} ${reason} ${where}: ${protocolName(protocol)} ${flow}, ${length} bytes${detail ? ` [${detail}]` : ""}`;
+}
 
-function endpoint(address: string, port: number): string {
-  if (port === 0) return address;
-  return address.includes(":") ? `[${address}]:${port}` : `${address}:${port}`;
+/** The agent shares the drops among all monitors. While there is none, one monitor can read an eBPF datapath itself. */
+function dropsOf(paths: RunPaths): Source<DescribedDrop> {
+  const fromAgent = askingAgent<DescribedDrop>(paths);
+  let own: { recorder: Recorder<Drop>; unlock: () => void } | undefined;
+  return async () => {
+    const answer = await fromAgent();
+    if (answer) {
+      await own?.recorder.close();
+      own?.unlock();
+      own = undefined;
+      return answer;
+    }
+    try {
+      const pins = Pins.find(paths);
+      if (!pins) throw new Error("no agent is running");
+      own ??= { unlock: lockFile(`${paths.root}/monitor.lock`, "monitor", "the stream of drops"), recorder: recordDrops(pins) };
+      return await own.recorder.take();
+    } catch (error) {
+      return { items: [], overflowed: false, paused: (error as Error).message };
+    }
+  };
 }
 
 export async function monitor(file: string, json: boolean): Promise<number> {
   const paths = new RunPaths(await runDirOf(file));
-  const pins = Pins.find(paths);
-  if (!pins) throw new Error(`no eBPF datapath is loaded under ${paths.root}. On a VPP node, use vppctl show errors.`);
-  const unlock = lockFile(`${paths.root}/monitor.lock`, "monitor", "the stream of drops");
-  const links = new Map<number, string>();
-  const print = (event: DropEvent): void => {
-    if (!links.has(event.link))
-      links.set(event.link, (event.link && findLink(Namespace.own.netlink, event.link)?.name) || "-");
-    const full = {
-      time: new Date().toISOString(),
-      ...event,
-      link: links.get(event.link),
-      protocol: NAMES.get(event.protocol) ?? event.protocol,
-    };
-    const flow = `${endpoint(event.source, event.sourcePort)} > ${endpoint(event.destination, event.destinationPort)}`;
-    console.log(
-      json
-        ? JSON.stringify(full)
-        : `${full.time} ${event.reason} from ${event.origin} on ${full.link}: ${full.protocol} ${flow}, ${event.length} bytes`,
-    );
-  };
-  const stop = watchDrops(pins, print);
-  console.error("watching for drops");
-  await Promise.race([once(process, "SIGINT"), once(process, "SIGTERM"), once(process.stdout, "error")]);
-  stop();
-  unlock();
+  if (!Pins.find(paths) && !(await ask(paths.control, "ping")))
+    throw new Error(`no agent is running at ${paths.control}, and no eBPF datapath is loaded.`);
+  for await (const drop of following(dropsOf(paths), "watching for drops")) {
+    const time = new Date().toISOString();
+    console.log(json ? JSON.stringify({ time, ...drop, protocol: protocolName(drop.protocol) }) : lineOf(time, drop));
+  }
   return 0;
 }

@@ -14,7 +14,7 @@ import { type Survey, survey } from "./config.ts";
 /** Gives `action` the config's desired state beside the dataplane that `run` would choose, opened for reading only. */
 export async function inspecting<T>(
   { model, local }: Survey,
-  action: (dataplane: Dataplane, reconciler: Reconciler) => Promise<T>,
+  action: (dataplane: Dataplane, reconciler: Reconciler, builder: DesiredStateBuilder) => Promise<T>,
 ): Promise<T> {
   const { dataplane: name, problems } = await assess(model, local);
   if (problems.length > 0) throw new Problems(problems);
@@ -23,11 +23,9 @@ export async function inspecting<T>(
     for (const pod of await new PodStore(local.records, model.pods).vanished()) model.pods.set(podKey(pod), undefined);
     restoreIsolations(local.records, model);
     const reconciler = new Reconciler(dataplane);
-    await new DesiredStateBuilder(dataplane, model, local.host, reconciler.desired).update(
-      await local.host.refresh(true),
-      true,
-    );
-    return await action(dataplane, reconciler);
+    const builder = new DesiredStateBuilder(dataplane, model, local.host, reconciler.desired);
+    await builder.update(await local.host.refresh(true), true);
+    return await action(dataplane, reconciler, builder);
   } finally {
     dataplane.close();
   }

@@ -2,7 +2,9 @@
 import { Agent } from "../agent/agent.ts";
 import { healthOf } from "../agent/health.ts";
 import { serveHttp } from "../agent/http.ts";
-import { denialsOf, statusOf, warningsOf } from "../agent/status.ts";
+import { countedStatusOf, warningsOf } from "../agent/status.ts";
+import { type WatchRequest, Watchers } from "../agent/watchers.ts";
+import { knowledgeOf } from "../explain/knowledge.ts";
 import { CniKeeper } from "../cni/keeper.ts";
 import { refusingPods } from "../cni/protocol.ts";
 import { answerPlugin } from "../cni/request.ts";
@@ -52,6 +54,7 @@ export class RunningNode {
   readonly #logError = (error: Error): void => void this.#log.error(error.message);
   #follower: ClusterFollower | undefined;
   #reporter: NodeReporter | undefined;
+  #watchers: Watchers | undefined;
   /** The facts with which the config was last read. */
   #facts: ClusterFacts | undefined;
 
@@ -108,6 +111,12 @@ export class RunningNode {
   async #answer(request: string): Promise<object> {
     const { agent } = this;
     if (request === "ping") return {};
+    if (request === "log") return { lines: this.#log.recent };
+    if (request === "knowledge" && agent) return { knowledge: knowledgeOf(agent.model) };
+    if (request.startsWith("watch ") && agent) {
+      this.#watchers ??= new Watchers(agent.model, () => agent.supervisor.dataplane);
+      return this.#watchers.answer(JSON.parse(request.slice("watch ".length)) as WatchRequest);
+    }
     if (request === "stop") this.#stop();
     // The manager asks until its VPP is gone. Within seconds there is an agent, or else the NICs have gone back.
     if (request === MANAGER_STOPPING) await agent?.supervisor.handOver();
@@ -116,7 +125,7 @@ export class RunningNode {
       return { ok: !failure, problems: failure ? [failure] : this.health().problems };
     }
     return agent
-      ? statusOf(agent, await denialsOf(agent))
+      ? countedStatusOf(agent)
       : { ready: false, dataplane: null, reason: WAITING, problems: [this.#awaited()] };
   }
 

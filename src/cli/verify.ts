@@ -2,6 +2,7 @@ import type { Step } from "../reconcile/outcome.ts";
 import { configMismatch } from "../store/running-config.ts";
 import { checkWithVppctl } from "../vpp/cli-check.ts";
 import { type Survey, survey } from "./config.ts";
+import { withProgress } from "./progress.ts";
 import { inspecting } from "./plan.ts";
 
 interface Row {
@@ -69,7 +70,7 @@ export function compare(surveyed: Survey): Promise<{ dataplane: string; rows: Ro
 }
 
 export async function verify(file: string, json: boolean): Promise<number> {
-  const { dataplane, rows } = await compare(await survey(file));
+  const { dataplane, rows } = await withProgress("comparing", async () => compare(await survey(file)));
   const ok = rows.every(({ differences }) => differences.length === 0);
   if (json) console.log(JSON.stringify({ ok, dataplane, checks: rows }));
   else print(rows);

@@ -1,4 +1,5 @@
 /** What the supervisor and the agent ask of a dataplane. `vpp/` and `ebpf/` each implement all of it. */
+import type { CapturedPacket, Drop, Recorder, TranslatedFlow } from "../model/flow.ts";
 import type { Link } from "../linux/link.ts";
 import type { Denials } from "../model/network-policy.ts";
 import type { NodeView } from "../model/node.ts";
@@ -83,6 +84,14 @@ export interface Dataplane extends Target {
   samples(): Promise<Iterable<Sample>>;
   /** Returns the counts of these isolated pods, in their order. */
   denials?(pods: readonly Pod[]): Promise<Denials[]>;
+  /** Returns the counts of drops, where `status` cannot have them without waiting. */
+  drops?(): Promise<Record<string, number>>;
+  /** Returns the flows that services and host ports have translated. */
+  flows?(): Promise<TranslatedFlow[]>;
+  /** At most one recorder may be open at a time. */
+  recordDrops?(): Promise<Recorder<Drop>>;
+  /** This is present where Linux cannot see the uplink's frames. */
+  recordUplink?(name: string): Promise<Recorder<CapturedPacket>>;
   /** Lets go of the dataplane, and fails the calls that wait for it. Forwarding goes on. */
   close(): void;
 }

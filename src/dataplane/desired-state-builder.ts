@@ -92,6 +92,11 @@ export class DesiredStateBuilder {
     return this.#inputs.podMtu;
   }
 
+  /** What the last update compiled everything against. */
+  get site(): Pick<Inputs, "policy" | "own" | "local"> {
+    return this.#inputs;
+  }
+
   /**
    * Takes the model's changes and the host's. With `recheck` the node's own resources are built again in any case,
    * since some follow sysctls, which have no events. Given `leading`, the host's other prefixes wait for the next call.

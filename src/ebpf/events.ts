@@ -1,65 +1,67 @@
+/** The datapath's ring of drop events. */
 import { closeSync } from "node:fs";
 import koffi from "koffi";
-import { SystemError, watchDescriptor } from "../linux/libc.ts";
+import { SystemError } from "../linux/libc.ts";
+import { findLink } from "../linux/link.ts";
+import { Namespace } from "../linux/namespace.ts";
+import { type Drop, RECORDER_ROOM, type Recorder } from "../model/flow.ts";
+import { flowIn } from "./flows.ts";
 import { sizeOf, unpack } from "./layouts.ts";
 import { libbpf, type Pointer } from "./libbpf.ts";
 import { BpfObject } from "./object.ts";
 import { mapPin, type Pins } from "./pins.ts";
 
-export interface DropEvent {
-  readonly reason: string;
-  /** pod, tunnel, uplink or host. */
-  readonly origin: string;
-  readonly link: number;
-  readonly protocol: number;
-  readonly source: string;
-  readonly sourcePort: number;
-  readonly destination: string;
-  readonly destinationPort: number;
-  readonly length: number;
-}
+const SAMPLE = koffi.pointer(koffi.proto("int ring_sample(void *, void *, size_t)"));
+/** This is more than the ring holds, so that a flood cannot keep a reader emptying it for ever. */
+const MOST_AT_ONCE = 20_000;
 
-/** Reports each drop from now on, as far as the reader keeps up. The ring has room for one reader. */
-export function watchDrops(pins: Pins, report: (event: DropEvent) => void): () => void {
+/** The ring has room for one reader. */
+export function recordDrops(pins: Pins | undefined): Recorder<Drop> {
   const bpf = libbpf();
   const object = new BpfObject();
   const { dropReasons } = object;
   const origins = (object.types.enums.get("origin") ?? []).map((name) => name.replace("FROM_", "").toLowerCase());
   object.close();
-  const fd = pins.open(mapPin("drop_events"));
+  const fd = pins?.open(mapPin("drop_events"));
   if (fd === undefined) throw new Error("the eBPF datapath is not loaded");
-  let backlog = true;
-  let budget = Number.POSITIVE_INFINITY;
-  const sample = (_context: null, data: Pointer): number => {
-    if (backlog) return 0;
-    const event = unpack("drop_event", Buffer.from(koffi.view(data, sizeOf("drop_event"))));
-    report({
-      reason: dropReasons[Number(event.reason)] ?? "unknown",
-      origin: origins[Number(event.origin)] ?? "unknown",
-      link: Number(event.link),
-      protocol: Number(event.protocol),
-      source: String(event.source),
-      sourcePort: Number(event.source_port),
-      destination: String(event.destination),
-      destinationPort: Number(event.destination_port),
-      length: Number(event.length),
-    });
-    // A negative result ends the call, so that a flood leaves time for signals.
-    return --budget > 0 ? 0 : -1;
-  };
-  const callback = koffi.register(sample, koffi.pointer(koffi.proto("int ring_sample(void *, void *, size_t)")));
+  let events: Buffer[] = [];
+  let seen = 0;
+  const callback = koffi.register((_context: null, data: Pointer): number => {
+    if (seen++ < RECORDER_ROOM) events.push(Buffer.from(koffi.view(data, sizeOf("drop_event")).slice(0)));
+    return seen < MOST_AT_ONCE ? 0 : -1;
+  }, SAMPLE);
   const ring = bpf.ring_buffer__new(fd, callback, null, null);
   if (!ring) throw new SystemError("open the ring of drop events", koffi.errno());
-  bpf.ring_buffer__consume(ring);
-  backlog = false;
-  const stop = watchDescriptor(fd, () => {
-    budget = 1000;
+  const empty = (): Buffer[] => {
+    [events, seen] = [[], 0];
     bpf.ring_buffer__consume(ring);
-  });
-  return () => {
-    stop();
-    bpf.ring_buffer__free(ring);
-    koffi.unregister(callback);
-    closeSync(fd);
+    return events;
+  };
+  // What the ring holds now is from before anyone asked.
+  empty();
+  return {
+    async take() {
+      const names = new Map<number, string>();
+      const nameOf = (link: number): string => {
+        if (!names.has(link)) names.set(link, (link && findLink(Namespace.own.netlink, link)?.name) || "-");
+        return names.get(link) as string;
+      };
+      const items = empty().map((bytes): Drop => {
+        const { reason, origin, link, length } = unpack("drop_event", bytes);
+        return {
+          reason: dropReasons[Number(reason)] ?? "unknown",
+          origin: origins[Number(origin)] ?? "unknown",
+          link: nameOf(Number(link)),
+          ...flowIn(bytes),
+          length: Number(length),
+        };
+      });
+      return { items, overflowed: seen > RECORDER_ROOM };
+    },
+    async close() {
+      bpf.ring_buffer__free(ring);
+      koffi.unregister(callback);
+      closeSync(fd);
+    },
   };
 }

@@ -6,6 +6,14 @@ import type { StructType, Types } from "./btf.ts";
 const SIZES = { u8: 1, u16: 2, port: 2, u32: 4, mac: 6, address: 16 } as const;
 export type Value = number | string;
 
+const FLOW = {
+  source: "address",
+  destination: "address",
+  source_port: "port",
+  destination_port: "port",
+  protocol: "u32",
+} as const;
+
 const LAYOUTS = {
   settings: {
     tunnel_link: "u32",
@@ -63,12 +71,21 @@ const LAYOUTS = {
     protocol: "u8",
     verdict: "u8",
   },
+  flow: FLOW,
+  translation: {
+    ...FLOW,
+    via: "address",
+    list_high: "u32",
+    list_low: "u32",
+    seen: "u32",
+    link: "u32",
+    is_reply: "u8",
+    to_host: "u8",
+    closed: "u8",
+    unused: "u8",
+  },
   drop_event: {
-    source: "address",
-    destination: "address",
-    source_port: "port",
-    destination_port: "port",
-    protocol: "u32",
+    ...FLOW,
     link: "u32",
     length: "u32",
     reason: "u32",
@@ -99,8 +116,8 @@ export function layoutMismatches({ structs }: Types): string[] {
   const flow = structs.get("flow")?.offsets;
   return Object.entries(TYPES).flatMap(([name, ours]) => {
     const theirs = structs.get(name);
-    // An event starts with a flow, which is spelled out here.
-    const { flow: flowAt, ...rest } = theirs?.offsets ?? {};
+    // An event and a translation start with a flow, which is spelled out here.
+    const { to, flow: flowAt = to, ...rest } = theirs?.offsets ?? {};
     const same = isDeepStrictEqual(ours, { size: theirs?.size, offsets: { ...(flowAt === 0 && flow), ...rest } });
     return same
       ? []

@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import type { LinkType } from "../model/pcap.ts";
 import koffi from "koffi";
 import { u32 } from "./attributes.ts";
 import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
@@ -6,15 +7,19 @@ import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
 const UNREADABLE = ["ENOENT", "ESRCH", "EACCES", "EPERM"];
 
 const AF_PACKET = 17;
+const SOCK_DGRAM = 2;
 const SOCK_RAW = 3;
 /** ETH_P_ALL in network order. */
 const EVERY_PROTOCOL = 0x0300;
 const ATTACH_FILTER = [1, 26] as const;
 const QDISC_BYPASS = [263, 20] as const;
 
-/** A socket on a link. It receives what `filter` accepts, or nothing. Other sockets do not see what it sends. */
-export function openPacketSocket(link: number, filter?: Buffer): number {
-  const fd = libc.socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+/**
+ * A socket on a link, or with the index 0 on all. It receives what `filter` accepts, or nothing. Other sockets do not
+ * see what it sends. With `type` "ip", its packets have no link header.
+ */
+export function openPacketSocket(link: number, filter?: Buffer, type: LinkType = "ethernet"): number {
+  const fd = libc.socket(AF_PACKET, (type === "ip" ? SOCK_DGRAM : SOCK_RAW) | SOCK_CLOEXEC, 0);
   libc.setsockopt(fd, ...QDISC_BYPASS, Int32Array.of(1), 4);
   if (filter) {
     const program = u32(filter.length / 8, 0, 0, 0);

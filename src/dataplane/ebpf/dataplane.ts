@@ -1,5 +1,8 @@
 /** The eBPF dataplane: its kinds in order, around one set of pinned programs and maps. */
 
+import { recordDrops } from "../../ebpf/events.ts";
+import { translatedFlows } from "../../ebpf/flows.ts";
+import type { Drop, Recorder, TranslatedFlow } from "../../model/flow.ts";
 import { Hooks } from "../../ebpf/hook-kind.ts";
 import { Maps } from "../../ebpf/maps.ts";
 import type { Pins } from "../../ebpf/pins.ts";
@@ -143,6 +146,14 @@ export class EbpfDataplane implements Dataplane {
 
   async denials(pods: readonly Pod[]): Promise<Denials[]> {
     return pods.map((pod) => denialsOf(this.#maps, pod));
+  }
+
+  async recordDrops(): Promise<Recorder<Drop>> {
+    return recordDrops(this.#datapath.pins);
+  }
+
+  async flows(): Promise<TranslatedFlow[]> {
+    return translatedFlows(this.#maps);
   }
 
   close(): void {

@@ -1,5 +1,10 @@
 /** The VPP dataplane: one running VPP, from the proof that it works to its status. */
 
+import type { CapturedPacket, Drop, Recorder, TranslatedFlow } from "../../model/flow.ts";
+import { translatedFlows } from "../../service/vpp-flows.ts";
+import { countDrops, recordDrops } from "../../vpp/drops.ts";
+import { type Running, recordPackets } from "../../vpp/recorder.ts";
+import { wireName } from "../../vpp/uplink-view.ts";
 import { isLacp } from "../../linux/bond.ts";
 import { unmirroredRoutes } from "../../linux/dependents.ts";
 import { type Link, requireLink } from "../../linux/link.ts";
@@ -272,9 +277,30 @@ export class VppDataplane implements Dataplane {
     return readDenials(pods, this.#lists, this.#parts.local.paths);
   }
 
+  drops(): Promise<Record<string, number>> {
+    return countDrops(this.#parts.local.paths);
+  }
+
+  flows(): Promise<TranslatedFlow[]> {
+    return translatedFlows(this.#parts.vpp);
+  }
+
+  recordDrops(): Promise<Recorder<Drop>> {
+    return recordDrops(this.#running);
+  }
+
+  recordUplink(name: string): Promise<Recorder<CapturedPacket>> {
+    return recordPackets(this.#running, wireName(name));
+  }
+
   close(): void {
     for (const stop of this.#watchers.splice(0)) stop();
     this.#parts.onClose();
+  }
+
+  get #running(): Running {
+    const { vpp, details, local } = this.#parts;
+    return { vpp, pid: details.pid, paths: local.paths };
   }
 
   #managerStatus(): ManagerStatus | undefined {

@@ -16,7 +16,7 @@ struct translation {
 	__u32 seen;
 	/* The uplink to leave by, if it leaves by one. */
 	__u32 link;
-	bool is_reply, to_host, closed;
+	bool is_reply, to_host, closed, unused;
 };
 
 struct piece_key {

@@ -1,0 +1,116 @@
+/**
+ * Shares the dataplane's one recorder among any number of commands. They ask again and again for what is new, and the
+ * recorder is closed once none does, so a command that is killed leaves nothing running.
+ */
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Dataplane } from "../dataplane/contract.ts";
+import type { Recorder, Recording } from "../model/flow.ts";
+import type { NodeModel } from "../model/node.ts";
+import { dropDescriber } from "./drops.ts";
+
+/** Without an uplink, the drops are watched. `after` is the `cursor` of the last answer. */
+export interface WatchRequest {
+  readonly uplink?: string | undefined;
+  readonly after?: number | undefined;
+}
+
+export interface WatchAnswer<Item> extends Recording<Item> {
+  readonly cursor?: number;
+  /** This says why nothing is being recorded for the request just now. */
+  readonly paused?: string;
+}
+
+const ROUND_MS = 50;
+const LEASE_MS = 1000;
+/** A command that lags by more rounds than these has missed some. */
+const ROUNDS_KEPT = 10;
+
+interface Watch {
+  readonly uplink: string | undefined;
+  readonly rounds: (Recording<object> & { readonly number: number })[];
+  askedAt: number;
+  state: "opening" | "recording" | "ending";
+}
+
+const paused = (why: string): WatchAnswer<never> => ({ items: [], overflowed: false, paused: why });
+
+export class Watchers {
+  readonly #model: NodeModel;
+  readonly #dataplane: () => Dataplane | undefined;
+  #watch: Watch | undefined;
+  #failure: string | undefined;
+  #round = 0;
+
+  constructor(model: NodeModel, dataplane: () => Dataplane | undefined) {
+    this.#model = model;
+    this.#dataplane = dataplane;
+  }
+
+  answer({ uplink, after }: WatchRequest): WatchAnswer<object> {
+    const dataplane = this.#dataplane();
+    if (!dataplane) return paused("no dataplane is running");
+    if (!this.#watch) void this.#record(dataplane, uplink);
+    const watch = this.#watch as Watch;
+    if (watch.uplink !== uplink) {
+      // A capture is short and wanted now, so it goes before the drops.
+      if (watch.uplink === undefined) watch.state = "ending";
+      return paused(watch.uplink ? `VPP has one packet recorder, which is capturing ${watch.uplink}` : "");
+    }
+    watch.askedAt = performance.now();
+    if (watch.state !== "recording") return paused(this.#failure ?? "");
+    const rounds = watch.rounds.filter(({ number }) => number > (after ?? this.#round));
+    const hasLagged = after !== undefined && (rounds[0]?.number ?? 0) > after + 1;
+    return {
+      items: rounds.flatMap(({ items }) => items),
+      overflowed: hasLagged || rounds.some(({ overflowed }) => overflowed),
+      cursor: this.#round,
+    };
+  }
+
+  async #record(dataplane: Dataplane, uplink: string | undefined): Promise<void> {
+    const watch: Watch = { uplink, rounds: [], askedAt: performance.now(), state: "opening" };
+    const isWanted = (): boolean =>
+      watch.state !== "ending" && performance.now() - watch.askedAt < LEASE_MS && this.#dataplane() === dataplane;
+    this.#watch = watch;
+    try {
+      const recorder = await this.#open(dataplane, uplink);
+      if (watch.state === "opening") watch.state = "recording";
+      this.#failure = undefined;
+      try {
+        while (isWanted()) {
+          await sleep(ROUND_MS, undefined, { ref: false });
+          const recording = await recorder.take();
+          watch.rounds.push({ ...recording, number: ++this.#round });
+          watch.rounds.splice(0, watch.rounds.length - ROUNDS_KEPT);
+        }
+      } finally {
+        await recorder.close();
+      }
+    } catch (error) {
+      this.#failure = (error as Error).message;
+    } finally {
+      this.#watch = undefined;
+    }
+  }
+
+  /** The items of this recorder are ready to be sent as JSON. */
+  async #open(dataplane: Dataplane, uplink: string | undefined): Promise<Recorder<object>> {
+    if (uplink !== undefined)
+      return converting(await dataplane.recordUplink?.(uplink), (packets) =>
+        packets.map((packet) => ({ ...packet, bytes: packet.bytes.toString("base64") })),
+      );
+    const describe = dropDescriber(this.#model, dataplane);
+    return converting(await dataplane.recordDrops?.(), (drops) => drops.map(describe));
+  }
+}
+
+function converting<Item>(recorder: Recorder<Item> | undefined, convert: (items: readonly Item[]) => object[]): Recorder<object> {
+  if (!recorder) throw new Error("this dataplane cannot record that");
+  return {
+    async take() {
+      const { items, overflowed } = await recorder.take();
+      return { items: convert(items), overflowed };
+    },
+    close: () => recorder.close(),
+  };
+}
