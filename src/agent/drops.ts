@@ -24,7 +24,8 @@ export function dropDescriber(model: NodeModel, { name }: Pick<Dataplane, "name"
   function nameAt(address: string): string | undefined {
     const { clusterPods } = model;
     if (performance.now() - listedAt > NAMES_MS) {
-      const pairs = (key: string): [string, string][] => clusterPods.get(key)?.addresses.map((each) => [each, key]) ?? [];
+      const pairs = (key: string): [string, string][] =>
+        clusterPods.get(key)?.addresses.map((each) => [each, key]) ?? [];
       remote = new Map([...clusterPods.keys()].flatMap(pairs));
       listedAt = performance.now();
     }
@@ -44,7 +45,11 @@ export function dropDescriber(model: NodeModel, { name }: Pick<Dataplane, "name"
     });
     const fromPod = localAt(source) || drop.reason === "spoofed_source";
     const origin = fromPod ? "pod" : within(model.view.podCidrs)(source) ? "tunnel" : "uplink";
-    return { ...drop, origin, ...(drop.reason === "policy_deny" && denying && { reason: `network_policy_${denying}` }) };
+    return {
+      ...drop,
+      origin,
+      ...(drop.reason === "policy_deny" && denying && { reason: `network_policy_${denying}` }),
+    };
   }
 
   return (drop) => ({

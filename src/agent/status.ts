@@ -1,7 +1,7 @@
 /** What the agent says of itself, in `status` and in the metrics. */
 import { bounded } from "../dataplane/deadline.ts";
-import { protocolName } from "../model/flow.ts";
 import { hostWarnings } from "../dataplane/preflight.ts";
+import { protocolName } from "../model/flow.ts";
 import { type Denials, DIRECTIONS } from "../model/network-policy.ts";
 import { type Pod, podKey } from "../model/pod.ts";
 import type { Sample } from "../model/sample.ts";
@@ -65,7 +65,12 @@ export function statusOf(agent: Agent, denials = new Map<Pod, Denials>()): objec
     services: Array.from(model.services.values(), ({ name, clusterIPs, ports }) => ({
       name,
       clusterIPs,
-      ports: ports.map(({ protocol, port, nodePort, backends }) => ({ protocol: protocolName(protocol), port, nodePort, backends: backends.length })),
+      ports: ports.map(({ protocol, port, nodePort, backends }) => ({
+        protocol: protocolName(protocol),
+        port,
+        nodePort,
+        backends: backends.length,
+      })),
     })),
     tunnelMac: self.mac,
     ...(model.settings.wireguard.enabled && { wireguard: { publicKey: agent.key.publicKey } }),

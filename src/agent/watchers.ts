@@ -104,7 +104,10 @@ export class Watchers {
   }
 }
 
-function converting<Item>(recorder: Recorder<Item> | undefined, convert: (items: readonly Item[]) => object[]): Recorder<object> {
+function converting<Item>(
+  recorder: Recorder<Item> | undefined,
+  convert: (items: readonly Item[]) => object[],
+): Recorder<object> {
   if (!recorder) throw new Error("this dataplane cannot record that");
   return {
     async take() {

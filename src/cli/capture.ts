@@ -59,7 +59,10 @@ function tapVppUplink({ local }: Survey, name: string, filter: string | undefine
   const source: Source<CapturedPacket> = async () => {
     const answer = await fromAgent();
     if (!answer) throw new Error("a VPP node's uplink can be captured only while its agent runs");
-    return { ...answer, items: answer.items.map((packet) => ({ ...packet, bytes: Buffer.from(packet.bytes, "base64") })) };
+    return {
+      ...answer,
+      items: answer.items.map((packet) => ({ ...packet, bytes: Buffer.from(packet.bytes, "base64") })),
+    };
   };
   return only((packet) => compiled?.accepts(packet) ?? true, { type: "ethernet", source });
 }
@@ -92,7 +95,8 @@ async function openTap(file: string, where: string, filter: string | undefined):
     ]);
   const tap = inPod(pod, (namespace) => tapLink(namespace, pod.ifName, filter));
   if (!tap) throw new Error(`the network namespace of ${podName(pod)} is gone`);
-  if (pod.memif) console.error("tapwright: the packets of this pod's memif port do not pass Linux, and are not captured");
+  if (pod.memif)
+    console.error("tapwright: the packets of this pod's memif port do not pass Linux, and are not captured");
   return tap;
 }
 

@@ -10,6 +10,7 @@ import { ask } from "../linux/unix-socket.ts";
 import { Problems } from "../model/problems.ts";
 import type { Settings } from "../model/settings.ts";
 import { type Survey, survey } from "./config.ts";
+import { withProgress } from "./progress.ts";
 
 const POLL_MS = 50;
 
@@ -72,7 +73,13 @@ export async function check(file: string, json: boolean): Promise<number> {
     throw error instanceof Problems && unlisted().length > 0 ? new Problems([...unlisted(), ...error.problems]) : error;
   });
   const { model, local } = found;
-  const { reason, problems: fatal, warnings, drivers, ...choice } = await assess(model, local);
+  const {
+    reason,
+    problems: fatal,
+    warnings,
+    drivers,
+    ...choice
+  } = await withProgress("trying the dataplanes", () => assess(model, local));
   const canAsk = machineProblems().length === 0;
   const running = canAsk ? await askAgent(found) : undefined;
   // The record has no policies, and with no agent to keep it current it says nothing of whether the server answers.

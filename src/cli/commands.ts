@@ -5,8 +5,8 @@ import { shieldFromSignals } from "../linux/signals.ts";
 import { parseAddress } from "../model/address.ts";
 import { ownVersion, RunPaths, realFolder } from "../model/paths.ts";
 import { ConfigProblems, Problems } from "../model/problems.ts";
-import type { List } from "./status.ts";
 import { completionScript, SHELLS, type Shell } from "./completion.ts";
+import type { List } from "./status.ts";
 
 interface Flags {
   config: string;
@@ -38,7 +38,12 @@ const program = new Command("tapwright")
   .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2));
 
 /** Each command imports its own code, so that `status` does not pay for loading the agent. */
-function command(parent: Command, name: string, summary: string, act: (flags: Flags, ...operands: string[]) => Promise<number>): Command {
+function command(
+  parent: Command,
+  name: string,
+  summary: string,
+  act: (flags: Flags, ...operands: string[]) => Promise<number>,
+): Command {
   const self = parent.command(name).description(summary);
   return self.action(async () => {
     const flags = self.optsWithGlobals<Flags>();

@@ -30,8 +30,15 @@ complete -o default -F _tapwright tapwright`;
 
 function forFish(program: Command): string {
   const condition = (name: string): string =>
-    name ? name.split(" ").map((word) => `__fish_seen_subcommand_from ${word}`).join("; and ") : "__fish_use_subcommand";
-  return wordsAfter(program).map(([name, words]) => `complete -c tapwright -n "${condition(name)}" -a "${words}"`).join("\n");
+    name
+      ? name
+          .split(" ")
+          .map((word) => `__fish_seen_subcommand_from ${word}`)
+          .join("; and ")
+      : "__fish_use_subcommand";
+  return wordsAfter(program)
+    .map(([name, words]) => `complete -c tapwright -n "${condition(name)}" -a "${words}"`)
+    .join("\n");
 }
 
 export function completionScript(program: Command, shell: Shell): string {

@@ -33,7 +33,10 @@ function dropsOf(paths: RunPaths): Source<DescribedDrop> {
     try {
       const pins = Pins.find(paths);
       if (!pins) throw new Error("no agent is running");
-      own ??= { unlock: lockFile(`${paths.root}/monitor.lock`, "monitor", "the stream of drops"), recorder: recordDrops(pins) };
+      own ??= {
+        unlock: lockFile(`${paths.root}/monitor.lock`, "monitor", "the stream of drops"),
+        recorder: recordDrops(pins),
+      };
       return await own.recorder.take();
     } catch (error) {
       return { items: [], overflowed: false, paused: (error as Error).message };

@@ -11,7 +11,8 @@ export const PASS_MS = 900_000;
 export async function resync(file: string, json: boolean): Promise<number> {
   const { control } = new RunPaths(await runDirOf(file));
   // A frozen agent would otherwise be waited for as long as a busy one.
-  const answer = (await ask(control, "ping")) && (await withProgress("making a full pass", () => ask(control, "resync", PASS_MS)));
+  const answer =
+    (await ask(control, "ping")) && (await withProgress("making a full pass", () => ask(control, "resync", PASS_MS)));
   if (!answer) throw new Problems([`no agent is running at ${control}`]);
   const { ok, problems } = JSON.parse(answer) as { ok?: boolean; problems: string[] };
   if (!ok) throw new Problems(ok === undefined ? ["the running agent is too old to know this command"] : problems);

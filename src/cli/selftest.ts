@@ -6,6 +6,7 @@ import { familyOf, ofFamily } from "../model/address.ts";
 import { packaged, type RunPaths } from "../model/paths.ts";
 import { attempt, checkTraffic, type Result, type Target } from "../selftest/traffic.ts";
 import { survey } from "./config.ts";
+import { withProgress } from "./progress.ts";
 import { compare } from "./verify.ts";
 
 const POD_MS = 60_000;
@@ -61,8 +62,8 @@ export async function selftest(file: string, given: Omit<Target, "mtu">, json: b
       if (differences.length > 0) throw new Error(differences.slice(0, 5).join("; "));
       return `${dataplane}: ${uplinks.map(({ name, driver }) => `${name} by ${driver}`).join(", ")}`;
     }),
-    ...from("host", await checkTraffic(target)),
-    ...(hasPods ? from("pod", await checkFromPod(paths, target)) : []),
+    ...from("host", await withProgress("sending from the host", () => checkTraffic(target))),
+    ...(hasPods ? from("pod", await withProgress("sending from a pod", () => checkFromPod(paths, target))) : []),
   ];
   const ok = checks.every((check) => check.ok);
   if (json) console.log(JSON.stringify({ ok, checks }));

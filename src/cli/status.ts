@@ -79,7 +79,9 @@ export async function reportOf({ control }: RunPaths): Promise<Report> {
 function summaryOf(report: Report): object {
   const { pods, services, peers, drops, problems, warnings } = report;
   const first = (lines: string[] | undefined): string[] | undefined =>
-    lines && lines.length > SHOWN ? [...lines.slice(0, SHOWN), `and ${lines.length - SHOWN} more, which --all lists`] : lines;
+    lines && lines.length > SHOWN
+      ? [...lines.slice(0, SHOWN), `and ${lines.length - SHOWN} more, which --all lists`]
+      : lines;
   return {
     ...report,
     pods: pods?.length,
@@ -103,7 +105,11 @@ async function textOf(report: Report, all: boolean): Promise<string> {
   return document.toString({ lineWidth: 0 }).trimEnd();
 }
 
-export async function status(file: string, json: boolean, { list, all = false }: { list?: List | undefined; all?: boolean } = {}): Promise<number> {
+export async function status(
+  file: string,
+  json: boolean,
+  { list, all = false }: { list?: List | undefined; all?: boolean } = {},
+): Promise<number> {
   const report = await reportOf(new RunPaths(await runDirOf(file)));
   if (list && !report[list]) throw new Error(report.reason);
   if (list) console.log(json ? JSON.stringify({ [list]: report[list] }) : LISTS[list](report));

@@ -3,6 +3,9 @@ export function table(heading: readonly string[], rows: readonly (readonly strin
   const all = [heading, ...rows];
   const widths = heading.map((_, column) => all.reduce((most, row) => Math.max(most, row[column]?.length ?? 0), 0));
   const line = (row: readonly string[]): string =>
-    row.map((cell, column) => (cell || "-").padEnd(widths[column] ?? 0)).join("  ").trimEnd();
+    row
+      .map((cell, column) => (cell || "-").padEnd(widths[column] ?? 0))
+      .join("  ")
+      .trimEnd();
   return all.map(line).join("\n");
 }

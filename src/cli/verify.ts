@@ -2,8 +2,8 @@ import type { Step } from "../reconcile/outcome.ts";
 import { configMismatch } from "../store/running-config.ts";
 import { checkWithVppctl } from "../vpp/cli-check.ts";
 import { type Survey, survey } from "./config.ts";
-import { withProgress } from "./progress.ts";
 import { inspecting } from "./plan.ts";
+import { withProgress } from "./progress.ts";
 
 interface Row {
   readonly check: string;
@@ -13,7 +13,7 @@ interface Row {
 
 const SHOWN_PER_ROW = 20;
 
-function describe({ action, key, wanted, found }: Step): string {
+export function describeDifference({ action, key, wanted, found }: Step): string {
   if (action !== "update") return `${key} is ${action === "create" ? "missing" : "not wanted"}`;
   const [should, does] = [wanted, found] as [Record<string, unknown>, Record<string, unknown>];
   const brief = (value: unknown): string => (JSON.stringify(value) ?? "none").replace(/(?<=.{120}).+/, "…");
@@ -52,7 +52,7 @@ export function compare(surveyed: Survey): Promise<{ dataplane: string; rows: Ro
         objects: [...reconciler.desired.keys(kind)].length,
         differences: steps
           .filter((step) => step.kind === kind)
-          .map((step) => ({ what: describe(step), command: runnable(reconciler.showCommand(step)) })),
+          .map((step) => ({ what: describeDifference(step), command: runnable(reconciler.showCommand(step)) })),
       }),
     );
     const printed =

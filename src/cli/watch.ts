@@ -11,7 +11,10 @@ const POLL_MS = 50;
 export type Source<Item> = () => Promise<Recording<Item> & { readonly paused?: string }>;
 
 /** The function that this returns gives `undefined` while no agent records for the node. */
-export function askingAgent<Item>({ control }: RunPaths, uplink?: string): () => Promise<WatchAnswer<Item> | undefined> {
+export function askingAgent<Item>(
+  { control }: RunPaths,
+  uplink?: string,
+): () => Promise<WatchAnswer<Item> | undefined> {
   let after: number | undefined;
   return async () => {
     const text = await ask(control, `watch ${JSON.stringify({ uplink, after })}`);
@@ -35,7 +38,8 @@ export async function* following<Item>(source: Source<Item>, greeting: string, s
     const { items, overflowed, paused } = await source();
     const state = paused === undefined ? greeting : paused && `waiting: ${paused}`;
     if (state && state !== said) console.error((said = state));
-    if (overflowed && !hasOverflowed) console.error("tapwright: there is more than can be recorded, so some is left out");
+    if (overflowed && !hasOverflowed)
+      console.error("tapwright: there is more than can be recorded, so some is left out");
     hasOverflowed ||= overflowed;
     yield* items;
     if (!overflowed) await sleep(POLL_MS);

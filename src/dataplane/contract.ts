@@ -1,6 +1,7 @@
 /** What the supervisor and the agent ask of a dataplane. `vpp/` and `ebpf/` each implement all of it. */
-import type { CapturedPacket, Drop, Recorder, TranslatedFlow } from "../model/flow.ts";
+
 import type { Link } from "../linux/link.ts";
+import type { CapturedPacket, Drop, Recorder, TranslatedFlow } from "../model/flow.ts";
 import type { Denials } from "../model/network-policy.ts";
 import type { NodeView } from "../model/node.ts";
 import type { Pod } from "../model/pod.ts";

@@ -146,7 +146,10 @@ export function pack<Name extends StructName>(name: Name, fields: Fields<Name>):
   return bytes;
 }
 
-export function unpack<Name extends "prefix" | "endpoint" | "drop_event">(name: Name, bytes: Buffer): Fields<Name> {
+export function unpack<Name extends "prefix" | "endpoint" | "drop_event" | "flow" | "translation">(
+  name: Name,
+  bytes: Buffer,
+): Fields<Name> {
   const fields = Object.entries<keyof typeof SIZES>(LAYOUTS[name]).map(([field, type]) => {
     const at = TYPES[name].offsets[field] ?? 0;
     if (type === "address") return [field, addressText(bytes.subarray(at, at + SIZES.address))];

@@ -7,12 +7,15 @@ import { mapPin, type Pins } from "./pins.ts";
 
 const FULL = [-7, -28];
 const ENOENT = -2;
+/** These are the types HASH, ARRAY, LRU_HASH and LPM_TRIE. */
+const LISTABLE = [1, 2, 9, 11];
 /** The entries that are read with one system call. A map with less room is read key by key, as a program array must be. */
 const BATCH = 1024;
 
 /** A pinned map. Without its pin it reads as empty. */
 export class BpfMap {
   readonly capacity: number;
+  readonly isListable: boolean;
   readonly showCommand: string;
   readonly #name: string;
   readonly #keySize: number;
@@ -22,7 +25,9 @@ export class BpfMap {
   constructor(name: string, pins: Pins | undefined) {
     this.#name = name;
     this.#fd = pins?.open(mapPin(name));
-    [, , this.#keySize = 0, this.#valueSize = 0, this.capacity = 0] = this.#fd === undefined ? [] : infoOf(this.#fd, 5);
+    const [type = 0, , ...sizes] = this.#fd === undefined ? [] : infoOf(this.#fd, 5);
+    [this.#keySize = 0, this.#valueSize = 0, this.capacity = 0] = sizes;
+    this.isListable = LISTABLE.includes(type);
     this.showCommand = `bpftool map dump pinned RUNDIR/bpf/${mapPin(name)}`;
   }
 

@@ -2,7 +2,7 @@ import { u32 } from "../linux/attributes.ts";
 import type { Sample } from "../model/sample.ts";
 import { libbpf } from "./libbpf.ts";
 import { BpfMap } from "./map.ts";
-import type { Pins } from "./pins.ts";
+import { mapNameOf, type Pins } from "./pins.ts";
 
 /** The maps whose fill an operator would want to watch. */
 const GROWING = [
@@ -54,6 +54,12 @@ export class Maps {
       );
     }
     return samples;
+  }
+
+  /** Returns the pinned maps whose entries can be listed. One with a value for each CPU needs a larger buffer. */
+  dumpable(): string[] {
+    const names = this.#pins?.names().flatMap((pin) => mapNameOf(pin) ?? []) ?? [];
+    return names.filter((name) => this.get(name).isListable);
   }
 
   get(name: string): BpfMap {

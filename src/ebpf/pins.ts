@@ -9,6 +9,7 @@ import { checked, infoOf, libbpf } from "./libbpf.ts";
 const MAP_VERSIONS: Readonly<Record<string, number>> = {};
 
 export const mapPin = (name: string): string => `map_${name}_v${MAP_VERSIONS[name] ?? 1}`;
+export const mapNameOf = (pin: string): string | undefined => /^map_(\w+)_v\d+$/.exec(pin)?.[1];
 export const programPin = (name: string): string => `program_${name}_v1`;
 
 export class Pins {

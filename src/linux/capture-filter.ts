@@ -30,7 +30,15 @@ export function compileFilter(expression: string, type: LinkType): CaptureFilter
   const handle: unknown = pcap.func("void *pcap_open_dead(int, int)")(LINK_TYPES[type], SNAP_LENGTH);
   // This is a `struct bpf_program`: a count, and a pointer to the instructions.
   const program = Buffer.alloc(16);
-  if (pcap.func("int pcap_compile(void *, void *, const char *, int, uint32_t)")(handle, program, expression, 1, UNKNOWN_NETMASK) !== 0)
+  if (
+    pcap.func("int pcap_compile(void *, void *, const char *, int, uint32_t)")(
+      handle,
+      program,
+      expression,
+      1,
+      UNKNOWN_NETMASK,
+    ) !== 0
+  )
     throw new ConfigProblems([`--filter: ${String(pcap.func("const char *pcap_geterr(void *)")(handle))}`]);
   const view = koffi.view(koffi.decode(program, 8, "void *"), program.readUInt32LE(0) * INSTRUCTION_BYTES);
   const instructions = Buffer.from(view.slice(0));

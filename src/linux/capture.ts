@@ -14,14 +14,20 @@ const ROOM_BYTES = 16 * 2 ** 20;
 const BATCH = 256;
 
 /** Call this in the link's namespace. */
-export function captureLink(link: number, type: LinkType, filter = assemble([["return", SNAP_LENGTH]])): Recorder<CapturedPacket> {
+export function captureLink(
+  link: number,
+  type: LinkType,
+  filter = assemble([["return", SNAP_LENGTH]]),
+): Recorder<CapturedPacket> {
   const fd = openPacketSocket(link, filter, type);
   libc.setsockopt(fd, ...RECEIVE_BUFFER, Int32Array.of(ROOM_BYTES), 4);
   const buffer = Buffer.alloc(SNAP_LENGTH);
   let [packets, held, isFull] = [[] as CapturedPacket[], 0, false];
   const stop = watchDescriptor(fd, () => {
     for (let count = 0; count < BATCH; count++) {
-      const length = ignoring(["EAGAIN", "ENETDOWN"], () => libc.recv(fd, buffer, buffer.length, MSG_DONTWAIT | MSG_TRUNC));
+      const length = ignoring(["EAGAIN", "ENETDOWN"], () =>
+        libc.recv(fd, buffer, buffer.length, MSG_DONTWAIT | MSG_TRUNC),
+      );
       if (length === undefined) return;
       const time = Math.round((performance.timeOrigin + performance.now()) * 1000);
       held += length;

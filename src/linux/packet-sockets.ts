@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
-import type { LinkType } from "../model/pcap.ts";
 import koffi from "koffi";
+import type { LinkType } from "../model/pcap.ts";
 import { u32 } from "./attributes.ts";
 import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
 

@@ -57,7 +57,8 @@ export const podName = (pod: Pod): string =>
   pod.workload ? `${pod.workload.namespace}/${pod.workload.name}` : podKey(pod);
 
 /** Whether a person means this pod by `name`. One that is not from Kubernetes goes by its container. */
-export const isCalled = (pod: Pod, name: string): boolean => [podName(pod), podKey(pod), pod.containerId].includes(name);
+export const isCalled = (pod: Pod, name: string): boolean =>
+  [podName(pod), podKey(pod), pod.containerId].includes(name);
 
 /** Names the pod's host ports that nothing can reach. The pod is connected all the same. */
 export function hostPortProblems(pod: Pod): string[] {

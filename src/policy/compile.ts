@@ -21,7 +21,7 @@ export const isEnforced = ({ rules }: CompiledPolicy): boolean => rules.length >
 
 const only = (...ports: number[]): PortRange[] => ports.map((port) => [port, port]);
 
-function flatten(rule: Rule): FlatRule[] {
+export function flatten(rule: Rule): FlatRule[] {
   return FAMILIES.flatMap((family) =>
     protocolsOf(rule, family).flatMap((protocol) =>
       (rule.ports ?? [undefined]).flatMap((ports) =>

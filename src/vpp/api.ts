@@ -131,6 +131,9 @@ export const PLUGIN_OPERATIONS = {
 };
 
 export const OPERATIONS = {
+  // Only the commands that diagnose a node use these, so a VPP that lacks them still runs it.
+  ...pick(interfaces, "pcap_trace_on", "pcap_trace_off"),
+  ...pick(cnat, "cnat_session_dump"),
   ...CORE_OPERATIONS,
   ...PLUGIN_OPERATIONS.acl,
   ...PLUGIN_OPERATIONS.af_packet,

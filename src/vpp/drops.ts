@@ -21,7 +21,8 @@ const REASONS: Readonly<Record<string, RegExp>> = {
   no_route: /^null-node\/blackholed packets$/,
   no_neighbour: /^ip[46]-(arp|glean|discover-neighbor)\/(request_sent|throttled|drop)$/,
   no_source_port: /^cnat-.*\/.*(ports?|PORTS)/,
-  reassembly_failed: /^ip[46]-.*reassembly.*\/reass_(timeout|limit_reached|fragment_chain_too_long|malformed_packet|overlapping_fragment)$/,
+  reassembly_failed:
+    /^ip[46]-.*reassembly.*\/reass_(timeout|limit_reached|fragment_chain_too_long|malformed_packet|overlapping_fragment)$/,
   port_full: /-tx\/no.free.(tx.)?slots?$/,
 };
 

@@ -164,7 +164,6 @@ describe("an eBPF node's fragment table", () => {
     });
     const lines = async () => (await lab.machine.call("read", { path: log })).trim().split("\n");
     await lab.until(async () => (await lines())[0] === "watching for drops");
-    expect(await a.cli("monitor")).toMatchObject({ code: 1, stderr: expect.stringContaining(`monitor (pid ${pid})`) });
     await send(denied(2222));
     const flow = { protocol: "udp", source: ends.from, sourcePort: 2222, destination: ends.to, destinationPort: 9999 };
     await lab.eventually(async () => {

@@ -44,6 +44,7 @@ const MAY_IMPORT = {
   "src/dataplane/vpp": [...CONTRACT, ...VPP, ...HOST_PATH, "src/store"],
   "src/dataplane/ebpf": [...CONTRACT, ...EBPF],
   "src/explain": [...PURE, ...FEATURES],
+  "src/bundle": EBPF,
   "src/agent": [...CONTRACT, "src/cni"],
 };
 MAY_IMPORT["src/cli"] = Object.keys(MAY_IMPORT);

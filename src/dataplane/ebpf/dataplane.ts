@@ -2,7 +2,6 @@
 
 import { recordDrops } from "../../ebpf/events.ts";
 import { translatedFlows } from "../../ebpf/flows.ts";
-import type { Drop, Recorder, TranslatedFlow } from "../../model/flow.ts";
 import { Hooks } from "../../ebpf/hook-kind.ts";
 import { Maps } from "../../ebpf/maps.ts";
 import type { Pins } from "../../ebpf/pins.ts";
@@ -12,6 +11,7 @@ import type { Link } from "../../linux/link.ts";
 import { masqueradeRules } from "../../linux/masquerade.ts";
 import { podBandwidths } from "../../linux/pod-bandwidth.ts";
 import { podLinks } from "../../linux/pod-link.ts";
+import type { Drop, Recorder, TranslatedFlow } from "../../model/flow.ts";
 import type { Denials } from "../../model/network-policy.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";

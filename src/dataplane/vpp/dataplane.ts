@@ -1,16 +1,12 @@
 /** The VPP dataplane: one running VPP, from the proof that it works to its status. */
 
-import type { CapturedPacket, Drop, Recorder, TranslatedFlow } from "../../model/flow.ts";
-import { translatedFlows } from "../../service/vpp-flows.ts";
-import { countDrops, recordDrops } from "../../vpp/drops.ts";
-import { type Running, recordPackets } from "../../vpp/recorder.ts";
-import { wireName } from "../../vpp/uplink-view.ts";
 import { isLacp } from "../../linux/bond.ts";
 import { unmirroredRoutes } from "../../linux/dependents.ts";
 import { type Link, requireLink } from "../../linux/link.ts";
 import { isPermanent, type Neighbour } from "../../linux/neighbour.ts";
 import { retireStandIns } from "../../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../../model/address.ts";
+import type { CapturedPacket, Drop, Recorder, TranslatedFlow } from "../../model/flow.ts";
 import type { Denials } from "../../model/network-policy.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
@@ -24,6 +20,7 @@ import { readDenials } from "../../policy/isolation-vpp.ts";
 import { SORTER } from "../../punt/multicast.ts";
 import type { Stage } from "../../reconcile/kind.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
+import { translatedFlows } from "../../service/vpp-flows.ts";
 import { LOOP } from "../../service/vpp-loop.ts";
 import { Carriers, watchNics } from "../../uplink/carrier.ts";
 import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
@@ -40,8 +37,11 @@ import { relayInlet } from "../../uplink/relay-port.ts";
 import { type Selected, withDrivers } from "../../uplink/selection.ts";
 import type { UplinkPlan } from "../../uplink/takeover-record.ts";
 import { readCounters } from "../../vpp/counters.ts";
+import { countDrops, recordDrops } from "../../vpp/drops.ts";
+import { type Running, recordPackets } from "../../vpp/recorder.ts";
 import { neighbourRequest } from "../../vpp/route-kinds.ts";
 import type { UplinkView } from "../../vpp/uplink-view.ts";
+import { wireName } from "../../vpp/uplink-view.ts";
 import { ignoringRefusal } from "../../vpp/wire.ts";
 import type { Dataplane, DataplaneContext, DataplaneStatus, Health, ResourceBuilder } from "../contract.ts";
 import { type DriverChoice, DriverError } from "../errors.ts";

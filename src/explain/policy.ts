@@ -1,0 +1,68 @@
+/** The parts of an explanation in which a policy decides. */
+import { within } from "../model/address.ts";
+import type { Direction, Isolation } from "../model/network-policy.ts";
+import { podKey } from "../model/pod.ts";
+import { type FlatRule, PROTOCOLS } from "../model/policy.ts";
+import { flatten } from "../policy/compile.ts";
+import { type Opening, permitFor } from "../policy/verdict.ts";
+import { isolationFinder } from "./knowledge.ts";
+import type { Question } from "./question.ts";
+import type { Place, Step, World } from "./world.ts";
+
+/** A rule's ports are ICMP's types, and an explanation is of an echo request. */
+const ECHO_REQUEST: Readonly<Record<number, number>> = { [PROTOCOLS.icmp]: 8, [PROTOCOLS.icmpv6]: 128 };
+
+/** Judges a flow by the config's own `policy`. Without one there is no step. */
+export function configPolicyStep({ model, policy }: World, { source, destination, protocol, port }: Question): Step[] {
+  if (policy.rules.length === 0 || within(policy.trusted)(source)) return [];
+  const number = ECHO_REQUEST[protocol] ?? port;
+  const matches = (rule: FlatRule): boolean =>
+    (rule.protocol ?? protocol) === protocol &&
+    (!rule.ports || (rule.ports[0] <= number && number <= rule.ports[1])) &&
+    within([rule.from])(source) &&
+    within([rule.to])(destination);
+  const first = policy.rules.findIndex(matches);
+  const { action = "allow" } = policy.rules[first] ?? {};
+  const written = [...model.policies.values()].flatMap(({ rules }) => rules).map(flatten);
+  const isFailsafe = first < policy.rules.length - written.flat().length;
+  const rule = isFailsafe
+    ? "A failsafe"
+    : `The config's policy.rules[${written.findIndex((flat) => flat.some(matches))}]`;
+  const says = first < 0 ? "No rule of the config's policy matches, so it is allowed." : `${rule} says ${action}.`;
+  return [{ what: "policy", says, stops: action !== "allow" }];
+}
+
+export class NetworkPolicyJudge {
+  readonly #world: World;
+  #findRemote: ((key: string) => Isolation | undefined) | undefined;
+
+  constructor(world: World) {
+    this.#world = world;
+  }
+
+  /** Judges a flow at one of its ends. There is no step for an end that is no pod, or where NetworkPolicy is off. */
+  step(end: Place, direction: Direction, opening: Opening): Step[] {
+    const { model, knowledge } = this.#world;
+    if (end.kind !== "pod" || !model.settings.kubernetes?.networkPolicy) return [];
+    const step = (says: string, stops = false): Step[] => [{ what: direction, says, stops }];
+    if (!end.pod && !knowledge)
+      return step(`The NetworkPolicies of ${end.address} are not known without a running agent.`);
+    if (!end.name) return [];
+    const restriction = this.#isolationOf(end, end.name)?.[direction];
+    if (!restriction) return step(`No NetworkPolicy restricts the ${direction} of ${end.name}.`);
+    if (restriction.closed) return step(`${end.name} has no ${direction}, since ${restriction.closed}.`, true);
+    const permit = permitFor(restriction, opening);
+    if (permit) return step(`The NetworkPolicy ${permit.policy} allows it, by ${direction}[${permit.rule}].`);
+    return step(
+      `${end.name} is selected by ${restriction.policies.join(", ")}, and no ${direction} rule there allows it.`,
+      true,
+    );
+  }
+
+  #isolationOf({ pod }: Place, name: string): Isolation | undefined {
+    const { model, knowledge } = this.#world;
+    if (pod) return model.isolations.get(podKey(pod));
+    this.#findRemote ??= knowledge && isolationFinder(knowledge);
+    return this.#findRemote?.(name);
+  }
+}

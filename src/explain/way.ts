@@ -1,0 +1,139 @@
+/** Says what becomes of a flow's first packet, step by step. */
+import { familyOf, ofFamily, within } from "../model/address.ts";
+import { type ClusterNode, tunnelAddress } from "../model/cluster.ts";
+import { endText } from "../model/flow.ts";
+import { podKey } from "../model/pod.ts";
+import type { Endpoint } from "../model/service.ts";
+import { configPolicyStep, NetworkPolicyJudge } from "./policy.ts";
+import type { Question } from "./question.ts";
+import { translate } from "./translation.ts";
+import { describePlace, type Place, placeOf, type Step, type World } from "./world.ts";
+
+/** How a flow goes on to one backend or, without a service, to its destination. */
+export interface Way {
+  readonly to: string;
+  readonly address: string;
+  readonly arrives: boolean;
+  readonly steps: readonly Step[];
+}
+
+export interface Explanation {
+  /** The steps that all ways share. */
+  readonly steps: readonly Step[];
+  readonly ways: readonly Way[];
+}
+
+const PATHS = { vxlan: "in VXLAN", wireguard: "encrypted by WireGuard", direct: "with no tunnel", none: "" };
+
+/** An address in this node's pod range that no pod has is a dead end. */
+function endStep(what: string, place: Place): Step {
+  const isVacant = place.kind === "pod" && (place.isHere ? !place.pod : !place.node);
+  const says = `${describePlace(place)}.${isVacant ? " No pod has that address." : ""}`;
+  return { what, says, stops: isVacant, owners: place.pod ? [`pod ${podKey(place.pod)}`] : [] };
+}
+
+/** The step between this node and a peer's pod, in either direction. */
+function peerStep(world: World, { address, node }: Place, isOutward: boolean): Step {
+  const peer = node && world.peer(node.name);
+  const route = peer?.routes.find(({ prefix }) => within([prefix])(address));
+  if (!peer || !route) return { what: "peer", says: `This node has no way to ${address}.`, stops: true };
+  const owners = [`peer ${peer.name}`];
+  if (route.path === "none") return { what: "peer", says: peer.problems.join(" "), stops: true, owners };
+  const via = route.path === "direct" ? (route.nextHop ?? `the host's route to ${route.hostRoute}`) : peer.remote;
+  const says = `The route to ${route.prefix} leads to the peer ${peer.name}, by ${via}. The flow ${isOutward ? "leaves" : "comes"} ${PATHS[route.path]}, with an MTU of ${route.mtu}.`;
+  return { what: "peer", says, owners };
+}
+
+/** The steps by which a flow leaves this node, or reaches a pod or the host on it. */
+function routeSteps(world: World, client: Place, server: Place): Step[] {
+  if (server.isHere) {
+    const says = server.pod
+      ? `It goes to the pod's ${server.pod.ifName}, with an MTU of ${world.podMtu}.`
+      : "It goes to Linux.";
+    return server.kind === "pod" && !server.pod ? [] : [{ what: "route", says }];
+  }
+  if (server.kind === "pod") return server.node ? [peerStep(world, server, true)] : [];
+  const route = world.routeTo(server.address);
+  if (!route) return [{ what: "route", says: `The host has no route to ${server.address}.`, stops: true }];
+  const peer = server.node && world.peer(server.node.name);
+  if (client.kind === "pod" && peer?.path === "wireguard")
+    return [
+      {
+        what: "peer",
+        says: `The flow leaves for the peer ${peer.name} ${PATHS.wireguard}, with an MTU of ${peer.mtu}.`,
+        owners: [`peer ${peer.name}`],
+      },
+    ];
+  const says = `The host's route to ${route.prefix} leads out by ${route.link}, with an MTU of ${route.mtu}.`;
+  return [...masqueradeStep(world, client, server), { what: "route", says, owners: [`route ${route.prefix}`] }];
+}
+
+function isMasqueraded({ model }: World, client: Place, server: Place): boolean {
+  const { enabled, except } = model.settings.masquerade;
+  const isAway = server.kind !== "pod" && server.node?.name !== client.node?.name;
+  return client.kind === "pod" && isAway && enabled && !within(except)(server.address);
+}
+
+function masqueradeStep(world: World, client: Place, server: Place): Step[] {
+  if (client.kind !== "pod") return [];
+  const says = isMasqueraded(world, client, server)
+    ? "The pod's address is replaced by the node's."
+    : "The pod keeps its address, so the network needs a route back to it.";
+  return [{ what: "masquerade", says }];
+}
+
+function wayTo(
+  world: World,
+  judge: NetworkPolicyJudge,
+  question: Question,
+  to: Endpoint,
+  translator: ClusterNode | undefined,
+): Way {
+  const [client, server] = [placeOf(world, question.source), placeOf(world, to.address)];
+  const { protocol } = question;
+  const isTranslatedHere = translator?.name === world.model.view.self.name;
+  const leavesHere = client.isHere && (!translator || isTranslatedHere);
+  // A node that sends a stranger's flow on to another node puts its own address in, so that the replies come back.
+  const relay =
+    translator && ![client, server].some(({ node }) => node?.name === translator.name) ? translator : undefined;
+  const [standIn] = ofFamily(relay?.podCidrs ?? [], familyOf(to.address)).map(tunnelAddress);
+  const isOwnNode = client.kind === "host" && !relay && client.node?.name === server.node?.name;
+  const entered = { ...question, destination: to.address, port: to.port };
+  const firstHop = client.isHere && !leavesHere ? placeOf(world, question.destination) : server;
+  const steps: Step[] = [
+    ...judge.step(client, "egress", { peer: to.address, protocol, port: to.port }),
+    ...(!client.isHere && client.kind === "pod" && server.isHere ? [peerStep(world, client, false)] : []),
+    ...(server.isHere || isTranslatedHere ? configPolicyStep(world, entered) : []),
+    ...(client.isHere || server.isHere || isTranslatedHere ? routeSteps(world, client, firstHop) : []),
+    ...(standIn
+      ? [
+          {
+            what: "source",
+            says: `The backend is on another node, which sees the client as ${standIn} unless both nodes run eBPF with VXLAN.`,
+          },
+        ]
+      : []),
+    ...(isOwnNode ? [] : judge.step(server, "ingress", { peer: client.address, protocol, port: to.port })),
+    endStep("to", server),
+  ];
+  const last = steps.findIndex(({ stops }) => stops);
+  return {
+    to: endText(to.address, to.port),
+    address: to.address,
+    arrives: last < 0,
+    steps: last < 0 ? steps : steps.slice(0, last + 1),
+  };
+}
+
+export function explainFlow(world: World, question: Question): Explanation {
+  const client = placeOf(world, question.source);
+  const start = endStep("from", client);
+  if (start.stops) return { steps: [start], ways: [] };
+  const translation = translate(world, client, question);
+  const judge = new NetworkPolicyJudge(world);
+  const ends = translation?.backends ?? [{ address: question.destination, port: question.port }];
+  return {
+    steps: [start, ...(translation ? [translation.step] : [])],
+    ways: ends.map((to) => wayTo(world, judge, question, to, translation?.node)),
+  };
+}
