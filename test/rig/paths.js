@@ -45,12 +45,13 @@ export function carriageOf(frame) {
   return { 4789: "vxlan", 51820: "wireguard" }[frame.readUInt16BE(transport + 2)];
 }
 
-/** Returns the ways in which pods' packets left `nodes` while `action` ran. */
-export async function carriagesDuring(lab, nodes, action) {
+/** Returns the ways in which pods' packets left `nodes` while `action` ran, but for those to the node `except`. */
+export async function carriagesDuring(lab, nodes, action, except) {
   const captures = await Promise.all(nodes.map(({ name }) => lab.capture("wire", `to-${name}`)));
   await action();
   const frames = (await Promise.all(captures.map((frames) => frames()))).flat();
-  return [...new Set(frames.map(carriageOf).filter(Boolean))].sort();
+  const counted = frames.filter((frame) => frame.toString("hex", 0, 6) !== except?.nicMac.replaceAll(":", ""));
+  return [...new Set(counted.map(carriageOf).filter(Boolean))].sort();
 }
 
 /** Moves TCP and UDP between two nodes, with a pod at one end or both, in both families. */

@@ -34,10 +34,15 @@ export function wireguardSuite(boot, kinds, { bulk = 5_000_000, underlay = 0 } =
 
     it("puts nothing of the pods' on the wire in the clear, and serves cluster IPs and NodePorts", async () => {
       const { lab } = shared;
-      const seen = await carriagesDuring(lab, [lab.a, lab.b], async () => {
-        await moveEverything(lab, lab.a, lab.b, { bulk: 10_000, mtu });
-        await visitThrough(lab, lab.a);
-      });
+      const seen = await carriagesDuring(
+        lab,
+        [lab.a, lab.b],
+        async () => {
+          await moveEverything(lab, lab.a, lab.b, { bulk: 10_000, mtu });
+          await visitThrough(lab, lab.a);
+        },
+        lab.c,
+      );
       expect(seen).toEqual(["wireguard"]);
     });
 
@@ -118,22 +123,27 @@ export function wireguardSuite(boot, kinds, { bulk = 5_000_000, underlay = 0 } =
       it("sends nothing in the clear while its agent or its VPP restarts", async () => {
         const { lab } = shared;
         const [node, peer] = [lab[name], lab[peerName]];
-        const seen = await carriagesDuring(lab, [node, peer], async () => {
-          const streams = [
-            await lab.stream(node.pod.name, peer.pod.name, peer.pod.addresses[0], 100),
-            await lab.stream(peer.pod.name, node.pod.name, node.pod.addresses[1], 100),
-            await lab.stream(node.name, peer.pod.name, peer.pod.addresses[1], 100),
-          ];
-          await node.stop("KILL");
-          await node.start();
-          const [vpp] = await node.vppPids();
-          if (vpp) {
-            await node.signal("KILL", vpp);
-            await node.ready((status) => status.vpp.pid !== vpp);
-          }
-          await connected(lab);
-          for (const stop of streams) await stop();
-        });
+        const seen = await carriagesDuring(
+          lab,
+          [node, peer],
+          async () => {
+            const streams = [
+              await lab.stream(node.pod.name, peer.pod.name, peer.pod.addresses[0], 100),
+              await lab.stream(peer.pod.name, node.pod.name, node.pod.addresses[1], 100),
+              await lab.stream(node.name, peer.pod.name, peer.pod.addresses[1], 100),
+            ];
+            await node.stop("KILL");
+            await node.start();
+            const [vpp] = await node.vppPids();
+            if (vpp) {
+              await node.signal("KILL", vpp);
+              await node.ready((status) => status.vpp.pid !== vpp);
+            }
+            await connected(lab);
+            for (const stop of streams) await stop();
+          },
+          lab.c,
+        );
         expect(seen).toEqual(["wireguard"]);
       });
 
