@@ -1,17 +1,22 @@
 /** Reads flows out of the datapath's maps. */
 import type { Flow, TranslatedFlow } from "../model/flow.ts";
-import { unpack } from "./layouts.ts";
+import { PROTOCOLS } from "../model/policy.ts";
+import { unpack, type Value } from "./layouts.ts";
 import type { Maps } from "./maps.ts";
+
+const ECHOING: readonly number[] = [PROTOCOLS.icmp, PROTOCOLS.icmpv6];
 
 /** `bytes` start with a `struct flow`. */
 export function flowIn(bytes: Buffer): Flow {
   const fields = unpack("flow", bytes);
+  // The datapath keeps an echo's id where other protocols have their ports.
+  const portOf = (value: Value): number => (ECHOING.includes(Number(fields.protocol)) ? 0 : Number(value));
   return {
     protocol: Number(fields.protocol),
     source: String(fields.source),
-    sourcePort: Number(fields.source_port),
+    sourcePort: portOf(fields.source_port),
     destination: String(fields.destination),
-    destinationPort: Number(fields.destination_port),
+    destinationPort: portOf(fields.destination_port),
   };
 }
 

@@ -117,7 +117,7 @@ export function layoutMismatches({ structs }: Types): string[] {
   return Object.entries(TYPES).flatMap(([name, ours]) => {
     const theirs = structs.get(name);
     // An event and a translation start with a flow, which is spelled out here.
-    const { to, flow: flowAt = to, ...rest } = theirs?.offsets ?? {};
+    const { [name === "translation" ? "to" : "flow"]: flowAt, ...rest } = theirs?.offsets ?? {};
     const same = isDeepStrictEqual(ours, { size: theirs?.size, offsets: { ...(flowAt === 0 && flow), ...rest } });
     return same
       ? []

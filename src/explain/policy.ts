@@ -25,9 +25,7 @@ export function configPolicyStep({ model, policy }: World, { source, destination
   const { action = "allow" } = policy.rules[first] ?? {};
   const written = [...model.policies.values()].flatMap(({ rules }) => rules).map(flatten);
   const isFailsafe = first < policy.rules.length - written.flat().length;
-  const rule = isFailsafe
-    ? "A failsafe"
-    : `The config's policy.rules[${written.findIndex((flat) => flat.some(matches))}]`;
+  const rule = isFailsafe ? "A failsafe" : `The config's policy[${written.findIndex((flat) => flat.some(matches))}]`;
   const says = first < 0 ? "No rule of the config's policy matches, so it is allowed." : `${rule} says ${action}.`;
   return [{ what: "policy", says, stops: action !== "allow" }];
 }

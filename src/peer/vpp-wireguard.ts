@@ -5,7 +5,7 @@
  *   table 0 ─> the loopback `encrypt` ─> the table ENCRYPTED ─> the WireGuard interface ─> table 0 ─> the uplink
  */
 import { createHash } from "node:crypto";
-import { addressOf, defaultPrefix, FAMILIES, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
 import type { ClusterNode } from "../model/cluster.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
@@ -87,8 +87,9 @@ export function encryptedPeer(
 ): Resource[] {
   const barred = routes.map(({ prefix }) => vppRoute({ table: CLEAR, prefix, paths: [path({ type: "drop" })] }));
   if (!publicKey) return barred;
-  // The plugin picks the peer by a route's next hop, which must be among that peer's prefixes.
-  const all = [...routes, ...addresses.map(hostPrefix).map((prefix) => ({ prefix, gateway: addressOf(prefix) }))];
+  // The plugin picks the peer by a route's next hop, which must be among that peer's prefixes. VPP takes a
+  // single address for its own next hop.
+  const all = [...routes, ...addresses.map(hostPrefix).map((prefix) => ({ prefix, gateway: undefined }))];
   return [
     ...barred,
     ...all.map(({ prefix, gateway }) => vppRoute({ table: ENCRYPTED, prefix, paths: [path({ link, gateway })] })),

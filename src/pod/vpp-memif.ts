@@ -150,8 +150,6 @@ export class MemifPorts {
         hw_addr: macToBytes(POD_MAC),
       };
       const { sw_if_index } = await api.memif_create_v2(request);
-      // The application may address its frames to any MAC.
-      if (memif.layer === 2) await api.sw_interface_set_promisc({ sw_if_index, promisc_on: true });
       await this.#vpp.adopt(sw_if_index, name, tagOf(pod));
       this.#wanted.set(name, memif);
     } finally {

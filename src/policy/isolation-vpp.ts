@@ -106,6 +106,14 @@ export function isolationResources(pod: Pod, isolation: Isolation, wire: string)
   ];
 }
 
+/** VPP 26.06 answers this request with another's reply, which would be waited for in vain. A ping shows that it is done. */
+async function countMatches({ api }: Vpp): Promise<void> {
+  const done = new AbortController();
+  const answered = api.acl_stats_intf_counters_enable({ enable: true }, { signal: done.signal }).catch(() => {});
+  await api.control_ping().finally(() => done.abort());
+  await answered;
+}
+
 export function isolationBindings(vpp: Vpp, lists: AclLists): Handler {
   const { api } = vpp;
   /** VPP cannot keep a lease for us. After a restart of the agent, the one that is wanted is taken to be in force. */
@@ -127,7 +135,7 @@ export function isolationBindings(vpp: Vpp, lists: AclLists): Handler {
       });
     },
     async create({ link, lease }) {
-      await api.acl_stats_intf_counters_enable({ enable: true });
+      await countMatches(vpp);
       await bind(link, boundTo(link));
       leases.set(link, lease);
     },

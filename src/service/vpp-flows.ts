@@ -5,6 +5,9 @@ import { fromAddress } from "../vpp/wire.ts";
 
 const IS_RETURN = 1 << 4;
 
+/** cnat sends a session's ports in the machine's byte order, and not in the network's. */
+const swapped = (port = 0): number => ((port & 0xff) << 8) | (port >> 8);
+
 /** cnat has a session for each direction of a flow, keyed as its packets arrive, and the two share a timestamp. */
 export async function translatedFlows({ api }: Vpp): Promise<TranslatedFlow[]> {
   const [sent, answered] = [new Map<number, Flow>(), new Map<number, Flow>()];
@@ -16,9 +19,9 @@ export async function translatedFlows({ api }: Vpp): Promise<TranslatedFlow[]> {
     (isReturn ? answered : sent).set(session.ts_index, {
       protocol,
       source: addresses[client] ?? "",
-      sourcePort: port[client] ?? 0,
+      sourcePort: swapped(port[client]),
       destination: addresses[server] ?? "",
-      destinationPort: port[server] ?? 0,
+      destinationPort: swapped(port[server]),
     });
   }
   return [...sent].flatMap(([timestamp, flow]) => {

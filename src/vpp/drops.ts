@@ -15,15 +15,16 @@ const REASONS: Readonly<Record<string, RegExp>> = {
   spoofed_source: /^ip[46]-rx-urpf-strict\//,
   not_encrypted: /^ip[46]-rx-urpf-loose\//,
   unknown_node: /^vxlan[46]-input\/no such tunnel/,
-  ttl_exceeded: /^ip[46]-icmp-error\/(ttl_expire_sent|time_exceeded_sent)$/,
+  ttl_exceeded: /^ip[46]-icmp-error\/ttl_expire_sent$/,
   policy_deny: /^acl-plugin-(in|out)-ip[46]-fa\/ACL deny packets$/,
-  filtered: /^ip[46]-(in|out)acl\/.* drops$/,
+  filtered: /^ip[46]-(input|output)\/(in|out)acl_(table_miss|session_deny)$/,
   no_route: /^null-node\/blackholed packets$/,
-  no_neighbour: /^ip[46]-(arp|glean|discover-neighbor)\/(request_sent|throttled|drop)$/,
-  no_source_port: /^cnat-.*\/.*(ports?|PORTS)/,
+  no_neighbour: /^ip[46]-(arp|glean|discover-neighbor)\/(request_sent|throttled)$/,
+  no_source_port: /^cnat-.*\/no more free ports$/,
+  translation_table_full: /^cnat-.*\/session allocation failure$/,
   reassembly_failed:
     /^ip[46]-.*reassembly.*\/reass_(timeout|limit_reached|fragment_chain_too_long|malformed_packet|overlapping_fragment)$/,
-  port_full: /-tx\/no.free.(tx.)?slots?$/,
+  port_full: /-tx\/(no.free.(tx.)?slots?|tx ring overrun|tx frame not ready)$/,
 };
 
 const reasonOf = (counter: string): string | undefined =>

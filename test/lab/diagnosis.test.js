@@ -6,12 +6,10 @@ import { Lab } from "../rig/lab.js";
 import { NODE_PORT, newKeys, RANGES, VIPS, WEB_ON_B } from "../rig/paths.js";
 import { describeInOrder, describeWithVpp } from "../rig/requirements.js";
 
-const POLICY = {
-  rules: [
-    { action: "allow", ports: [9998] },
-    { action: "deny", protocol: "udp", ports: ["9998-9999"] },
-  ],
-};
+const POLICY = [
+  { action: "allow", ports: [9998] },
+  { action: "deny", protocol: "udp", ports: ["9998-9999"] },
+];
 const EMPTY = { name: "empty", clusterIPs: ["10.96.0.2"], ports: [{ port: 80 }] };
 
 function diagnosisSuite(dataplane) {
@@ -142,7 +140,7 @@ function diagnosisSuite(dataplane) {
       ],
       [["shop/web", "empty:80"], 1, /STOP service .*no backend/],
       [["shop/web", `[${Lab.EXT[1]}]:443`], 0, /masquerade .*replaced[\s\S]*route to ::\/0 leads out by eth0/],
-      [[Lab.EXT[0], "shop/web:9999", "--protocol", "UDP"], 1, /STOP policy .*policy\.rules\[1\] says deny/],
+      [[Lab.EXT[0], "shop/web:9999", "--protocol", "UDP"], 1, /STOP policy .*policy\[1\] says deny/],
       [[Lab.EXT[0], `a:${NODE_PORT}`], 0, /service web/],
       [["host", "10.244.1.77"], 1, /No pod has that address/],
     ])("explains %j", async (args, code, says) => {
@@ -150,12 +148,13 @@ function diagnosisSuite(dataplane) {
     });
 
     it("says where what is programmed differs from the explanation", async () => {
-      const { lab, a, web } = shared;
+      const { a, web } = shared;
       await a.signal("STOP");
       try {
-        if (dataplane === "vpp") await a.vppctl(`ip route del ${web.addresses[0]}/32`);
+        if (dataplane === "vpp")
+          await a.vppctl(`ip route del ${web.addresses[0]}/32 table 0 via ${web.addresses[0]} tun2`);
         else await a.sh(`ip route delete ${web.addresses[0]}`);
-        expect(await lab.delivers("a", "web", web.addresses[0], [10], { timeout: 0.1 })).toBe(false);
+        await expect(a.sh(`ping -c 1 -W 0.2 ${web.addresses[0]}`)).rejects.toThrow();
         const { code, stdout } = await a.cli("explain", "host", "shop/web");
         expect([code, stdout]).toEqual([
           1,

@@ -33,6 +33,8 @@ function modeChange(kinds) {
     ]) {
       expect(await node.reload({ overlay: { mode } })).toContain("reloaded the config");
       await node.resyncAndWait();
+      // This takes up what was sent on the old path and is still to be acknowledged.
+      await talk();
       expect(await carriagesDuring(lab, [a, b], talk), `${node.name} in ${mode}`).toEqual(expected);
       expect((await node.status()).problems).toEqual([]);
     }

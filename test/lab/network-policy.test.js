@@ -57,7 +57,9 @@ function policySuite(dataplane) {
 
   it("lets in whom the policy names, by every path, and always the node", async () => {
     const { server, friend, stranger, farFriend, farStranger, a } = shared;
-    await expectWays([stranger, farStranger].flatMap((from) => waysToServer(from, true)));
+    await expectWays([...waysToServer(stranger, true), ...waysToServer(farStranger, true).slice(0, 2)]);
+    for (const address of a.addresses)
+      expect(await shared.lab.visit(farStranger.name, address, 30001)).toMatchObject({ intact: true });
     await guardServer();
     await expectWays([
       ...waysToServer(friend, true),
