@@ -14,7 +14,7 @@ import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, when } from "../vpp/classifier/match.ts";
 import { hopResources } from "../vpp/hop.ts";
-import { vppFeature, vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { vppFeature, vppLink, vppLinkUp, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { type Path, path } from "../vpp/paths.ts";
 import { vppNeighbour, vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
@@ -76,6 +76,7 @@ export function memifResources(
   connected: boolean,
 ): Resource[] {
   const [link, sorter, ethernet] = [memifName(pod), sorterName(pod), memif.layer === 2];
+  const arp = (node: string, on: boolean): Resource => vppFeature({ link, arc: "arp", node, on });
   return [
     memifPort({ name: link, pod }),
     ...hopResources({ name: sorter, number: FIRST_SORTER + pod.slot, wire: uplink }),
@@ -86,9 +87,11 @@ export function memifResources(
         vppFilter({ place: "input", family, link: sorter, stages, otherwise: "drop" }),
       ];
     }),
-    vppLink({ name: link, mtu, up: connected, mac: ethernet ? POD_MAC : undefined }),
+    vppLink({ name: link, mtu, mac: ethernet ? POD_MAC : undefined }),
+    vppLinkUp({ link, up: connected }),
     vppUnnumbered({ link, uses: uplink }),
-    ...(ethernet ? [vppFeature({ link, arc: "arp", node: "arp-proxy", on: true })] : []),
+    // The node that answers for VPP's own addresses would drop the request, since the pod is on no subnet of theirs.
+    ...(ethernet ? [arp("arp-reply", false), arp("arp-proxy", true)] : []),
     ...routes.flatMap(({ address, prefix }) => [
       ...(ethernet ? [vppNeighbour({ link, address, mac: APPLICATION_MAC, routed: false })] : []),
       vppRoute({ table: BY_MEMIF, prefix, paths: [path({ link })] }),

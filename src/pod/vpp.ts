@@ -11,7 +11,7 @@ import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import { screenHeaderChains } from "../vpp/classifier/header-chains.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Stage, when } from "../vpp/classifier/match.ts";
-import { vppLink, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
+import { vppLink, vppLinkUp, vppSourceCheck, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { type Path, path } from "../vpp/paths.ts";
 import type { PortMode, Ports } from "../vpp/ports.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
@@ -78,7 +78,8 @@ export function podResources(compiled: CompiledPod, uplink: string, ports: PortM
   return [
     podPort({ name: link, pod }),
     ...FAMILIES.map((family) => vppSourceCheck({ link, family, ...(pod.memif && { table: BY_TUN }) })),
-    vppLink({ name: link, mtu, up: connected, mac: ethernet ? POD_MAC : undefined }),
+    vppLink({ name: link, mtu, mac: ethernet ? POD_MAC : undefined }),
+    vppLinkUp({ link, up: connected }),
     vppUnnumbered({ link, uses: uplink }),
     ...routes.flatMap(({ address, prefix }) => [
       ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),

@@ -45,6 +45,10 @@ const icmp = (family: Family, type: number): Bits[] => [
 /** Sends all that a pod sends into the loop, so that none of it takes the shortcut. */
 export const steering = (link: string): Resource[] => FAMILIES.map((family) => steered({ link, family, gate: NARROW }));
 
+/** Has every packet looked up in `table` once its destination is translated. */
+export const detourFilter = (family: Family, table: number): Resource =>
+  vppFilter({ place: "input", family, link: DESTINATION, stages: when(table, [[]]), otherwise: "drop" });
+
 export class VppServices {
   readonly #node: NodeView;
   /** The uplinks' addresses, and all of the host's. */
@@ -120,7 +124,7 @@ export class VppServices {
         this.#ownErrors(family),
       ),
       filter(family, detour === undefined ? DESTINATION : JUDGED, this.#sources(family, exposed, policy)),
-      ...(detour === undefined ? [] : [filter(family, DESTINATION, when(detour, [[]]))]),
+      ...(detour === undefined ? [] : [detourFilter(family, detour)]),
     ]);
   }
 

@@ -6,7 +6,7 @@ import { familyOf } from "../model/address.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { Settings } from "../model/settings.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
-import { vppAddress, vppFeature, vppLink, vppUnnumbered } from "./link-kinds.ts";
+import { vppAddress, vppFeature, vppLink, vppLinkUp, vppUnnumbered } from "./link-kinds.ts";
 import { ipWord, vppNeighbour, vppRoute } from "./route-kinds.ts";
 import { findProgram } from "./startup.ts";
 import { HOST_HOP } from "./uplink-view.ts";
@@ -47,7 +47,8 @@ export async function checkWithVppctl({ vpp }: Settings, paths: RunPaths, desire
         blocks.get(link)?.includes(text) === true,
       ];
       return [
-        ...desired.all(vppLink).map(({ name }) => shows(name, "(up)")),
+        ...desired.all(vppLink).flatMap(({ name, up }) => (up ? [shows(name, "(up)")] : [])),
+        ...desired.all(vppLinkUp).map(({ link, up }) => shows(link, up ? "(up)" : "(dn)")),
         ...desired.all(vppAddress).map(({ link, prefix }) => shows(link, `L3 ${prefix}`)),
         ...desired.all(vppUnnumbered).map(({ link, uses }) => shows(link, `unnumbered, use ${uses}`)),
       ];

@@ -9,12 +9,14 @@ import { af, fromPrefix, ignoringRefusal, NONE, toPrefix } from "./wire.ts";
 export interface VppLink {
   readonly name: string;
   readonly mtu: number;
-  readonly up: boolean;
+  readonly up?: boolean;
   /** Absent for a tun. */
   readonly mac: string | undefined;
 }
 
 export const vppLink = defineKind<VppLink>("vpp-link", ({ name }) => name);
+/** A link that is wanted with this comes up only when this is made, and its `vppLink` leaves `up` out. */
+export const vppLinkUp = defineKind<{ link: string; up: boolean }>("vpp-link-up", ({ link }) => link);
 export const vppAddress = defineKind<{ link: string; prefix: string }>(
   "vpp-address",
   ({ link, prefix }) => `${prefix} on ${link}`,
@@ -49,12 +51,33 @@ export const noReinjection = (link: string, family: Family): Resource =>
 
 const NO_MAC = "00:00:00:00:00:00";
 
-const toLink = (name: string, { mtu, up, mac }: VppInterface): VppLink => ({
+const toLink = (name: string, { mtu, up, mac }: VppInterface, wanted: VppLink | undefined): VppLink => ({
   name,
   mtu,
-  up,
+  ...((!wanted || "up" in wanted) && { up }),
   mac: mac === NO_MAC ? undefined : mac,
 });
+
+const setState = (vpp: Vpp, link: string, up: boolean): Promise<unknown> =>
+  vpp.api.sw_interface_set_flags({
+    sw_if_index: vpp.index(link),
+    flags: up ? IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP : 0,
+  });
+
+export function linksUp(vpp: Vpp): Handler {
+  const read = (link: string, found: VppInterface | undefined): { link: string; up: boolean } | undefined =>
+    found && { link, up: found.up };
+  return handle(vppLinkUp, {
+    list: (wanted) => [...wanted].flatMap(({ link }) => read(link, vpp.interfaces.get(link)) ?? []),
+    get: async ({ link }) => read(link, await vpp.readInterface(link)),
+    fingerprint: () => vpp.generation,
+    create: ({ link, up }) => setState(vpp, link, up),
+    update: ({ link, up }) => setState(vpp, link, up),
+    // The link goes down before its filters are taken off.
+    remove: vpp.unlessGone(({ link }) => setState(vpp, link, false)),
+    showCommand: ({ link }) => `vppctl show interface ${link}`,
+  });
+}
 
 function links(vpp: Vpp): Handler {
   const { api } = vpp;
@@ -63,13 +86,16 @@ function links(vpp: Vpp): Handler {
     const known = current?.mac ?? vpp.interfaces.get(name)?.mac;
     if (mac && mac !== known) await api.sw_interface_set_mac_address({ sw_if_index, mac_address: macToBytes(mac) });
     await api.sw_interface_set_mtu({ sw_if_index, mtu: [mtu, 0, 0, 0] });
-    await api.sw_interface_set_flags({ sw_if_index, flags: up ? IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP : 0 });
+    if (up !== undefined) await setState(vpp, name, up);
   };
   return handle(vppLink, {
-    list: () => [...vpp.interfaces].map(([name, found]) => toLink(name, found)),
-    async get({ name }) {
-      const found = await vpp.readInterface(name);
-      return found && toLink(name, found);
+    list(wanted) {
+      const byName = new Map(Array.from(wanted, (link) => [link.name, link]));
+      return [...vpp.interfaces].map(([name, found]) => toLink(name, found, byName.get(name)));
+    },
+    async get(wanted) {
+      const found = await vpp.readInterface(wanted.name);
+      return found && toLink(wanted.name, found, wanted);
     },
     fingerprint: () => vpp.generation,
     create: put,

@@ -151,14 +151,13 @@ function diagnosisSuite(dataplane) {
       const { a, web } = shared;
       await a.signal("STOP");
       try {
-        if (dataplane === "vpp")
-          await a.vppctl(`ip route del ${web.addresses[0]}/32 table 0 via ${web.addresses[0]} tun2`);
+        if (dataplane === "vpp") await a.vppctl("set interface state tun2 down");
         else await a.sh(`ip route delete ${web.addresses[0]}`);
         await expect(a.sh(`ping -c 1 -W 0.2 ${web.addresses[0]}`)).rejects.toThrow();
         const { code, stdout } = await a.cli("explain", "host", "shop/web");
         expect([code, stdout]).toEqual([
           1,
-          expect.stringMatching(/to .*shop\/web.*\n +DIFFERS .*10\.244\.1\.3\/32.* is missing/),
+          expect.stringMatching(/to .*shop\/web.*\n +DIFFERS .*(10\.244\.1\.3\/32.* is missing|tun2 has up false)/),
         ]);
       } finally {
         await a.signal("CONT");

@@ -34,7 +34,7 @@ export const DRIFT = {
     ...IN_POD,
   ],
   vpp: [
-    ["vpp-link", vppctl("set interface state tun1 down")],
+    ["vpp-link-up", vppctl("set interface state tun1 down")],
     ["vpp-link", vppctl("set interface mtu packet 1300 host-eth0")],
     ["vpp-address", vppctl("set interface ip address del host-eth0 192.168.0.1/24")],
     ["vppctl show interface address", vppctl("set interface unnumbered del tap0")],

@@ -30,7 +30,7 @@ export async function startApplication(lab, pod, { commands = configMap.data.com
     vppctl,
     connected,
     signal: (signal) => machine.call("kill", { pid, signal }),
-    received: async () => Number(/rx packets +(\d+)/.exec(await vppctl("show interface memif1/0"))?.[1] ?? 0),
+    received: async () => Number(/\bip4 +(\d+)/.exec(await vppctl("show interface memif1/0"))?.[1] ?? 0),
     /** Sends UDP datagrams out of the memif. */
     async send({ from = pod.addresses[0], to, port, count = 5 }) {
       const stream = `packet-generator new { name s limit ${count} node ip4-input interface memif1/0 size 100-100 data { UDP: ${from} -> ${to} UDP: 4444 -> ${port} incrementing 72 } }`;

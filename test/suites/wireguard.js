@@ -58,11 +58,16 @@ export function wireguardSuite(boot, kinds, { bulk = 5_000_000, underlay = 0 } =
 
     it("tells a sender the path's MTU", async () => {
       const { lab } = shared;
-      // A VPP node's port would not take a larger packet from its pod, and its host's does.
-      const source = lab.a.kind === "vpp" ? "a" : "a-pod";
+      // A VPP node's port takes no larger packet from its pod, so there the sender is routed through the node.
+      const source = lab.a.kind === "vpp" ? "ext" : "a-pod";
+      await lab.sh(
+        "rtr",
+        lab.b.podCidrs.map((range, family) => `ip route add ${range} via ${lab.a.addresses[family]}`).join("\n"),
+      );
       await lab.sh("a-pod", "ip link set eth0 mtu 1500");
       for (const address of lab.b.pod.addresses)
         expect(await lab.provoke(source, address, { size: 1440 }), address).toMatchObject({ mtu });
+      await lab.forgetPodRoutes();
       await lab.sh("a-pod", `ip link set eth0 mtu ${mtu}`);
     });
 

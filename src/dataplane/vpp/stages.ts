@@ -30,7 +30,7 @@ import { portReservations } from "../../uplink/reserved-ports.ts";
 import type { UplinkPlan } from "../../uplink/takeover-record.ts";
 import { tunnelFinishers } from "../../uplink/tunnel-finisher.ts";
 import { vppFilters } from "../../vpp/classifier/filter-kind.ts";
-import { features, linkHandlers } from "../../vpp/link-kinds.ts";
+import { features, linkHandlers, linksUp } from "../../vpp/link-kinds.ts";
 import { loopbacks } from "../../vpp/loopback-kind.ts";
 import { Ports } from "../../vpp/ports.ts";
 import { guardHandlers } from "../../vpp/reassembly/kinds.ts";
@@ -133,6 +133,8 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
         segmentations(),
       ],
     },
+    // A pod's port comes up only now that all which filters and judges its packets is in place.
+    { name: "pods", handlers: [linksUp(vpp)] },
     { name: "peers", handlers: [wireguardPeers(vpp, () => state.wireguardSource()), tunnelFinishers(parking)] },
     { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
