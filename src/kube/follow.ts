@@ -1,4 +1,5 @@
 /** The cluster's last known state, kept in a record so that a node can start while the API server is away. */
+import { setMaxListeners } from "node:events";
 import { statSync } from "node:fs";
 import { utimes } from "node:fs/promises";
 import type { ClusterContact } from "../model/cluster.ts";
@@ -83,6 +84,8 @@ export class ClusterFollower {
     if (!this.#connection) return;
     const { client, ...wanted } = this.#connection;
     const stopping = new AbortController();
+    // Every watch listens, and there are more than Node.js takes for a leak.
+    setMaxListeners(0, stopping.signal);
     const listener = {
       signal: stopping.signal,
       changed: (collection: Collection | undefined) => this.#changed(collection),

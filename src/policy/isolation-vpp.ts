@@ -34,6 +34,8 @@ const COMMON = `${TAG} every pod`;
 const isolated = defineKind<{ link: string; lease: string }>("vpp-acl-isolation", ({ link }) => link);
 
 const linkOf = ({ slot }: Pod): string => `policy${slot}`;
+/** `port` is a pod's tun or memif, whose name ends in the pod's slot. */
+export const isIsolated = (vpp: Vpp, port: string): boolean => vpp.interfaces.has(port.replace(/^\D+/, "policy"));
 const permitsList = (link: string, direction: Direction): string => `${TAG} ${link} ${direction}`;
 /** This list is never replaced, so its counters last as long as the pod's isolation does. */
 const closingList = (link: string, direction: Direction): string => `${TAG} ${link} no ${direction}`;

@@ -45,10 +45,6 @@ const icmp = (family: Family, type: number): Bits[] => [
 /** Sends all that a pod sends into the loop, so that none of it takes the shortcut. */
 export const steering = (link: string): Resource[] => FAMILIES.map((family) => steered({ link, family, gate: NARROW }));
 
-/** Has every packet looked up in `table` once its destination is translated. */
-export const detourFilter = (family: Family, table: number): Resource =>
-  vppFilter({ place: "input", family, link: DESTINATION, stages: when(table, [[]]), otherwise: "drop" });
-
 export class VppServices {
   readonly #node: NodeView;
   /** The uplinks' addresses, and all of the host's. */
@@ -123,8 +119,9 @@ export class VppServices {
         this.#node.settings.serviceCidrs,
         this.#ownErrors(family),
       ),
+      // JUDGED comes first. Without its filter a packet would go round the detour for ever, and VPP would abort.
       filter(family, detour === undefined ? DESTINATION : JUDGED, this.#sources(family, exposed, policy)),
-      ...(detour === undefined ? [] : [detourFilter(family, detour)]),
+      ...(detour === undefined ? [] : [filter(family, DESTINATION, when(detour, [[]]))]),
     ]);
   }
 

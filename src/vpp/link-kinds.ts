@@ -64,15 +64,23 @@ const setState = (vpp: Vpp, link: string, up: boolean): Promise<unknown> =>
     flags: up ? IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP : 0,
   });
 
-export function linksUp(vpp: Vpp): Handler {
+/** `filtered` names the links whose input filters must be there first. It is asked for each link that comes up. */
+export function linksUp(vpp: Vpp, filtered: (link: string) => readonly string[]): Handler {
   const read = (link: string, found: VppInterface | undefined): { link: string; up: boolean } | undefined =>
     found && { link, up: found.up };
+  async function put({ link, up }: { link: string; up: boolean }): Promise<void> {
+    for (const name of up ? filtered(link) : []) {
+      const tables = await vpp.api.classify_table_by_interface({ sw_if_index: vpp.index(name) });
+      if (tables.ip4_table_id === NONE || tables.ip6_table_id === NONE) throw new Error(`${name} has no filter yet`);
+    }
+    await setState(vpp, link, up);
+  }
   return handle(vppLinkUp, {
     list: (wanted) => [...wanted].flatMap(({ link }) => read(link, vpp.interfaces.get(link)) ?? []),
     get: async ({ link }) => read(link, await vpp.readInterface(link)),
     fingerprint: () => vpp.generation,
-    create: ({ link, up }) => setState(vpp, link, up),
-    update: ({ link, up }) => setState(vpp, link, up),
+    create: put,
+    update: put,
     // The link goes down before its filters are taken off.
     remove: vpp.unlessGone(({ link }) => setState(vpp, link, false)),
     showCommand: ({ link }) => `vppctl show interface ${link}`,

@@ -110,8 +110,12 @@ describeWithVpp("a pod with a memif port", () => {
       await expectToReceive(5, () => sendFrom("b-pod", pod.addresses[0], 4444));
       expect(await a.json("plan")).toMatchObject({ steps: [] });
       const [vpp] = await a.vppPids();
+      // Packets for the pod arrive all the while that the new VPP is being programmed.
+      const stop = await lab.stream("b-pod", pod.name, pod.addresses[0], 5000);
       await a.signal("KILL", vpp);
       await a.ready((status) => status.vpp.pid !== vpp);
+      await stop();
+      expect((await a.log()).match(/VPP died/g)).toHaveLength(1);
       await lab.until(async () => /flags.* connected/.test(await a.vppctl("show memif")), 20);
       await application.connected();
       await expectToReceive(5, () => sendFrom("a-pod", pod.addresses[0], 4444));

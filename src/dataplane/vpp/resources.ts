@@ -22,7 +22,7 @@ import { isolationResources, isolationTables, POLICY_TABLE } from "../../policy/
 import { policed, policyResources, screened } from "../../policy/vpp.ts";
 import { puntResources, wireFilters } from "../../punt/resources.ts";
 import type { Resource } from "../../reconcile/kind.ts";
-import { detourFilter, steering, VppServices } from "../../service/vpp.ts";
+import { steering, VppServices } from "../../service/vpp.ts";
 import { FROM_GATES, JUDGED, loopTables, masqueradeRoute } from "../../service/vpp-loop.ts";
 import { shortcut, shortcutChains, shortcutRoutes } from "../../service/vpp-shortcut.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
@@ -138,9 +138,7 @@ function peerShortcut(peer: CompiledPeer, site: VppPeerSite): Resource[] {
 
 /** An isolated pod's packets take the loop both ways, since that is where they are judged. */
 function podShortcut({ pod, routes, isolation }: CompiledPod, wire: string): Resource[] {
-  // The pod wants the node's way to the judgement too, so that its port stays down if that cannot be made.
-  const detours = FAMILIES.map((family) => detourFilter(family, POLICY_TABLE));
-  if (isolation) return [...isolationResources(pod, isolation, wire), ...detours, ...linksOf(pod).flatMap(steering)];
+  if (isolation) return [...isolationResources(pod, isolation, wire), ...linksOf(pod).flatMap(steering)];
   return routes.flatMap(({ prefix }) => shortcutRoutes(["pod", "peer"], prefix, wayToPod(pod)));
 }
 

@@ -8,7 +8,7 @@ import { ENCRYPT, wireguardInterfaces, wireguardNames, wireguardPeers } from "..
 import { podPortNames, podPorts } from "../../pod/vpp.ts";
 import { MemifPorts, memifNames, sorterNames } from "../../pod/vpp-memif.ts";
 import { AclLists } from "../../policy/acl.ts";
-import { isolationBindings } from "../../policy/isolation-vpp.ts";
+import { isIsolated, isolationBindings } from "../../policy/isolation-vpp.ts";
 import { policyBindings } from "../../policy/vpp.ts";
 import { localStacks } from "../../punt/local-stack.ts";
 import { multicastRoutes } from "../../punt/multicast.ts";
@@ -16,7 +16,7 @@ import type { Handler, Stage } from "../../reconcile/kind.ts";
 import { handoverHandlers } from "../../service/handover.ts";
 import { mssClamps } from "../../service/vpp-clamp-kind.ts";
 import { sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
-import { JUDGED } from "../../service/vpp-loop.ts";
+import { DESTINATION, JUDGED } from "../../service/vpp-loop.ts";
 import { Shortcuts } from "../../service/vpp-shortcut.ts";
 import { translations } from "../../service/vpp-translations.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
@@ -112,13 +112,15 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
     {
       name: "forwarding",
       handlers: [
-        ...routeHandlers(vpp),
-        puntRedirects(vpp),
+        // A route may hand a packet to a link as if it had arrived there. Without that link's filter the packet would
+        // take the same route again for ever, and VPP would abort. So the filters come before the routes.
         vppFilters(
           vpp,
           () => [...podLinkNames(), ...sorterNames(vpp), JUDGED, ENCRYPT],
           (table) => shortcuts.isShared(table),
         ),
+        ...routeHandlers(vpp),
+        puntRedirects(vpp),
         multicastRoutes(vpp),
         features(vpp),
         ...translating(mssClamps(vpp), steerings(vpp)),
@@ -134,7 +136,7 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
       ],
     },
     // A pod's port comes up only now that all which filters and judges its packets is in place.
-    { name: "pods", handlers: [linksUp(vpp)] },
+    { name: "pods", handlers: [linksUp(vpp, (link) => (isIsolated(vpp, link) ? [JUDGED, DESTINATION] : []))] },
     { name: "peers", handlers: [wireguardPeers(vpp, () => state.wireguardSource()), tunnelFinishers(parking)] },
     { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
