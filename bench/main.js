@@ -1,14 +1,20 @@
-/** npm run bench -- [--json] [GROUP...] */
+/** npm run bench -- [--json] [--chart FILE] [GROUP...] */
 import { execFileSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
 import { cpus, release } from "node:os";
 import { parseArgs } from "node:util";
 import { KUBERNETES, NO_KUBERNETES, NO_VPP, VPP_BINARY } from "../test/rig/announce.js";
 import { api } from "./api.js";
+import { chart } from "./chart.js";
 import { cni } from "./cni.js";
+import { graph } from "./graph.js";
+import { kubeProxy } from "./kube-proxy.js";
 import { median } from "./measure.js";
 import { mirror } from "./mirror.js";
 import { managed, manyRoutes, outages, replacement } from "./outages.js";
-import { overlay } from "./overlay.js";
+import { direct, overlay } from "./overlay.js";
+import { directVpp, memif, outside, wireguard } from "./paths.js";
+import { policy } from "./policy.js";
 import { scale } from "./scale.js";
 import { services } from "./services.js";
 import { handMade, segmentation } from "./vpp-path.js";
@@ -16,6 +22,15 @@ import { handMade, segmentation } from "./vpp-path.js";
 const GROUPS = {
   "vpp-api": api,
   "ebpf-overlay": overlay,
+  "ebpf-direct": direct,
+  "kube-proxy": kubeProxy,
+  "ebpf-policy": () => policy("ebpf"),
+  "vpp-policy": () => policy("vpp"),
+  "vpp-graph": graph,
+  "vpp-direct": directVpp,
+  "vpp-wireguard": wireguard,
+  "vpp-memif": memif,
+  "vpp-outside": outside,
   "ebpf-services": () => services("ebpf"),
   "vpp-services": () => services("vpp"),
   "vpp-by-hand": handMade,
@@ -29,6 +44,9 @@ const GROUPS = {
   "vpp-container": replacement,
   scale,
 };
+
+/** These are the rows that the README's chart shows. */
+const HEADLINE = /kube-proxy|memif/;
 
 function summarise({ samples, atMost, atLeast, ...row }) {
   if (!samples) return row;
@@ -45,7 +63,10 @@ function line({ work, skipped, unit, median: middle, min, max, target, met, note
   return `${work.padEnd(66)} ${middle.toFixed(2)}${unit}${spread}${verdict}  ${note}`;
 }
 
-const { values, positionals } = parseArgs({ options: { json: { type: "boolean" } }, allowPositionals: true });
+const { values, positionals } = parseArgs({
+  options: { json: { type: "boolean" }, chart: { type: "string" } },
+  allowPositionals: true,
+});
 if (positionals.some((name) => !Object.hasOwn(GROUPS, name))) {
   console.error(`The groups are ${Object.keys(GROUPS).join(", ")}.`);
   process.exit(2);
@@ -55,9 +76,12 @@ const machine = { cpu: cpus()[0].model, cores: cpus().length, kernel: release(),
 const rows = [];
 if (!values.json) console.log(`${machine.cores} x ${machine.cpu}, Linux ${machine.kernel}, ${vpp ?? NO_VPP}`);
 for (const work of positionals.length > 0 ? positionals : Object.keys(GROUPS)) {
-  const skipped = (work.startsWith("vpp") && !vpp && NO_VPP) || (work === "scale" && !KUBERNETES && NO_KUBERNETES);
+  const skipped =
+    (work.startsWith("vpp") && !vpp && NO_VPP) ||
+    (/scale|kube-proxy|policy/.test(work) && !KUBERNETES && NO_KUBERNETES);
   const found = (skipped ? [{ work, skipped }] : await GROUPS[work]()).map(summarise);
   if (!values.json) for (const row of found) console.log(line(row));
   rows.push(...found);
 }
 if (values.json) console.log(JSON.stringify({ machine, rows }));
+if (values.chart) writeFileSync(values.chart, chart(rows.filter(({ work, target }) => target && HEADLINE.test(work))));

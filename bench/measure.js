@@ -1,20 +1,21 @@
 /** What every benchmark does alike: a lab of its own, turns, and rows. */
+import { readFileSync } from "node:fs";
 import { Lab } from "../test/rig/lab.js";
-import { Machine } from "../test/rig/machine.js";
+import { Machine, ROOT } from "../test/rig/machine.js";
 
 export const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
-
-/** A row that does not turn masquerade on again is measured without it, as docs/performance.md says. */
-const WITHOUT_MASQUERADE = { masquerade: { enabled: false } };
 
 export async function inLab(options, work) {
   const machine = Machine.namespaces(options);
   try {
-    return await work(await Lab.build(machine, { settings: WITHOUT_MASQUERADE, ...options }));
+    return await work(await Lab.build(machine, options));
   } finally {
     await machine.stop();
   }
 }
+
+export const pairsOf = ({ nodes }) =>
+  nodes.flatMap((node, position) => (position % 2 ? [] : [[node, nodes[position + 1]]]));
 
 /** Gives each contender's samples. They take turns, and a first round that warms them up is not counted. */
 export async function inTurns(rounds, ...contenders) {
@@ -26,6 +27,42 @@ export async function inTurns(rounds, ...contenders) {
     }
   }
   return samples;
+}
+
+/** Gives what measures one round trip, in microseconds, between two pods. With `via`, the client asks that service. */
+export async function roundTrips(lab, client, server, via) {
+  const { handle, there } = await lab.converse(
+    client.name,
+    server.name,
+    server.addresses[0],
+    via?.backendPort,
+    via && { via: [via.address, via.port], translated: true },
+  );
+  await lab.until(() => there());
+  return () => lab.machine.call("round_trip", { handle, seconds: 0.1 });
+}
+
+/** Sends a PATCH to the API server. Gives the milliseconds until a new UDP flow from `pod` is answered by `backend`. */
+export async function untilAnswered({ machine }, api, [path, body], { pod, address, port, backend }) {
+  const argv = ["/usr/bin/python3", `${ROOT}bench/switch.py`, pod, address, String(port), backend];
+  const { code, stdout, stderr } = await machine.run(argv, {
+    name: "ext",
+    stdin: JSON.stringify([...api.access, "PATCH", path, body]),
+  });
+  if (code !== 0) throw new Error(stderr);
+  return Number(stdout);
+}
+
+/** In milliseconds, of all the agent's threads. */
+export async function cpuOf({ machine, pid }) {
+  const lines = (await machine.sh(`cat /proc/${pid}/task/*/schedstat`)).trim().split("\n");
+  return lines.reduce((sum, line) => sum + Number(line.split(" ")[0]), 0) / 1e6;
+}
+
+/** The seconds that all cores together have been busy. */
+export function busySeconds() {
+  const [user, nice, system, , , irq, softIrq] = readFileSync("/proc/stat", "utf8").split(/\s+/).slice(1).map(Number);
+  return (user + nice + system + irq + softIrq) / 100;
 }
 
 export async function timed(action) {
@@ -45,16 +82,17 @@ export const ratio = (work, [ours, theirs], unit, target) => ({
   ...target,
 });
 
-async function iperf(lab, source, sink, address, flags) {
+/** `port` is where the client goes. The server is always on 5201. */
+async function iperf(flags, lab, source, sink, address, port = 5201) {
   const report = await lab.machine.sh(`
     ip netns exec ${sink} timeout 30 iperf3 -s -1 >/dev/null &
     until ip netns exec ${sink} ss -Hltn | grep -q 5201; do sleep 0.02; done
-    ip netns exec ${source} timeout 20 iperf3 -J -t 1 ${flags} -c ${address}; wait`);
+    ip netns exec ${source} timeout 20 iperf3 -J -t 1 ${flags} -p ${port} -c ${address}; wait`);
   return JSON.parse(report).end.sum_received;
 }
 
 /** Of one TCP stream, in Gbit/s. */
-export const throughput = async (...ends) => (await iperf(...ends, "")).bits_per_second / 1e9;
+export const throughput = async (...ends) => (await iperf("", ...ends)).bits_per_second / 1e9;
 
 /** Of 64-byte datagrams that arrive, in thousands a second. */
-export const packetRate = async (...ends) => (await iperf(...ends, "-u -b 0 -l 64")).bits_per_second / 8 / 64 / 1000;
+export const packetRate = async (...ends) => (await iperf("-u -b 0 -l 64", ...ends)).bits_per_second / 8 / 64 / 1000;

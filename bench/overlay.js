@@ -1,5 +1,5 @@
 import { cluster, kernelNode } from "../test/rig/kernel-node.js";
-import { inLab, inTurns, packetRate, ratio, throughput } from "./measure.js";
+import { inLab, inTurns, packetRate, pairsOf, ratio, roundTrips, throughput } from "./measure.js";
 
 const PORTS = Array.from({ length: 10 }, (_, n) => 9990 + n);
 const POLICY = PORTS.map((port) => ({ action: "deny", protocol: "udp", ports: [port] }));
@@ -20,36 +20,42 @@ table inet bench {
 }
 END`;
 
+const compareRoundTrips = async (lab, pairs) =>
+  inTurns(41, ...(await Promise.all(pairs.map(([one, other]) => roundTrips(lab, one.pod, other.pod)))));
+
 /** Three pairs of nodes on one wire: ours, bare kernel VXLAN, and kernel VXLAN with our rules. */
 export const overlay = () =>
-  inLab({ nodes: ["a", "b", "c", "d", "e", "f"] }, async (lab) => {
-    const { a, b, c, d, e, f } = lab;
-    const pairs = [
-      [a, b],
-      [c, d],
-      [e, f],
-    ];
-    lab.nodes = [a, b];
+  inLab({ nodes: [..."abcdef"] }, async (lab) => {
+    const pairs = pairsOf(lab);
+    lab.nodes = pairs[0];
     await cluster(lab, ["ebpf", "ebpf"], { policy: POLICY });
     for (const pair of pairs.slice(1))
       for (const [node, peer] of [pair, pair.toReversed()]) node.pod = await kernelNode(node, [peer]);
-    for (const node of [e, f]) await node.sh(rules(node.pod));
+    for (const node of pairs[2]) await node.sh(rules(node.pod));
+    const [ours, bare, ruled] = await compareRoundTrips(lab, pairs);
     const ends = pairs.map(([{ pod: one }, { pod: other }]) => [one.name, other.name, other.addresses[0]]);
-    const talks = await Promise.all(ends.map((each) => lab.converse(...each)));
-    const roundTrips = talks.map(
-      ({ handle }) =>
-        () =>
-          lab.machine.call("round_trip", { handle, seconds: 0.1 }),
-    );
-    const [ours, bare, ruled] = await inTurns(41, ...roundTrips);
     const compared = (measure) => inTurns(9, ...[ends[0], ends[2]].map((each) => () => measure(lab, ...each)));
-    const rows = [
+    return [
       ratio("eBPF round trip / kernel VXLAN with nftables", [ours, ruled], "µs", { atMost: 0.85 }),
       ratio("eBPF round trip / bare kernel VXLAN", [ours, bare], "µs", { atMost: 0.95 }),
       ratio("eBPF small packets / kernel VXLAN with nftables", await compared(packetRate), "kpps", { atLeast: 1.2 }),
       ratio("eBPF TCP throughput / kernel VXLAN with nftables", await compared(throughput), "Gbit/s", { atLeast: 1 }),
     ];
-    for (const node of [a, b]) await node.reload({ masquerade: {} });
-    const masquerading = await inTurns(41, roundTrips[0], roundTrips[2]);
-    return [...rows, ratio("eBPF round trip with masquerade on / kernel VXLAN with nftables", masquerading, "µs")];
+  });
+
+/** The same with no tunnel: ours, bare kernel VXLAN, and plain kernel routing with our rules. */
+export const direct = () =>
+  inLab({ nodes: [..."abcdef"] }, async (lab) => {
+    const pairs = pairsOf(lab);
+    const settings = { policy: POLICY, overlay: { mode: "direct" } };
+    for (const [position, kind] of ["ebpf", "kernel", "kernel"].entries()) {
+      lab.nodes = pairs[position];
+      await cluster(lab, [kind, kind], position === 1 ? {} : settings);
+    }
+    for (const node of pairs[2]) await node.sh(rules(node.pod));
+    const [ours, bare, routed] = await compareRoundTrips(lab, pairs);
+    return [
+      ratio("eBPF direct round trip / bare kernel VXLAN", [ours, bare], "µs", { atMost: 0.85 }),
+      ratio("eBPF direct round trip / kernel routing with nftables", [ours, routed], "µs", { atMost: 1 }),
+    ];
   });

@@ -5,7 +5,7 @@ import { ApiServer, nodeObject } from "../test/rig/kubernetes.js";
 import { Lab } from "../test/rig/lab.js";
 import { ROOT } from "../test/rig/machine.js";
 import { timeAdd } from "./cni.js";
-import { inLab, inTurns, median, ratio, timed } from "./measure.js";
+import { cpuOf, inLab, inTurns, median, ratio, timed } from "./measure.js";
 
 const FULL = { pods: 250, peers: 5000, services: 10_000 };
 const SLICES = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices";
@@ -42,12 +42,6 @@ function addService(n) {
     ],
     ["POST", SLICES, { metadata, addressType: "IPv4", ports: [{ name: "", port: 8080 }], endpoints: endpoints(n) }],
   ];
-}
-
-/** In milliseconds, of all the agent's threads. */
-async function cpuOf({ machine, pid }) {
-  const lines = (await machine.sh(`cat /proc/${pid}/task/*/schedstat`)).trim().split("\n");
-  return lines.reduce((sum, line) => sum + Number(line.split(" ")[0]), 0) / 1e6;
 }
 
 /** For each node, the CPU time that its agent spends on `action`. */

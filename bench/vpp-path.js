@@ -67,7 +67,7 @@ async function byHand(lab, ports) {
 export const handMade = () =>
   inLab({ nodes: ["a", "b"] }, async (lab) => {
     const { a } = lab;
-    await a.configure({ nodes: [a.entry], masquerade: {} });
+    await a.configure({ nodes: [a.entry] });
     const { ports } = (await a.start()).vpp;
     const pods = [await a.addPod("one"), await a.addPod("other")];
     await byHand(lab, ports);

@@ -2,8 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
+import { newKeys } from "../rig/keys.js";
 import { Lab } from "../rig/lab.js";
-import { NODE_PORT, newKeys, RANGES, VIPS, WEB_ON_B } from "../rig/paths.js";
+import { NODE_PORT, RANGES, VIPS, WEB_ON_B } from "../rig/paths.js";
 import { describeInOrder, describeWithVpp } from "../rig/requirements.js";
 
 const POLICY = [

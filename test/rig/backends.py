@@ -116,6 +116,16 @@ def reach(probes, timeout):
     return [result.get("intact", False) for result in results]
 
 
+def visits(source, address, port, count, udp, timeout):
+    """Visits one after the other, each from a port that no recent flow had, until one fails."""
+    results = []
+    while len(results) < count and not (results and "error" in results[-1]):
+        client = dial(source, address, port, udp, next(source_ports), timeout=timeout)
+        results.append(chat(client))
+        hang_up(client)
+    return results
+
+
 def connection_rate(source, sink, address, port, backend_port, seconds):
     """New TCP connections a second. One thread plays both ends, so no scheduler is in the figure."""
     with open_socket(sink, address, socket.SOCK_STREAM) as listener:
@@ -135,4 +145,4 @@ def connection_rate(source, sink, address, port, backend_port, seconds):
         return count / spent
 
 
-OPERATIONS = [backend_start, dial, chat, hang_up, reach, connection_rate]
+OPERATIONS = [backend_start, dial, chat, hang_up, reach, visits, connection_rate]

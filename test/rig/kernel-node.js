@@ -14,7 +14,6 @@ export async function kernelNode(
   peers = [],
   { underlay = 0, mac = derivedMac(node.name), mtu = underlay ? 1430 : 1450 } = {},
 ) {
-  const pod = { name: `${node.name}-pod`, addresses: node.podCidrs.map((cidr) => first(cidr, 2)) };
   const own = node.podCidrs.map((cidr) => first(cidr, 1));
   const toPeer = (peer) => `
     bridge fdb add ${peer.mac ?? derivedMac(peer.name)} dev overlay dst ${peer.addresses[underlay]}
@@ -30,12 +29,19 @@ export async function kernelNode(
     ip address add ${own[1]} dev overlay nodad
     until ! ip address show tentative | grep -q .; do sleep 0.05; done
     ${peers.map(toPeer).join("\n")}`;
-  await node.machine.sh(`ip netns add ${pod.name}`);
   await node.sh(`
     sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
-    ${peers.length > 0 ? overlay : ""}
-    ip link add pod address 02:00:00:00:00:01 arp off mtu ${mtu} up type veth peer name eth0 address 02:00:00:00:00:01 arp off mtu ${mtu} netns ${pod.name}
-    ip -n ${pod.name} -batch - <<END
+    ${peers.length > 0 ? overlay : ""}`);
+  return kernelPod(node, `${node.name}-pod`, { mtu });
+}
+
+/** Gives a plain Linux node a pod, whose addresses end in `host`. */
+export async function kernelPod(node, name, { host = 2, link = "pod", mtu = 1450 } = {}) {
+  const pod = { name, addresses: node.podCidrs.map((cidr) => first(cidr, host)) };
+  await node.machine.sh(`ip netns add ${name}`);
+  await node.sh(`
+    ip link add ${link} address 02:00:00:00:00:01 arp off mtu ${mtu} up type veth peer name eth0 address 02:00:00:00:00:01 arp off mtu ${mtu} netns ${name}
+    ip -n ${name} -batch - <<END
 link set lo up
 link set eth0 up
 address add ${pod.addresses[0]} dev eth0
@@ -43,7 +49,7 @@ address add ${pod.addresses[1]} dev eth0 nodad
 route add default dev eth0
 route add ::/0 dev eth0
 END
-    for address in ${pod.addresses.join(" ")}; do ip route add $address dev pod; done`);
+    for address in ${pod.addresses.join(" ")}; do ip route add $address dev ${link}; done`);
   return pod;
 }
 

@@ -108,15 +108,14 @@ export class ApiServer {
     );
   }
 
+  /** What a client needs: the server, its certificate's file, and an administrator's token. */
+  get access() {
+    return [`${this.#address}:6443`, ApiServer.CERTIFICATE, this.#token];
+  }
+
   /** Each is [method, path, body]. Much faster than kubectl. */
   async send(requests) {
-    const argv = [
-      "/usr/bin/python3",
-      `${ROOT}test/rig/kube_requests.py`,
-      `${this.#address}:6443`,
-      ApiServer.CERTIFICATE,
-      this.#token,
-    ];
+    const argv = ["/usr/bin/python3", `${ROOT}test/rig/kube_requests.py`, ...this.access];
     const { code, stderr } = await this.#lab.machine.run(argv, {
       name: this.#host,
       stdin: JSON.stringify(requests),

@@ -1,5 +1,4 @@
 /** What the tests of direct routing and WireGuard share. */
-import { generateKeyPairSync } from "node:crypto";
 import { expect } from "vitest";
 
 export const RANGES = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/12", "fd10:96::/108"] };
@@ -17,21 +16,6 @@ export const WEB_ON_B = {
     backends: ["10.244.2.2:8080", "[fd10:244:0:2::2]:8080"],
   })),
 };
-
-export function newKeys() {
-  const { privateKey, publicKey } = generateKeyPairSync("x25519");
-  const raw = (key, type) => key.export({ format: "der", type }).subarray(-32).toString("base64");
-  return { privateKey: raw(privateKey, "pkcs8"), publicKey: raw(publicKey, "spki") };
-}
-
-export const keyFileOf = (node) => `/run/lab/${node.name}/key`;
-
-/** Gives a lab node a new key, in the file that `keyFileOf` names. */
-export async function giveKey(node) {
-  Object.assign(node, newKeys());
-  await node.machine.call("write", { path: keyFileOf(node), text: `${node.privateKey}\n` });
-  await node.machine.sh(`chmod 600 ${keyFileOf(node)}`);
-}
 
 /** Says how a frame carries a pod's packet: by "vxlan", by "wireguard" or "bare". Other frames give `undefined`. */
 export function carriageOf(frame) {

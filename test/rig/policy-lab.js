@@ -2,8 +2,8 @@
 import { ApiServer, nodeObject } from "./kubernetes.js";
 import { ROOT } from "./machine.js";
 import { podObject } from "./policy-cases.js";
+import { CLUSTER } from "./service-cases.js";
 
-const CLUSTER = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/16", "fd10:96::/108"] };
 /** No controller runs to make the service accounts that this plugin asks for. */
 const FLAGS = { "disable-admission-plugins": "ServiceAccount" };
 
@@ -34,13 +34,13 @@ export class PolicyLab {
     return Object.assign(new PolicyLab(), { lab, api });
   }
 
-  /** Makes the Pod, connects it, and reports its addresses. Its network namespace is `NAMESPACE-NAME`. */
-  async run(node, pod, { ports = [80, 81], ...cni } = {}) {
+  /** Makes the Pod, connects it, and reports its addresses. Its network namespace is `netns`, or `NAMESPACE-NAME`. */
+  async run(node, pod, { ports = [80, 81], netns, ...cni } = {}) {
     const { namespace, name } = pod;
     const path = `/api/v1/namespaces/${namespace}/pods`;
     await this.api.send([["POST", path, podObject(pod, node.name)]]);
     const env = { CNI_ARGS: `K8S_POD_NAMESPACE=${namespace};K8S_POD_NAME=${name}` };
-    const added = await node.addPod(`${namespace}-${name}`, { env, ...cni });
+    const added = await node.addPod(netns ?? `${namespace}-${name}`, { env, ...cni });
     const status = { podIP: added.addresses[0], podIPs: added.addresses.map((ip) => ({ ip })) };
     await this.api.send([["PATCH", `${path}/${name}/status`, { status }]]);
     for (const port of ports) await this.lab.backend(added.name, port);

@@ -276,12 +276,13 @@ def drain(handle, quiet=0.15):
     return received
 
 
-def converse(source, sink, address, port=0, translated=False):
-    """Two UDP sockets connected to each other, for `volley`. If `translated`, the server waits to see who it is."""
+def converse(source, sink, address, port=0, translated=False, via=None):
+    """Two UDP sockets connected to each other, for `volley`. If `translated`, the server waits to see who it is.
+    `via` is an address and a port that the client asks in place of the server's."""
     server = open_socket(sink, address, socket.SOCK_DGRAM)
     server.bind((address, port))
     client = open_socket(source, address, socket.SOCK_DGRAM)
-    client.connect(server.getsockname())
+    client.connect(tuple(via) if via else server.getsockname())
     if not translated:
         server.connect(client.getsockname())
     return keep((client, server))

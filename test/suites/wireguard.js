@@ -1,8 +1,9 @@
 import { describe, expect, it } from "vitest";
 import { sharedLab } from "../rig/fixtures.js";
 import { cluster, derivedMac } from "../rig/kernel-node.js";
+import { giveKey, keyFileOf } from "../rig/keys.js";
 import { frame, ip, udp, vxlan } from "../rig/packets.js";
-import { carriagesDuring, giveKey, keyFileOf, moveEverything, RANGES, visitThrough, WEB_ON_B } from "../rig/paths.js";
+import { carriagesDuring, moveEverything, RANGES, visitThrough, WEB_ON_B } from "../rig/paths.js";
 import { describeInOrder } from "../rig/requirements.js";
 
 /** Nodes a and b encrypt, and are of the given kinds. Node c is plain Linux, and has no key. */

@@ -6,7 +6,7 @@ import { NodeModel } from "../../src/model/node.ts";
 import { RunPaths } from "../../src/model/paths.ts";
 import { compilePeer } from "../../src/peer/compile.ts";
 import { NodeKey, publicKeyOf, readKeyFile } from "../../src/peer/key.ts";
-import { newKeys } from "../rig/paths.js";
+import { newKeys } from "../rig/keys.js";
 
 describe("the path to a peer", () => {
   const [own, theirs] = [newKeys().publicKey, newKeys().publicKey];

@@ -2,6 +2,7 @@
 import { cpSync, mkdirSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { KUBERNETES } from "../announce.js";
 import { PAUSE_IMAGE } from "../images.js";
+import { kubeProxyConfig } from "../kube-proxy.js";
 import { Lab } from "../lab.js";
 import { ROOT } from "../machine.js";
 import { DNS_ADDRESS } from "./manifests.js";
@@ -38,17 +39,6 @@ const KUBELET = {
   evictionHard: { "memory.available": "0%", "nodefs.available": "0%", "imagefs.available": "0%" },
   imageGCHighThresholdPercent: 100,
 };
-
-const kubeProxyConfig = (mode, kubeconfig, podCidrs) => ({
-  apiVersion: "kubeproxy.config.k8s.io/v1alpha1",
-  kind: "KubeProxyConfiguration",
-  mode,
-  clientConnection: { kubeconfig },
-  clusterCIDR: podCidrs.join(),
-  // The size of the connection table belongs to the whole machine.
-  conntrack: { maxPerCore: 0, min: 0 },
-  oomScoreAdj: 0,
-});
 
 export class ClusterNode {
   #lab;
