@@ -24,7 +24,7 @@ const THERE_AND_BACK = `
 export const outages = () =>
   inLab({ nodes: ["a", "b"] }, async (lab) => {
     const { a, b, machine } = lab;
-    await a.configure({ maxPods: 110, masquerade: {} });
+    await a.configure({ maxPods: 110 });
     await machine.sh("ip netns add away");
     let vpp;
     const crashed = () => a.signal("KILL", vpp.pid).then(() => a.ready((status) => status.vpp.pid !== vpp.pid));

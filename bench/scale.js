@@ -132,7 +132,6 @@ export const scale = () =>
         nodes: undefined,
         kubernetes: {},
         cluster: CLUSTER,
-        masquerade: {},
         maxPods: FULL.pods + 1,
       });
       // Node reads extra certificates at each start, which would count against `status`.

@@ -22,7 +22,8 @@ apiServer: ""
 # Settings for the nodes whose labels match, as in the config file.
 overrides: []
 
-# Any other keys of the config file. They win over the values above.
+# Any other keys of the config file, such as `{ wireguard: { enabled: true }, overlay: { mode: crossSubnet } }`.
+# They win over the values above.
 config: {}
 
 # Hugepages of 2 MB for VPP on every node, such as 512Mi. The drivers that take a PCI device need them.

@@ -1,0 +1,168 @@
+/** The tutorial, rollouts under load, WireGuard and the memif example, on real clusters. */
+import { execFile } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
+import { afterAll, beforeAll, expect, it } from "vitest";
+import { KUBERNETES } from "../rig/announce.js";
+import { Cluster } from "../rig/cluster/cluster.js";
+import { labPod } from "../rig/cluster/workload.js";
+import { TAPWRIGHT_IMAGE, TOOLS_IMAGE } from "../rig/images.js";
+import { ROOT } from "../rig/machine.js";
+import { carriagesDuring } from "../rig/paths.js";
+import { describeInOrder, describeWithVpp } from "../rig/requirements.js";
+
+const ROLLOUTS = 20;
+const REQUEST_SECONDS = 20;
+
+/** It answers after a long time. On being stopped, it lasts until its requests are done. */
+const SLOW_SERVER = `
+  mkdir -p /tmp/www/cgi-bin; cd /tmp/www
+  printf '#!/bin/sh\\nsleep ${REQUEST_SECONDS}; echo; hostname\\n' >cgi-bin/slow; chmod +x cgi-bin/slow
+  trap 'sleep ${REQUEST_SECONDS + 5}; exit' TERM; httpd -f -p 8080 & wait`;
+
+function slowService() {
+  const labels = { app: "slow" };
+  const readinessProbe = { tcpSocket: { port: 8080 }, periodSeconds: 1 };
+  const containers = [
+    { name: "main", image: TOOLS_IMAGE, imagePullPolicy: "Never", args: [SLOW_SERVER], readinessProbe },
+  ];
+  const template = { metadata: { labels }, spec: { terminationGracePeriodSeconds: 60, containers } };
+  const strategy = { rollingUpdate: { maxSurge: 2, maxUnavailable: 0 } };
+  const ports = [{ port: 80, targetPort: 8080, nodePort: 30_081 }];
+  return [
+    {
+      apiVersion: "apps/v1",
+      kind: "Deployment",
+      metadata: { name: "slow" },
+      spec: { replicas: 2, strategy, selector: { matchLabels: labels }, template },
+    },
+    {
+      apiVersion: "v1",
+      kind: "Service",
+      metadata: { name: "slow" },
+      spec: { type: "NodePort", selector: labels, ports },
+    },
+  ];
+}
+
+function story(dataplanes) {
+  let cluster, pods;
+  beforeAll(async () => {
+    cluster = new Cluster({ dataplanes });
+    await cluster.start();
+    pods = await Promise.all(cluster.nodes.map((node) => labPod(cluster, `on-${node.name}`, node)));
+  });
+  afterAll(() => cluster?.stop());
+
+  it("does what the tutorial says", async () => {
+    const blocks = [...readFileSync(`${ROOT}docs/tutorial.md`, "utf8").matchAll(/```sh\n([^]*?)```/g)].map(
+      ([, text]) => text,
+    );
+    const env = {
+      ...process.env,
+      KUBECONFIG: cluster.kubeconfig,
+      HOME: cluster.folder,
+      PATH: `${KUBERNETES}:${process.env.PATH}`,
+    };
+    const { stdout } = await promisify(execFile)("bash", ["-ec", blocks.join("")], { env, timeout: 300_000 });
+    expect(stdout).toMatch(
+      /ready: true[^]*\nhello\n[^]*peer b[^]*The flow arrives[^]*no answer[^]*STOP ingress.*default\/friends[^]*\nhello\n$/,
+    );
+  });
+
+  it(`fails no request of ${REQUEST_SECONDS} s during ${ROLLOUTS} rollouts`, async () => {
+    const { lab, nodes } = cluster;
+    const rolledOut = () => cluster.kubectl("rollout", "status", "deployment/slow", "--timeout=55s");
+    await cluster.api.apply(...slowService());
+    await rolledOut();
+    const { clusterIP } = (await cluster.get("service/slow")).spec;
+    const clients = [
+      ...pods.map(({ name }) => [name, clusterIP]),
+      ...nodes.map(({ host }) => ["ext", `${host.addresses[0]}:30081`]),
+    ];
+    const requests = [];
+    const load = setInterval(() => {
+      const [name, target] = clients[requests.length % clients.length];
+      const argv = [
+        "busybox",
+        "timeout",
+        String(REQUEST_SECONDS + 15),
+        "busybox",
+        "wget",
+        "-Y",
+        "off",
+        "-qO-",
+        `http://${target}/cgi-bin/slow`,
+      ];
+      requests.push(lab.machine.run(argv, { name }).then((result) => ({ name, target, ...result })));
+    }, 250);
+    try {
+      for (let rollout = 0; rollout < ROLLOUTS; rollout++) {
+        // Two restarts within a second would be one.
+        await sleep(1100);
+        await cluster.kubectl("rollout", "restart", "deployment/slow");
+        await rolledOut();
+      }
+    } finally {
+      clearInterval(load);
+    }
+    const results = await Promise.all(requests);
+    expect(results.filter(({ code, stdout }) => code !== 0 || !stdout.startsWith("slow-"))).toEqual([]);
+    expect(new Set(results.map(({ stdout }) => stdout)).size).toBeGreaterThan(ROLLOUTS);
+    await cluster.kubectl("delete", "deployment/slow");
+  });
+
+  it.runIf(dataplanes.includes("vpp"))("runs the memif example", async () => {
+    const { lab } = cluster;
+    const example = readFileSync(`${ROOT}config/examples/memif-pod.yaml`, "utf8");
+    await cluster.api.kubectl(
+      ["apply", "-f", "-"],
+      example.replace("image: tapwright", `image: ${TAPWRIGHT_IMAGE}\n      imagePullPolicy: Never`),
+    );
+    const vppctl = (...command) =>
+      cluster.kubectl("exec", "memif-example", "--", "vppctl", "-s", "/run/vpp/cli.sock", ...command);
+    await cluster.eventually(async () => expect(await vppctl("show", "memif")).toMatch(/flags.* connected/));
+    const { podIP } = (await cluster.get("pod/memif-example")).status;
+    for (const { name } of pods) await lab.sh(name, `bash -c 'echo x >/dev/udp/${podIP}/4444'`);
+    expect(await vppctl("show", "interface", "memif1/0")).toMatch(/ip4 +2\b/);
+    await cluster.kubectl("delete", "pod/memif-example", "--grace-period=1");
+  });
+
+  it.runIf(dataplanes.includes("vpp"))(
+    "turns WireGuard on under a live connection, publishes the keys, and rotates one",
+    async () => {
+      const { lab, nodes } = cluster;
+      const keys = async () =>
+        (await cluster.get("nodes")).items.map(
+          ({ metadata }) => metadata.annotations["tapwright.io/wireguard-public-key"],
+        );
+      const connection = await lab.connect(pods[0].name, pods[1].name, pods[1].addresses[0], { timeout: 60 });
+      await cluster.install({ wireguard: { enabled: true } });
+      for (const node of nodes)
+        await cluster.eventually(
+          async () => expect((await node.status()).peers).toMatchObject([{ path: "wireguard" }]),
+          180,
+        );
+      expect(await carriagesDuring(lab, nodes, () => connection.exchange())).toEqual(["wireguard"]);
+      const before = await keys();
+      const printed = await cluster.kubectl(
+        "exec",
+        "--namespace=kube-system",
+        "daemonset/tapwright",
+        "--",
+        "tapwright",
+        "key",
+        "--rotate",
+      );
+      await cluster.eventually(
+        async () => expect((await keys()).filter((key) => !before.includes(key))).toEqual([printed.trim()]),
+        20,
+      );
+      expect(await carriagesDuring(lab, nodes, () => connection.exchange())).toEqual(["wireguard"]);
+    },
+  );
+}
+
+describeInOrder("on an eBPF cluster", () => story(["ebpf", "ebpf"]));
+describeWithVpp("with VPP", () => describeInOrder("on a VPP cluster", () => story(["vpp", "vpp"])));
