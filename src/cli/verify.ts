@@ -21,6 +21,8 @@ export function describeDifference({ action, key, wanted, found }: Step): string
   return `${key} has ${fields.map((field) => `${field} ${brief(does[field])}, not ${brief(should[field])}`).join("; ")}`;
 }
 
+const hasContent = ({ objects, differences }: Row): boolean => objects + differences.length > 0;
+
 function print(rows: readonly Row[]): void {
   const width = Math.max(...rows.map(({ check }) => check.length));
   const line = (check: string, objects: string, result: string): void =>
@@ -64,7 +66,7 @@ export function compare(surveyed: Survey): Promise<{ dataplane: string; rows: Ro
         differences: missing.map((what) => ({ what: `it lacks ${what}`, command: runnable(`vppctl ${command}`) })),
       }),
     );
-    const rows = [file, ...kinds, ...shown].filter(({ objects, differences }) => objects + differences.length > 0);
+    const rows = [...[file].filter(hasContent), ...kinds, ...shown.filter(hasContent)];
     return { dataplane: dataplane.name, rows };
   });
 }
@@ -73,6 +75,6 @@ export async function verify(file: string, json: boolean): Promise<number> {
   const { dataplane, rows } = await withProgress("comparing", async () => compare(await survey(file)));
   const ok = rows.every(({ differences }) => differences.length === 0);
   if (json) console.log(JSON.stringify({ ok, dataplane, checks: rows }));
-  else print(rows);
+  else print(rows.filter(hasContent));
   return ok ? 0 : 1;
 }

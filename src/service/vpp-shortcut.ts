@@ -7,17 +7,19 @@
  *   the rest ─> the shortcut's table ─┬─ a pod or a peer's range ──────────────────> its port or its tunnel
  *                                     └─ anything else, isolated pods included ────> a gate
  *
+ * A datagram from a peer's host takes the loop too. Otherwise the pod's answer would be masqueraded as a new flow.
+ *
  * A SYN takes the loop so that cnat forgets what an earlier connection from the same port left behind.
  */
 import { isDeepStrictEqual } from "node:util";
-import { defaultPrefix, FAMILIES, type Family } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, ofFamily } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { changeMatches, createChain, deleteChain, type Effects, PASS, readChain } from "../vpp/classifier/chain.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { into } from "../vpp/hop.ts";
-import type { Path } from "../vpp/paths.ts";
+import { type Path, path } from "../vpp/paths.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { ignoringRefusal, NONE } from "../vpp/wire.ts";
@@ -28,6 +30,8 @@ const SENDERS = {
   pod: { table: 7430, gate: NARROW, gateTable: TABLE.NARROW },
   peer: { table: 7431, gate: GATE, gateTable: TABLE.GATE },
 } as const;
+/** A peer's datagrams are looked up in the first of these, which has their source looked up in the second. */
+const [PEERS_DATAGRAMS, POD_SOURCES] = [7436, 7437];
 export type Sender = keyof typeof SENDERS;
 
 interface Place {
@@ -73,7 +77,8 @@ function stagesOf(place: Place): Stage[] {
   return [
     // A table needs one match to show its verdict.
     portStage(place, { protocol: TCP, port: 0 }),
-    ...when(SENDERS[from].table, [packets(TCP, false), ...datagrams]),
+    ...when(SENDERS[from].table, [packets(TCP, false), ...(from === "pod" ? datagrams : [])]),
+    ...when(PEERS_DATAGRAMS, from === "peer" ? datagrams : []),
     ...when(SENDERS[from].gateTable, [[]]),
   ];
 }
@@ -81,14 +86,21 @@ function stagesOf(place: Place): Stage[] {
 /** They exist even while nothing is translated, since a deleted port may still be noted as hanging on one. */
 export const shortcutChains = (): Resource[] => PLACES.map(chain);
 
-export const shortcutTables = (): Resource[] =>
-  PLACES.flatMap(({ from, family }) => {
-    const { table, gate } = SENDERS[from];
-    return [
-      vppTable({ id: table, family }),
-      vppRoute({ table, prefix: defaultPrefix(family), paths: [into(gate, family)] }),
-    ];
-  });
+/** `podCidrs` has the pod ranges of the whole cluster. */
+export function shortcutTables(podCidrs: readonly string[]): Resource[] {
+  const withDefault = (table: number, family: Family, way: Path): Resource[] => [
+    vppTable({ id: table, family }),
+    vppRoute({ table, prefix: defaultPrefix(family), paths: [way] }),
+  ];
+  return [
+    ...PLACES.flatMap(({ from, family }) => withDefault(SENDERS[from].table, family, into(SENDERS[from].gate, family))),
+    ...withDefault(PEERS_DATAGRAMS, 4, path({ type: "source", table: POD_SOURCES })),
+    ...withDefault(POD_SOURCES, 4, into(SENDERS.peer.gate, 4)),
+    ...ofFamily(podCidrs, 4).map((prefix) =>
+      vppRoute({ table: POD_SOURCES, prefix, paths: [path({ table: SENDERS.peer.table })] }),
+    ),
+  ];
+}
 
 /** Lets packets from these senders reach a prefix without the loop. */
 export const shortcutRoutes = (senders: readonly Sender[], prefix: string, way: Path): Resource[] =>

@@ -79,7 +79,7 @@ export class VppServices {
       FAMILIES.flatMap((family) => pick(family) ?? []).map((address) => sourceAddress({ table, address }));
     return [
       ...loopResources(uplinks[0].wire, podMtu, linuxDefaults),
-      ...shortcutTables(),
+      ...shortcutTables(this.#node.podCidrs),
       ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),
       ...source(TABLE.AS_TUNNEL, tunnel),
       // VPP's own stack would drop what comes from a service's address, to which it has no route.
@@ -119,9 +119,9 @@ export class VppServices {
         this.#node.settings.serviceCidrs,
         this.#ownErrors(family),
       ),
-      // JUDGED comes first. Without its filter a packet would go round the detour for ever, and VPP would abort.
-      filter(family, detour === undefined ? DESTINATION : JUDGED, this.#sources(family, exposed, policy)),
-      ...(detour === undefined ? [] : [filter(family, DESTINATION, when(detour, [[]]))]),
+      // JUDGED has its filter before any pod needs the detour. Without it a packet would circle, and VPP would abort.
+      ...(this.#node.settings.kubernetes ? [filter(family, JUDGED, this.#sources(family, exposed, policy))] : []),
+      filter(family, DESTINATION, detour === undefined ? this.#sources(family, exposed, policy) : when(detour, [[]])),
     ]);
   }
 

@@ -205,7 +205,7 @@ while time.time() < end:
       code: 11,
       msg: expect.stringContaining("cannot be known"),
     });
-    expect((await a.log()).match(/VPP died/g) ?? []).toHaveLength(dataplane === "vpp" ? 1 : 0);
+    expect((await a.log()).match(/VPP died.*/g) ?? [], await a.log()).toHaveLength(dataplane === "vpp" ? 1 : 0);
     for (const pid of hammers) await a.signal("KILL", pid);
     expect((await Promise.all(heard.map((drain) => drain()))).flat()).toEqual([]);
     await api.up();

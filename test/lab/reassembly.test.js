@@ -151,12 +151,15 @@ describeWithVpp("reassembly on a VPP node with jumbo frames", () => {
 
   it("takes its pods' own filters off when it starts to translate, also across a restart", async () => {
     const { a, expectForwarding } = await exposedNode(build, NOTHING_TO_TRANSLATE);
-    const filtered = async () => (await a.vppctl("show interface features tun1")).match(/ip[46]-inacl/g) ?? [];
-    expect(await filtered()).toHaveLength(2);
+    await a.addPod("second");
+    // With translation, all pods' ports hang on the one chain of the shortcut.
+    const chains = async (family) =>
+      new Set((await a.vppctl(`show inacl type ${family}`)).match(/\d+(?=\s+tun[12]\b)/g)).size;
+    expect([await chains("ip4"), await chains("ip6")]).toEqual([2, 2]);
     await a.stop("KILL");
     await a.configure({ ...a.config, masquerade: {} });
     await a.start();
-    expect(await filtered()).toEqual([]);
+    expect([await chains("ip4"), await chains("ip6")]).toEqual([1, 1]);
     await expectForwarding("with masquerade on");
   });
 

@@ -60,6 +60,20 @@ export function overlaySuite(boot, kinds, { bulk = 100_000_000, wire = "veth", u
       }
     });
 
+    it("answers a host's datagram from the pod's own address", async () => {
+      for (const [a, b, family] of flows()) {
+        for (const [source, sink] of [
+          [a, b],
+          [b, a],
+        ].filter(([, { name }]) => name.endsWith("pod"))) {
+          const { there, back } = await shared.lab.converse(source.name, sink.name, sink.addresses[family], 0, {
+            translated: true,
+          });
+          expect([await there(), await back()], `${source.name} to ${sink.addresses[family]}`).toEqual([true, true]);
+        }
+      }
+    });
+
     it("takes one off the TTL at each node, and shows VNI 4096 on the wire", async () => {
       const [one, other] = [shared.nodes[i], shared.nodes[j]];
       for (const [source, sink] of [

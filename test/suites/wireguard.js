@@ -59,16 +59,12 @@ export function wireguardSuite(boot, kinds, { bulk = 5_000_000, underlay = 0 } =
 
     it("tells a sender the path's MTU", async () => {
       const { lab } = shared;
-      // A VPP node's port takes no larger packet from its pod, so there the sender is routed through the node.
-      const source = lab.a.kind === "vpp" ? "ext" : "a-pod";
-      await lab.sh(
-        "rtr",
-        lab.b.podCidrs.map((range, family) => `ip route add ${range} via ${lab.a.addresses[family]}`).join("\n"),
-      );
       await lab.sh("a-pod", "ip link set eth0 mtu 1500");
+      // A veth takes no more than its far end's MTU, so that is raised too.
+      if ((await lab.a.status()).vpp?.ports === "veth")
+        await lab.machine.sh(`nsenter --net=${lab.a.runDir}/netns ip link set tun1 mtu 1500`);
       for (const address of lab.b.pod.addresses)
-        expect(await lab.provoke(source, address, { size: 1440 }), address).toMatchObject({ mtu });
-      await lab.forgetPodRoutes();
+        expect(await lab.provoke("a-pod", address, { size: 1440 }), address).toMatchObject({ mtu });
       await lab.sh("a-pod", `ip link set eth0 mtu ${mtu}`);
     });
 

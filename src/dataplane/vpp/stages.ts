@@ -136,7 +136,7 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
       ],
     },
     // A pod's port comes up only now that all which filters and judges its packets is in place.
-    { name: "pods", handlers: [linksUp(vpp, (link) => (isIsolated(vpp, link) ? [JUDGED, DESTINATION] : []))] },
+    { name: "pods", handlers: [linksUp(vpp, (link) => (isIsolated(vpp, link) ? [DESTINATION] : []))] },
     { name: "peers", handlers: [wireguardPeers(vpp, () => state.wireguardSource()), tunnelFinishers(parking)] },
     { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
