@@ -64,7 +64,8 @@ export function wireguardResources(identity: Identity, wire: string, mtu: number
     vppWireguard(identity),
     vppLink({ name: link, mtu, mac: undefined, up: true }),
     vppUnnumbered({ link, uses: wire }),
-    ...hopResources({ name: ENCRYPT, number: ENCRYPT_NUMBER, wire }),
+    // An error about the MTU must arise here. Later it would be looked up in ENCRYPTED, which has no way back.
+    ...hopResources({ name: ENCRYPT, number: ENCRYPT_NUMBER, wire, mtu }),
     ...FAMILIES.flatMap((family) => [
       // A punt, unlike a route, does not take the TTL down a second time.
       vppFilter({ place: "input", family, link: ENCRYPT, stages: when("punt", [[]]), otherwise: "punt" }),

@@ -19,7 +19,7 @@ import { changeMatches, createChain, deleteChain, type Effects, PASS, readChain 
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { into } from "../vpp/hop.ts";
-import { type Path, path } from "../vpp/paths.ts";
+import { type Path, POD_SOURCES, path } from "../vpp/paths.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import type { Vpp } from "../vpp/session.ts";
 import { ignoringRefusal, NONE } from "../vpp/wire.ts";
@@ -30,8 +30,8 @@ const SENDERS = {
   pod: { table: 7430, gate: NARROW, gateTable: TABLE.NARROW },
   peer: { table: 7431, gate: GATE, gateTable: TABLE.GATE },
 } as const;
-/** A peer's datagrams are looked up in the first of these, which has their source looked up in the second. */
-const [PEERS_DATAGRAMS, POD_SOURCES] = [7436, 7437];
+/** A peer's datagrams are looked up here, and so by their source. */
+const PEERS_DATAGRAMS = 7436;
 export type Sender = keyof typeof SENDERS;
 
 interface Place {

@@ -10,8 +10,10 @@ export const RULES_TABLE = 7600;
 
 /** The pods that a NetworkPolicy isolates, as senders. */
 export const SENDERS_TABLE = 7421;
+/** The cluster's pod ranges, as the senders of what comes from peers. */
+export const POD_SOURCES = 7437;
 /** These are looked up by a packet's source. */
-const BY_SOURCE = [RULES_TABLE, SENDERS_TABLE];
+const BY_SOURCE = [RULES_TABLE, SENDERS_TABLE, POD_SOURCES];
 
 const TYPES = {
   /** Out of `link` or, without one, to a lookup in `table`. */

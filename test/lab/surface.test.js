@@ -73,6 +73,8 @@ function runningSuite(dataplane, samples) {
     const { steps, ...plan } = await a.json("plan");
     found.push(...fieldsOf(plan, "plan"), ...steps.flatMap((step) => [`kind ${step.kind}`, ...Object.keys(step)]));
     await cluster(lab, [dataplane, "kernel"], settings);
+    // A kind that has no objects on this node is in no plan, but `verify` lists it.
+    found.push(...(await a.json("verify")).checks.map(({ check }) => `kind ${check}`));
     await note("selftest", "--peer", Lab.EXT[0], "--megabytes", "1");
     if (dataplane === "ebpf")
       await lab.daemon("a", [...a.command, "monitor", "--json", "-c", a.file], "/run/lab/monitor");

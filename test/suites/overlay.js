@@ -66,6 +66,8 @@ export function overlaySuite(boot, kinds, { bulk = 100_000_000, wire = "veth", u
           [a, b],
           [b, a],
         ].filter(([, { name }]) => name.endsWith("pod"))) {
+          // VPP drops the packet that makes it ask for a neighbour.
+          await shared.lab.pings(sink.name, source.addresses[family]);
           const { there, back } = await shared.lab.converse(source.name, sink.name, sink.addresses[family], 0, {
             translated: true,
           });
