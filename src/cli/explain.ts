@@ -1,4 +1,5 @@
 /** `tapwright explain` prints the way of a flow, and checks each step against what is programmed. */
+import type { Dataplane } from "../dataplane/contract.ts";
 import { type DesiredStateBuilder, isNodeOwner } from "../dataplane/desired-state-builder.ts";
 import type { Knowledge } from "../explain/knowledge.ts";
 import { questionOf, type Typed } from "../explain/question.ts";
@@ -33,7 +34,7 @@ interface Answer {
 const SHOWN_WAYS = 3;
 const SHOWN_DIFFERENCES = 5;
 
-async function worldOf({ model, local }: Survey, builder: DesiredStateBuilder): Promise<World> {
+async function worldOf({ model, local }: Survey, dataplane: Dataplane, builder: DesiredStateBuilder): Promise<World> {
   const told = await ask(local.paths.control, "knowledge").catch(() => undefined);
   return {
     model,
@@ -41,6 +42,11 @@ async function worldOf({ model, local }: Survey, builder: DesiredStateBuilder): 
     ...builder.site,
     podMtu: builder.podMtu,
     peer: (name) => builder.paths.get(name),
+    forwardsWith(name) {
+      const peer = builder.paths.get(name);
+      return peer?.path === "vxlan" && dataplane.forwardsWith?.(peer.remote) === true;
+    },
+    hostUsesTunnelAddress: dataplane.name === "ebpf",
     routeTo(address) {
       const route = hostRouteTo(local.host, hostPrefix(address));
       const link = route && findLink(Namespace.own.netlink, route.link);
@@ -72,8 +78,8 @@ async function checker(
 }
 
 async function answer(surveyed: Survey, typed: Typed): Promise<Answer> {
-  return inspecting(surveyed, async (_dataplane, reconciler, builder) => {
-    const world = await worldOf(surveyed, builder);
+  return inspecting(surveyed, async (dataplane, reconciler, builder) => {
+    const world = await worldOf(surveyed, dataplane, builder);
     const question = questionOf(world, typed);
     const explanation = explainFlow(world, question);
     const [check, ofNode] = await checker(surveyed, reconciler);

@@ -89,6 +89,8 @@ export interface Dataplane extends Target {
   drops?(): Promise<Record<string, number>>;
   /** Returns the flows that services and host ports have translated. */
   flows?(): Promise<TranslatedFlow[]>;
+  /** Whether an outside client keeps its address when a NodePort sends it on to or from the peer at this tunnel address. */
+  forwardsWith?(remote: string): boolean;
   /** At most one recorder may be open at a time. */
   recordDrops?(): Promise<Recorder<Drop>>;
   /** This is present where Linux cannot see the uplink's frames. */

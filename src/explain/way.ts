@@ -82,6 +82,35 @@ function masqueradeStep(world: World, client: Place, server: Place): Step[] {
   return [{ what: "masquerade", says }];
 }
 
+/** A flow's ends, and the node that gives it its backend, if any does. */
+interface Ends {
+  readonly client: Place;
+  readonly server: Place;
+  readonly translator: ClusterNode | undefined;
+}
+
+/** Returns the address that the server's node sees the client by. `asked` is the place that the client sends to. */
+function sourceSeen(world: World, { client, server, translator }: Ends, asked: Place): string {
+  const family = familyOf(client.address);
+  const tunnelEnd = (node: ClusterNode | undefined): string | undefined =>
+    ofFamily(node?.podCidrs ?? [], family).map(tunnelAddress)[0];
+  const isFar = client.node?.name !== server.node?.name;
+  if (!translator || translator.name === client.node?.name) {
+    const usesTunnel =
+      client.kind === "host" &&
+      server.kind === "pod" &&
+      isFar &&
+      (translator || (client.isHere && world.hostUsesTunnelAddress));
+    return (usesTunnel && tunnelEnd(client.node)) || client.address;
+  }
+  const arriving =
+    (isMasqueraded(world, client, asked) && ofFamily(client.node?.addresses ?? [], family)[0]) || client.address;
+  if (translator.name === server.node?.name) return arriving;
+  // A node that sends a stranger's flow on to another puts its own address in, so that the replies come back to it.
+  const other = server.isHere ? translator : server.node;
+  return other && world.forwardsWith(other.name) ? arriving : (tunnelEnd(translator) ?? arriving);
+}
+
 function wayTo(
   world: World,
   judge: NetworkPolicyJudge,
@@ -89,31 +118,31 @@ function wayTo(
   to: Endpoint,
   translator: ClusterNode | undefined,
 ): Way {
-  const [client, server] = [placeOf(world, question.source), placeOf(world, to.address)];
+  const [client, server, asked] = [question.source, to.address, question.destination].map((each) =>
+    placeOf(world, each),
+  ) as [Place, Place, Place];
   const { protocol } = question;
   const isTranslatedHere = translator?.name === world.model.view.self.name;
-  const leavesHere = client.isHere && (!translator || isTranslatedHere);
-  // A node that sends a stranger's flow on to another node puts its own address in, so that the replies come back.
-  const relay =
-    translator && ![client, server].some(({ node }) => node?.name === translator.name) ? translator : undefined;
-  const [standIn] = ofFamily(relay?.podCidrs ?? [], familyOf(to.address)).map(tunnelAddress);
-  const isOwnNode = client.kind === "host" && !relay && client.node?.name === server.node?.name;
-  const entered = { ...question, destination: to.address, port: to.port };
-  const firstHop = client.isHere && !leavesHere ? placeOf(world, question.destination) : server;
+  // The client's node knows the backend only if it is the one that chooses it.
+  const isTranslatedLater = translator !== undefined && translator.name !== client.node?.name;
+  const sent = isTranslatedLater ? { address: asked.address, port: question.port } : to;
+  const source = sourceSeen(world, { client, server, translator }, asked);
+  const isOwnNode = client.kind === "host" && !isTranslatedLater && client.node?.name === server.node?.name;
+  const entered = {
+    protocol,
+    source: isTranslatedHere ? client.address : source,
+    destination: to.address,
+    port: to.port,
+  };
   const steps: Step[] = [
-    ...judge.step(client, "egress", { peer: to.address, protocol, port: to.port }),
+    ...judge.step(client, "egress", { peer: sent.address, protocol, port: sent.port }),
     ...(!client.isHere && client.kind === "pod" && server.isHere ? [peerStep(world, client, false)] : []),
     ...(server.isHere || isTranslatedHere ? configPolicyStep(world, entered) : []),
-    ...(client.isHere || server.isHere || isTranslatedHere ? routeSteps(world, client, firstHop) : []),
-    ...(standIn
-      ? [
-          {
-            what: "source",
-            says: `The backend is on another node, which sees the client as ${standIn} unless both nodes run eBPF with VXLAN.`,
-          },
-        ]
+    ...(client.isHere || server.isHere || isTranslatedHere
+      ? routeSteps(world, client, client.isHere && isTranslatedLater ? asked : server)
       : []),
-    ...(isOwnNode ? [] : judge.step(server, "ingress", { peer: client.address, protocol, port: to.port })),
+    ...(source === client.address ? [] : [{ what: "source", says: `The far end sees the client as ${source}.` }]),
+    ...(isOwnNode ? [] : judge.step(server, "ingress", { peer: source, protocol, port: to.port })),
     endStep("to", server),
   ];
   const last = steps.findIndex(({ stops }) => stops);

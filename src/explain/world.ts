@@ -24,6 +24,10 @@ export interface World {
   /** All of the host's addresses. */
   readonly own: ReadonlySet<string>;
   readonly podMtu: number;
+  /** Whether a stranger's flow keeps its source when it is sent on between this node and that one. */
+  forwardsWith(name: string): boolean;
+  /** Whether the host sends to other nodes' pods from its tunnel address even without a service. */
+  readonly hostUsesTunnelAddress: boolean;
   peer(name: string): CompiledPeer | undefined;
   routeTo(address: string): HostRoute | undefined;
 }

@@ -91,14 +91,23 @@ function compilePort(service: Service, servicePort: ServicePort, clusterIP: stri
     ...(nodePort ? ofFamily(node.addresses, family).map((address) => ({ address, port: nodePort })) : []),
   ].map((place): Frontend => ({ ...place, ...common, ...forOutside, ...forPods, external: true }));
 
-  // Where the two policies differ, the cluster IP has the external one on the NodePort's number, for the handovers.
+  // A handover needs the policy that the cluster IP does not have. So that address has it on the NodePort's number.
   const isFree = !service.ports.some((other) => other.protocol === protocol && other.port === nodePort);
   const twin: Frontend | undefined =
-    nodePort && outer !== inner && isFree
-      ? { address: clusterIP, port: nodePort, ...common, ...forOutside, external: false }
+    nodePort && isFree && (inner === "local" || outer === "local")
+      ? {
+          address: clusterIP,
+          port: nodePort,
+          ...common,
+          ...choose(all, inner === "local" ? "cluster" : "local", node),
+          external: false,
+        }
       : undefined;
-  const asOutside = { address: clusterIP, port: twin?.port ?? port };
-  const asHost = inner === "cluster" ? { address: clusterIP, port } : asOutside;
+  const having = (policy: TrafficPolicy): Endpoint => ({
+    address: clusterIP,
+    port: policy === inner ? port : (twin?.port ?? port),
+  });
+  const [asHost, asOutside] = [having("cluster"), having(outer)];
   const handovers = external.flatMap(({ address, port: from, sourceRanges }): Handover[] => {
     const place = { address, port: from, protocol };
     const servesHost = !sourceRanges || node.addresses.some(within(sourceRanges));

@@ -13,7 +13,7 @@ import {
   observe,
   PODS,
   PORT,
-  routeBalancers,
+  prepareNetwork,
   visitsTo,
 } from "../rig/service-cases.js";
 
@@ -48,7 +48,7 @@ async function compare(lab, dataplanes) {
   const services = generatedServices(SEED, 12);
   await createServices(api, services);
   await api.send(policies.map((policy) => ["POST", policyPath(policy.metadata.namespace), onBackendsPort(policy)]));
-  await routeBalancers(lab);
+  await prepareNetwork(lab);
   await sleep(3000);
   const direct = Object.keys(CLIENTS).flatMap((from) =>
     Object.entries(PODS).flatMap(([to, { addresses }]) =>
@@ -74,6 +74,7 @@ async function compare(lab, dataplanes) {
     ]);
     const arrives = !failure && backends.every((name) => name in PODS);
     expect(code, `on ${node.name}, traffic gave ${failure ?? backends}:\n${stdout}`).toBe(arrives ? 0 : 1);
+    expect(stdout).not.toContain("DIFFERS");
     seen.add(arrives ? "arrives" : /^STOP (\w+)/m.exec(stdout)[1]);
   }
   expect([...seen]).toEqual(expect.arrayContaining(["arrives", "service", "ingress", "egress"]));

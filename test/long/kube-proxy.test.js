@@ -16,7 +16,7 @@ import {
   observeAll,
   PODS,
   PORT,
-  routeBalancers,
+  prepareNetwork,
   visitsTo,
 } from "../rig/service-cases.js";
 
@@ -25,7 +25,7 @@ const VISITS = visitsTo(SERVICES);
 
 async function observeLab(lab) {
   for (const name of Object.keys(PODS)) await lab.backend(name, PORT);
-  await routeBalancers(lab);
+  await prepareNetwork(lab);
   // Only the nodes' own answers are of interest, so the router neither limits nor redirects.
   for (const name of ["a", "b", "rtr"])
     await lab.sh(
@@ -60,9 +60,20 @@ async function underKubeProxy() {
   }
 }
 
-/** These are rows of docs/differences.md. Each turns what kube-proxy gives into what is expected instead. */
-function allowingForDifferences(dataplanes, visit, oracle) {
-  return oracle;
+/** docs/differences.md has this: on VPP, a node's pods reach only its own backends of a Local service, if it has any. */
+function allowingForVpp(dataplanes, { service, from, kind }, oracle) {
+  const node = PODS[from]?.node;
+  const isOnVpp = dataplanes[["a", "b"].indexOf(node)] === "vpp";
+  const translatesHere = kind === "balancer" || (kind === "NodePort" && node === "a");
+  if (!isOnVpp || !translatesHere || service.external !== "Local" || !oracle.backends) return oracle;
+  const own = Object.keys(service.backends).filter(
+    (name) => PODS[name].node === node && service.backends[name] !== "gone",
+  );
+  const ready = own.filter((name) => service.backends[name] === "ready");
+  const backends = ready.length > 0 ? ready : own;
+  return own.length > 0
+    ? { backends, keepsSource: oracle.keepsSource.filter((name) => backends.includes(name)) }
+    : oracle;
 }
 
 describeWithKubernetes("beside kube-proxy", () => {
@@ -71,7 +82,7 @@ describeWithKubernetes("beside kube-proxy", () => {
   beforeAll(async () => {
     oracle = await underKubeProxy();
     const kinds = new Set(oracle.map(({ backends, failure }) => failure ?? backends.length));
-    expect(kinds).toEqual(new Set(["refused", "silence", 1, 2, 3]));
+    expect(kinds).toEqual(new Set(["refused", "silence", "either", 1, 2, 3]));
   });
 
   async function compare(dataplanes) {
@@ -82,10 +93,11 @@ describeWithKubernetes("beside kube-proxy", () => {
     await sleep(1000);
     const observed = await observeLab(lab);
     const differences = VISITS.flatMap((visit, position) => {
-      const [ours, theirs] = [observed[position], allowingForDifferences(dataplanes, visit, oracle[position])];
+      const [ours, theirs] = [observed[position], allowingForVpp(dataplanes, visit, oracle[position])];
       // A backend may see a client's own address where kube-proxy would hide it, and never the other way round.
       const keepsAll = theirs.keepsSource?.every((backend) => ours.keepsSource?.includes(backend)) ?? true;
-      const isSame = keepsAll && ours.failure === theirs.failure && String(ours.backends) === String(theirs.backends);
+      const failsAlike = theirs.failure === "either" ? ours.failure !== undefined : ours.failure === theirs.failure;
+      const isSame = keepsAll && failsAlike && String(ours.backends) === String(theirs.backends);
       const { service, from, family, kind } = visit;
       const { name, protocol, external, internal, ranges, backends } = service;
       return isSame

@@ -103,7 +103,7 @@ def hang_up(handle):
     handles.pop(handle)[0].close()
 
 
-source_ports = itertools.cycle(range(10_000, 30_000))
+source_ports = itertools.cycle(range(11_000, 30_000))
 
 
 def reach(probes, timeout):

@@ -86,9 +86,16 @@ export async function createServices(api, services) {
   await api.send(services.map((service) => ["PATCH", `${path}/${service.name}/status`, { status: status(service) }]));
 }
 
-/** Has the router send the balancers' addresses to node a. */
-export const routeBalancers = (lab) =>
-  lab.sh("rtr", BALANCERS.map((range, family) => `ip route add ${range} via ${lab.a.addresses[family]}`).join("\n"));
+/** Has the router send the balancers' addresses to node a, and the nodes learn their neighbours. */
+export async function prepareNetwork(lab) {
+  await lab.sh(
+    "rtr",
+    BALANCERS.map((range, family) => `ip route add ${range} via ${lab.a.addresses[family]}`).join("\n"),
+  );
+  // VPP drops the packet that makes it ask for a neighbour.
+  for (const [node, peer] of [lab.nodes, lab.nodes.toReversed()])
+    for (const address of [...peer.addresses, ...Lab.RTR]) await lab.pings(node.name, address);
+}
 
 /** Every client tries the cluster IP, node a's NodePort and the balancer's address, in both families. */
 export const visitsTo = (services) =>
@@ -112,8 +119,12 @@ export async function observe(lab, { service, from, family, address, port }) {
   const options = { udp: service.protocol === "UDP", timeout: 1.5 };
   const answers = await lab.machine.call("visits", { source: from, address, port, count: TRIES, ...options });
   const [{ error }] = answers;
+  // Linux tells a local sender the same of a datagram that it drops and of one that it rejects.
+  if (error === "EPERM") return { failure: "either" };
   if (error)
-    return { failure: ["ECONNREFUSED", "EHOSTUNREACH", "ENETUNREACH"].includes(error) ? "refused" : "silence" };
+    return {
+      failure: ["ECONNREFUSED", "EHOSTUNREACH", "ENETUNREACH"].includes(error) ? "refused" : "silence",
+    };
   const keeps = (backend) =>
     answers.every((each) => each.backend !== backend || each.client === CLIENTS[from].addresses[family]);
   const backends = [...new Set(answers.map(({ backend, error: late }) => backend ?? late))].sort();

@@ -3,6 +3,7 @@
 import { recordDrops } from "../../ebpf/events.ts";
 import { translatedFlows } from "../../ebpf/flows.ts";
 import { Hooks } from "../../ebpf/hook-kind.ts";
+import { addressBytes, sizeOf } from "../../ebpf/layouts.ts";
 import { Maps } from "../../ebpf/maps.ts";
 import type { Pins } from "../../ebpf/pins.ts";
 import { forwardDroppers } from "../../linux/firewall.ts";
@@ -150,6 +151,11 @@ export class EbpfDataplane implements Dataplane {
 
   async recordDrops(): Promise<Recorder<Drop>> {
     return recordDrops(this.#datapath.pins);
+  }
+
+  forwardsWith(remote: string): boolean {
+    const node = Buffer.alloc(sizeOf("peer") + 4);
+    return this.#maps.get("nodes").read(addressBytes(remote), node) && node.readUInt32LE(sizeOf("peer")) !== 0;
   }
 
   async flows(): Promise<TranslatedFlow[]> {
