@@ -93,7 +93,13 @@ export class Connection {
     this.#socket.finish(at);
   }
 
+  /**
+   * VPP 26.06 takes the end of a stream for "try again" while its errno happens to say that. It then polls that socket
+   * for ever, and with sixteen of them does nothing else. So it is left a ping, whose answer fails and makes it let go.
+   */
   close(reason: VppConnectionError): void {
+    const ping = core.control_ping.request;
+    if (!this.#failure && !this.table.objection(ping)) this.#write(this.table.bind(ping), undefined, 0);
     this.#socket.close(reason);
   }
 

@@ -69,6 +69,7 @@ export class FrameSocket {
 
   close(reason: VppConnectionError): void {
     if (this.#closed) return;
+    this.#write();
     this.#closed = true;
     this.#socket.destroy();
     this.#sink.closed(reason);

@@ -46,7 +46,7 @@ async function worldOf({ model, local }: Survey, dataplane: Dataplane, builder: 
       const peer = builder.paths.get(name);
       return peer?.path === "vxlan" && dataplane.forwardsWith?.(peer.remote) === true;
     },
-    hostUsesTunnelAddress: dataplane.name === "ebpf",
+    dataplane: dataplane.name,
     routeTo(address) {
       const route = hostRouteTo(local.host, hostPrefix(address));
       const link = route && findLink(Namespace.own.netlink, route.link);

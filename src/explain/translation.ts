@@ -78,7 +78,9 @@ function translateOn(world: World, node: ClusterNode, client: Place, question: Q
   const frontend =
     (handover && found.frontends.find((each) => frontendKey(each) === frontendKey({ ...handover.to, protocol }))) ??
     asked;
-  const backends = (inside === "pod" && frontend.forPods) || frontend.backends;
+  // VPP has one list of backends for all clients, and takes the pods' own only where the others have none.
+  const hasOneList = isHere && world.dataplane === "vpp" && frontend.backends.length > 0;
+  const backends = (inside === "pod" && !hasOneList && frontend.forPods) || frontend.backends;
   if (backends.length === 0)
     return result(
       frontend.onlyElsewhere

@@ -96,11 +96,12 @@ function sourceSeen(world: World, { client, server, translator }: Ends, asked: P
     ofFamily(node?.podCidrs ?? [], family).map(tunnelAddress)[0];
   const isFar = client.node?.name !== server.node?.name;
   if (!translator || translator.name === client.node?.name) {
+    // An eBPF node's host has that source for all far pods, and a VPP node's only by way of a service.
     const usesTunnel =
       client.kind === "host" &&
       server.kind === "pod" &&
       isFar &&
-      (translator || (client.isHere && world.hostUsesTunnelAddress));
+      (translator || (client.isHere && world.dataplane === "ebpf"));
     return (usesTunnel && tunnelEnd(client.node)) || client.address;
   }
   const arriving =

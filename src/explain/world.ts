@@ -5,6 +5,7 @@ import { tunnelAddress } from "../model/cluster.ts";
 import type { NodeModel } from "../model/node.ts";
 import { type Pod, podName } from "../model/pod.ts";
 import type { CompiledPolicy } from "../model/policy.ts";
+import type { DataplaneName } from "../model/settings.ts";
 import type { CompiledPeer } from "../peer/compile.ts";
 import type { LocalAddresses } from "../service/compile.ts";
 import type { Knowledge } from "./knowledge.ts";
@@ -26,8 +27,7 @@ export interface World {
   readonly podMtu: number;
   /** Whether a stranger's flow keeps its source when it is sent on between this node and that one. */
   forwardsWith(name: string): boolean;
-  /** Whether the host sends to other nodes' pods from its tunnel address even without a service. */
-  readonly hostUsesTunnelAddress: boolean;
+  readonly dataplane: DataplaneName;
   peer(name: string): CompiledPeer | undefined;
   routeTo(address: string): HostRoute | undefined;
 }

@@ -74,7 +74,7 @@ async function compare(lab, dataplanes) {
     ]);
     const arrives = !failure && backends.every((name) => name in PODS);
     expect(code, `on ${node.name}, traffic gave ${failure ?? backends}:\n${stdout}`).toBe(arrives ? 0 : 1);
-    expect(stdout).not.toContain("DIFFERS");
+    expect(stdout, await node.log()).not.toContain("DIFFERS");
     seen.add(arrives ? "arrives" : /^STOP (\w+)/m.exec(stdout)[1]);
   }
   expect([...seen]).toEqual(expect.arrayContaining(["arrives", "service", "ingress", "egress"]));

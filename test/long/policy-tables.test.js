@@ -43,6 +43,7 @@ class Stage {
     for (const [key, { metadata }] of this.#policies)
       if (!same(this.#policies.get(key), wanted.get(key)))
         requests.push(["DELETE", policyPath(metadata.namespace, metadata.name), {}]);
+    await api.send(requests.splice(0));
     for (const [key, policy] of wanted)
       if (!same(this.#policies.get(key), policy))
         requests.push(["POST", policyPath(policy.metadata.namespace), policy]);
@@ -99,7 +100,7 @@ async function expectTables(lab, dataplanes, cases) {
       for (const node of lab.nodes) await node.cni("CHECK", "nobody");
       expect(await wrongOf(await wrongOf(probes, 0.4), 1.5), `case ${id}, step ${number}`).toEqual([]);
     }
-  for (const node of lab.nodes) expect((await node.status()).ready).toBe(true);
+  for (const node of lab.nodes) expect(await node.log()).not.toContain('"level":"error"');
 }
 
 function tablesSuite(dataplanes) {

@@ -20,5 +20,5 @@ def send(lane):
         assert answer.status < 300, text
 
 
-with ThreadPoolExecutor(LANES) as pool:
+with ThreadPoolExecutor(max(1, LANES)) as pool:
     list(pool.map(send, range(LANES)))
