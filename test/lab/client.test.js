@@ -35,17 +35,6 @@ describeWithVpp("the API client on real VPP", () => {
     rmSync(folder, { recursive: true, force: true });
   });
 
-  it("leaves VPP no socket to poll for ever, however many clients come and go", async () => {
-    const descriptors = () => machine.sh(`ls /proc/${pid}/fd | wc -l`);
-    const before = await descriptors();
-    for (let round = 0; round < 20; round++) {
-      // A visit to the statistics leaves VPP's errno at EAGAIN.
-      (await VppStats.connect({ path: `${folder}/stats.sock` })).close();
-      (await VppClient.connect({ path: `${folder}/api.sock`, timeoutMs: 5000 })).close();
-    }
-    await machine.eventually(async () => expect(await descriptors()).toBe(before), 5);
-  });
-
   const address = (n) => ({ un: { ip4: Uint8Array.of(10, n >> 16, (n >> 8) & 255, n & 255) } });
   const addRoute = (n) =>
     api.ip_route_add_del({ route: { prefix: { address: address(n), len: 32 }, paths: [{ type: 2 }] } });

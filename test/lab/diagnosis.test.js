@@ -167,6 +167,20 @@ function diagnosisSuite(dataplane) {
       expect((await a.cli("explain", "host", "shop/web")).code).toBe(0);
     });
 
+    it.runIf(dataplane === "vpp")("leaves VPP no closed socket to poll for ever", async () => {
+      const { lab, a } = shared;
+      const [pid] = await a.vppPids();
+      const descriptors = () => lab.machine.sh(`ls /proc/${pid}/fd | wc -l`);
+      const before = await descriptors();
+      for (let round = 0; round < 2; round++) {
+        // Forwarding leaves VPP's errno at EAGAIN, by which it then judges the end of a client's stream.
+        await lab.tcp("web", "ext", Lab.EXT[0]);
+        await a.status();
+        await a.cli("plan");
+        await lab.eventually(async () => expect(await descriptors()).toBe(before), 1);
+      }
+    });
+
     it("has a short status, and lists pods, services, peers and flows", async () => {
       const { lab, a } = shared;
       const client = await lab.dial("web", VIPS[0], 80);
