@@ -24,6 +24,7 @@ import { HealthChecks } from "../service/health-checks.ts";
 import { healthOf } from "./health.ts";
 import { Metrics } from "./metrics.ts";
 import { ResyncTimer } from "./resync-timer.ts";
+import { Shortages } from "./shortages.ts";
 
 /** What the agent says of its dealings with the API server. */
 export interface ClusterStanding {
@@ -65,6 +66,7 @@ export class Agent {
   readonly cni: CniKeeper;
   readonly cluster: ClusterStanding | undefined;
   readonly metrics = new Metrics();
+  readonly shortages = new Shortages();
   readonly healthChecks: HealthChecks = new HealthChecks((service) => ({
     backends: this.sync?.builder.readyHere(service) ?? 0,
     isReady: this.isAnnounced && this.sync?.nodeProblems.length === 0,
@@ -193,6 +195,7 @@ export class Agent {
   #stateChanged(state: State): void {
     this.#resyncTimer.stop();
     clearTimeout(this.#retryTimer);
+    this.shortages.watch(state === "running" ? this.supervisor.dataplane : undefined);
     if (state === "running") this.writer.mark(() => this.#catchUp());
     else this.#sync = this.#announced = undefined;
     if (state === "running" || state === "released") this.#parts.onNewPath();

@@ -43,6 +43,7 @@ export function healthOf(agent: Agent): Health {
     ...(supervisor.dataplane?.problems ?? []),
     ...(sync?.problems ?? []),
     ...keyProblems(agent),
+    ...agent.shortages.problems,
     ...agent.healthChecks.problems,
     ...Array.from(model.pods.values(), hostPortProblems).flat(),
     ...model.policyKnowledge.problems,

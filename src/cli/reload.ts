@@ -22,6 +22,7 @@ const NEED_RESTART = [
   "uplinks",
   "vpp",
   "maxPods",
+  "maxFlows",
   "logDir",
   "fragments",
   "http",

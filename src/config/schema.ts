@@ -65,6 +65,7 @@ export const configSchema = section({
   services: list(service, 20_000).default([]),
   masquerade: section({ enabled: flag.default(true), except: list(addressOrNetwork, 256).default([]) }).prefault({}),
   maxPods: integer(1, 1000).default(110),
+  maxFlows: integer(1024, 1_000_000).optional(),
   overlay: section({
     mode: choice(...OVERLAY_MODES).default("vxlan"),
     vni: integer(1, 0xffffff)

@@ -23,6 +23,7 @@ import {
   type Frontend,
   type LocalAddresses,
   readyHere,
+  withoutServicesAsBackends,
 } from "../service/compile.ts";
 import { handoverResources } from "../service/handover.ts";
 import { localAddresses } from "../service/local-addresses.ts";
@@ -67,6 +68,8 @@ export class DesiredStateBuilder {
   problem: string | undefined;
   /** The `healthCheckNodePort` of each service that has one. */
   readonly healthPorts = new Map<string, number>();
+  /** What had to be left out of a service, by its name. */
+  readonly serviceProblems = new Map<string, string>();
   readonly paths = new PeerPaths();
   readonly #dataplane: Dataplane;
   readonly #model: NodeModel;
@@ -213,7 +216,11 @@ export class DesiredStateBuilder {
   }
 
   #buildService(name: string): void {
-    const service = this.#model.services.get(name);
+    const written = this.#model.services.get(name);
+    const { service, problem } =
+      (written && withoutServicesAsBackends(written, this.#model.settings.serviceCidrs)) ?? {};
+    if (problem) this.serviceProblems.set(name, problem);
+    else this.serviceProblems.delete(name);
     this.#setFrontends(`service ${name}`, service && compileService(service, this.#inputs.local), false);
     if (service?.healthCheckNodePort) this.healthPorts.set(name, service.healthCheckNodePort);
     else this.healthPorts.delete(name);

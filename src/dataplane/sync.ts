@@ -53,7 +53,8 @@ export class DataplaneSync {
   }
 
   get problems(): string[] {
-    return [this.builder.problem ?? [], this.failures.map(describeFailure), this.builder.paths.problems].flat();
+    const { problem = [], paths, serviceProblems } = this.builder;
+    return [problem, this.failures.map(describeFailure), paths.problems, [...serviceProblems.values()]].flat();
   }
 
   /** Those of the problems that are of the node's own resources. */

@@ -32,6 +32,7 @@ const OLDEST_ON_ARM64 = [6, 0] as const;
 
 export interface LoadOptions {
   readonly fragments: { readonly enabled: boolean; readonly entries: number };
+  readonly maxFlows?: number | undefined;
   readonly path?: string;
 }
 
@@ -66,7 +67,7 @@ export class BpfObject {
   }
 
   /** Takes over each pinned map that still has the right shape, with its contents. */
-  async load({ fragments }: LoadOptions, pins: Pins | undefined): Promise<void> {
+  async load({ fragments, maxFlows }: LoadOptions, pins: Pins | undefined): Promise<void> {
     const bpf = libbpf();
     if (process.arch === "arm64" && isKernelBefore(OLDEST_ON_ARM64))
       throw new Error(`on arm64, the BPF programs need Linux ${OLDEST_ON_ARM64.join(".")} or later`);
@@ -77,7 +78,9 @@ export class BpfObject {
       reassemblies: Math.min(fragments.entries, REASSEMBLIES),
     };
     for (const [name, map] of this.#maps()) {
-      const entries = sizes[name] ?? bpf.bpf_map__max_entries(map);
+      // A translated flow has an entry for each direction.
+      const chosen = name === "translations" && maxFlows ? 2 * maxFlows : sizes[name];
+      const entries = chosen ?? bpf.bpf_map__max_entries(map);
       checked(`size the map ${name}`, bpf.bpf_map__set_max_entries(map, entries));
       if (!fragments.enabled && name in sizes) bpf.bpf_map__set_autocreate(map, false);
       const shape = [

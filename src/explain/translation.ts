@@ -4,7 +4,13 @@ import type { ClusterNode } from "../model/cluster.ts";
 import { endText } from "../model/flow.ts";
 import { podKey, podName } from "../model/pod.ts";
 import { type Endpoint, endpointText, frontendKey } from "../model/service.ts";
-import { type Compiled, compileHostPorts, compileService, type LocalAddresses } from "../service/compile.ts";
+import {
+  type Compiled,
+  compileHostPorts,
+  compileService,
+  type LocalAddresses,
+  withoutServicesAsBackends,
+} from "../service/compile.ts";
 import type { Question } from "./question.ts";
 import { hostAddressesOf, type Place, placeOf, type Step, type World } from "./world.ts";
 
@@ -41,7 +47,7 @@ function candidatesOn(world: World, node: ClusterNode, port: number): Candidate[
       .map((service) => ({
         title: `the service ${service.name}`,
         owner: `service ${service.name}`,
-        ...compileService(service, local),
+        ...compileService(withoutServicesAsBackends(service, world.model.settings.serviceCidrs).service, local),
       })),
     ...(local === world.local ? [...pods.values()] : []).map((pod) => ({
       title: `the host port of ${podName(pod)}`,

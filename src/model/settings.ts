@@ -67,6 +67,8 @@ export interface Settings {
   readonly serviceCidrs: readonly string[];
   readonly masquerade: { readonly enabled: boolean; readonly except: readonly string[] };
   readonly maxPods: number;
+  /** The translated flows that the node has room for. Without it, each dataplane has a size of its own. */
+  readonly maxFlows?: number | undefined;
   readonly cni: { readonly chained?: readonly ChainedPlugin[] | undefined };
   readonly overlay: {
     readonly mode: (typeof OVERLAY_MODES)[number];

@@ -129,6 +129,25 @@ export function compileService(service: Service, node: LocalAddresses): Compiled
   };
 }
 
+/**
+ * A packet is translated once, so a backend that is itself a cluster IP could never be reached. Returns the service
+ * without such backends, and a sentence that names one.
+ */
+export function withoutServicesAsBackends(
+  service: Service,
+  serviceCidrs: readonly string[],
+): { service: Service; problem?: string } {
+  const isService = within(serviceCidrs);
+  const wrong = service.ports.flatMap(({ backends }) => backends).find(({ address }) => isService(address));
+  if (!wrong) return { service };
+  const ports = service.ports.map((port) => ({
+    ...port,
+    backends: port.backends.filter(({ address }) => !isService(address)),
+  }));
+  const problem = `service ${service.name}: its backend ${wrong.address} is in the service range, and is left out. A backend must be a pod or a host.`;
+  return { service: { ...service, ports }, problem };
+}
+
 export function compileHostPorts(
   { addresses, hostPorts = [] }: { addresses: readonly string[]; hostPorts?: readonly HostPort[] | undefined },
   node: LocalAddresses,
