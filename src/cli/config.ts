@@ -6,10 +6,13 @@ import { writeConfig } from "../config/write.ts";
 import { LocalNode } from "../dataplane/local-node.ts";
 import { lastKnownCluster } from "../kube/follow.ts";
 import type { ClusterState } from "../kube/state.ts";
+import { ask } from "../linux/unix-socket.ts";
 import { NodeModel } from "../model/node.ts";
 import { Problems } from "../model/problems.ts";
 import type { Settings, UplinkConfig } from "../model/settings.ts";
 import { busOf, nameUplinks } from "../uplink/matching.ts";
+
+const SAVE_MS = 2000;
 
 /** Adds to a config what only the node and the cluster can tell. `running` has the uplinks of a running agent. */
 export async function completeConfig(
@@ -50,6 +53,8 @@ export async function survey(
   const first = loadConfig(file);
   const { runDir, kubernetes, node } = first.settings;
   const local = new LocalNode(runDir);
+  // The record lags behind the agent, and so behind the dataplane. An agent that is frozen changes neither.
+  if (kubernetes) await ask(local.paths.control, "save", SAVE_MS).catch(() => {});
   const cluster = kubernetes && ((await lastKnownCluster(local.records, node)) ?? (await askServer?.(first.settings)));
   if (first.hasOverrides && !cluster?.facts.labels)
     throw new Problems([`the labels of the Node ${node} are not known, so neither is which of the overrides apply.`]);

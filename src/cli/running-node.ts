@@ -110,13 +110,14 @@ export class RunningNode {
   /** Answers a request on the control socket. Any that is not known here gets the status. */
   async #answer(request: string): Promise<object> {
     const { agent } = this;
-    if (request === "ping") return {};
     if (request === "log") return { lines: this.#log.recent };
     if (request === "knowledge" && agent) return { knowledge: knowledgeOf(agent.model) };
     if (request.startsWith("watch ") && agent) {
       this.#watchers ??= new Watchers(agent.model, () => agent.supervisor.dataplane);
       return this.#watchers.answer(JSON.parse(request.slice("watch ".length)) as WatchRequest);
     }
+    if (request === "save") await this.#follower?.saveIfChanged();
+    if (request === "ping" || request === "save") return {};
     if (request === "stop") this.#stop();
     // The manager asks until its VPP is gone. Within seconds there is an agent, or else the NICs have gone back.
     if (request === MANAGER_STOPPING) await agent?.supervisor.handOver();

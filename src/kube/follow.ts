@@ -116,6 +116,11 @@ export class ClusterFollower {
     this.#connection = undefined;
     this.#watches.stopping.abort();
     clearInterval(this.#touchTimer);
+    return this.saveIfChanged();
+  }
+
+  /** Resolves once the record holds all that is known. */
+  saveIfChanged(): Promise<void> {
     return this.#timer ? this.save() : this.#saving;
   }
 

@@ -10,6 +10,8 @@ export interface Feature {
   readonly nodes: readonly string[];
   /** Keys of the startup file that a VPP without the feature would refuse to start with. */
   readonly startupKeys: readonly string[];
+  /** Whether it needs an engine for ChaCha20, without which VPP drops all that it should encrypt. */
+  readonly encrypts?: true;
   /** The first release of VPP that has all of it. */
   readonly since: string;
 }
@@ -48,6 +50,7 @@ export const TRANSLATION: Feature = {
 export const WIREGUARD: Feature = {
   ...TRANSLATION,
   name: "WireGuard's tunnels",
+  encrypts: true,
   plugins: { ...TRANSLATION.plugins, wireguard },
 };
 

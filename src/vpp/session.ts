@@ -72,6 +72,12 @@ export class Vpp {
   /** Says why this VPP cannot give a feature that a node can run without, if it cannot. */
   async whyNot(feature: Feature): Promise<string | undefined> {
     const [lack] = await this.#lacksOf(feature);
+    if (
+      !lack &&
+      feature.encrypts &&
+      !/openssl|ipsecmb/.test((await this.api.cli_inband({ cmd: "show crypto engines" })).reply)
+    )
+      return `this VPP cannot serve ${feature.name}, since it has no crypto engine for them. Install vpp-crypto-engines.`;
     return (
       lack &&
       `this VPP cannot serve ${feature.name}, which need VPP ${feature.since}: ${lack}. Upgrade VPP, or set dataplane: ebpf.`

@@ -65,7 +65,10 @@ export async function cachedImage({ name, tags, inputs = [], script }) {
 /** The shipped Containerfile, with this computer's VPP or with none. `released` is the root of an earlier release. */
 export function tapwrightImage({ vpp, released }) {
   const [root, tag] = released ? [released, RELEASED_IMAGE] : [ROOT, TAPWRIGHT_IMAGE];
-  const libraries = "vpp_plugins vpp_drivers libsvm* libvlib* libvnet* libvppinfra*".replace(/\S+/g, "lib/*/$&");
+  const libraries = "vpp_plugins vpp_drivers vpp_crypto_engines libsvm* libvlib* libvnet* libvppinfra*".replace(
+    /\S+/g,
+    "lib/*/$&",
+  );
   const gather = `mkdir $TMPDIR/vpp; (cd ${VPP_PREFIX}; cp -a --parents bin/vpp bin/vppctl ${libraries} $TMPDIR/vpp)`;
   const shipped = ["dist", "config", "package.json", "scripts/image.sh"].map((path) => contentOf(root + path));
   return cachedImage({
