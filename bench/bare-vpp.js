@@ -1,6 +1,15 @@
 /** A VPP that is set up with `vppctl` alone, as the peer of a benchmark. */
 
-/** `plugins` are enabled besides af_packet. The result runs commands, and throws at an answer that is a complaint. */
+/** Gives what runs commands in a VPP, and throws at an answer that is a complaint. */
+export const vppctlAt =
+  (machine, socket) =>
+  async (...commands) => {
+    const answer = await machine.sh(commands.map((command) => `vppctl -s ${socket} '${command}'`).join("\n"));
+    if (/unknown |parse error|^packet-generator \w+:/m.test(answer)) throw new Error(answer);
+    return answer.replaceAll("\r", "");
+  };
+
+/** `plugins` are enabled besides af_packet. The result runs commands, and has VPP's `pid`. */
 export async function bareVpp(lab, namespace, plugins = []) {
   const { machine } = lab;
   const folder = `/run/lab/bare-${namespace}`;
@@ -12,12 +21,7 @@ buffers { buffers-per-numa 32768 page-size default }
 plugins { plugin default { disable } ${enabled} }`;
   await machine.call("write", { path: `${folder}/startup.conf`, text });
   const pid = await lab.daemon(namespace, ["vpp", "-c", `${folder}/startup.conf`], `${folder}/log`);
-  async function vppctl(...commands) {
-    await machine.call("write", { path: `${folder}/commands`, text: `${commands.join("\n")}\n` });
-    const answer = (await machine.sh(`vppctl -s ${folder}/cli.sock exec ${folder}/commands`)).replaceAll("\r", "");
-    if (/^exec: |unknown input|parse error/m.test(answer)) throw new Error(answer);
-    return answer;
-  }
+  const vppctl = vppctlAt(machine, `${folder}/cli.sock`);
   await lab.until(() => vppctl("show version"));
   return Object.assign(vppctl, { pid });
 }

@@ -1,7 +1,7 @@
 /** What a packet costs inside VPP, by its own packet generator and clock counters. The drivers are left out. */
 import { cluster, derivedMac } from "../test/rig/kernel-node.js";
 import { frame, ip, udp, vxlan } from "../test/rig/packets.js";
-import { bareVpp } from "./bare-vpp.js";
+import { bareVpp, vppctlAt } from "./bare-vpp.js";
 import { inLab, inTurns, ratio } from "./measure.js";
 
 const PACKETS = 50_000;
@@ -14,11 +14,7 @@ export const datagram = (from, to, port, sourcePort = 4000) =>
 /** Gives what runs commands in a node's VPP. The agent is stopped, or it would remove the generator's interface. */
 export async function vppOf(node) {
   await node.signal("STOP");
-  return async (...commands) => {
-    const path = `/run/lab/${node.name}/commands`;
-    await node.machine.call("write", { path, text: `${commands.join("\n")}\n` });
-    return node.vppctl(`exec ${path}`);
-  };
+  return vppctlAt(node.machine, `${node.runDir}/vpp/cli.sock`);
 }
 
 /** Gives what measures the clocks of one frame that arrives on the link `from`, and must leave by the link `to`. */
@@ -62,7 +58,7 @@ async function tunnelByHand(lab) {
     "set interface unnumbered pg2 use pg1",
     `set ip neighbor pg2 10.244.1.2 ${POD_MAC} static no-fib-entry`,
     "ip route add 10.244.1.2/32 via 10.244.1.2 pg2",
-    "create vxlan tunnel src 192.168.0.1 dst 192.168.0.2 vni 4096 instance 0",
+    "create vxlan tunnel src 192.168.0.1 dst 192.168.0.2 vni 4096 instance 0 decap-next node ethernet-input",
     `set interface mac address vxlan_tunnel0 ${derivedMac("a")}`,
     "set interface unnumbered vxlan_tunnel0 use pg1",
     `set ip neighbor vxlan_tunnel0 10.244.2.1 ${derivedMac("b")} static no-fib-entry`,

@@ -5,6 +5,7 @@ import { giveKey, keyFileOf } from "../test/rig/keys.js";
 import { Lab } from "../test/rig/lab.js";
 import { LAST_RELEASE, lastRelease, usePackage } from "../test/rig/last-release.js";
 import { annotated, EXAMPLE_ANNOTATIONS } from "../test/rig/memif.js";
+import { ip, udp } from "../test/rig/packets.js";
 import { afPacket, bareVpp } from "./bare-vpp.js";
 import { busySeconds, inLab, inTurns, packetRate, pairsOf, ratio, throughput } from "./measure.js";
 
@@ -84,7 +85,7 @@ export const wireguard = () =>
     ])
       for (const [node, peer] of [pair, pair.toReversed()]) node.pod = await setUp(node, peer);
     for (const [one, other] of pairs) await lab.until(() => lab.pings(one.pod.name, other.pod.addresses[0]), 30);
-    const [ours, byHand, inGo] = await inTurns(ROUNDS, ...pairs.map((pair) => between(lab, pair)));
+    const [ours, byHand, inGo] = await inTurns(21, ...pairs.map((pair) => between(lab, pair)));
     return [
       ratio("VPP: pod TCP through WireGuard / set up by hand", [ours, byHand], "Gbit/s", { atLeast: 0.9 }),
       ratio("VPP: pod TCP through WireGuard / wireguard-go", [ours, inGo], "Gbit/s", { atLeast: 1 }),
@@ -101,6 +102,7 @@ export const memif = () =>
       await a.addPod("other", annotated(EXAMPLE_ANNOTATIONS)),
     ];
     const [from, to] = pods.map(({ addresses }) => addresses[0]);
+    const packet = ip(udp({ from, to }, 4444, 4444, Buffer.alloc(36)));
     const application = await bareVpp(lab, "one", ["memif"]);
     await application(
       ...pods.flatMap(({ name }, position) => [
@@ -108,7 +110,7 @@ export const memif = () =>
         `create interface memif socket-id ${position + 1} slave mode ip`,
         `set interface state memif${position + 1}/0 up`,
       ]),
-      `packet-generator new { name s size 64-64 node memif1/0-output tx-interface memif1/0 data { UDP: ${from} -> ${to} UDP: 4444 -> 4444 incrementing 36 } }`,
+      `packet-generator new { name s size 64-64 node memif1/0-output tx-interface memif1/0 data { hex 0x${packet.toString("hex")} } }`,
     );
     await lab.until(async () => (await application("show memif")).match(/flags.* connected/g)?.length === 2, 20);
     await application("packet-generator enable-stream s");

@@ -30,6 +30,7 @@ export class Shortages {
       for (const [reason, problem] of Object.entries(SHORTAGES))
         if (before && (now[reason] ?? 0) > (before[reason] ?? 0)) this.#seenAt.set(problem, performance.now());
       before = now;
+      if (await dataplane.isFullOfFlows?.()) this.#seenAt.set(SHORTAGES.translation_table_full, performance.now());
     };
     // A dataplane that does not answer is the supervisor's concern.
     const attempt = (): void => void read().catch(() => {});

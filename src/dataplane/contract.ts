@@ -87,6 +87,8 @@ export interface Dataplane extends Target {
   denials?(pods: readonly Pod[]): Promise<Denials[]>;
   /** Returns the counts of drops, where `status` cannot have them without waiting. */
   drops?(): Promise<Record<string, number>>;
+  /** This is present where the flows that a full table turns away are not counted as drops. */
+  isFullOfFlows?(): Promise<boolean>;
   /** Returns the flows that services and host ports have translated. */
   flows?(): Promise<TranslatedFlow[]>;
   /** Whether an outside client keeps its address when a NodePort sends it on to or from the peer at this tunnel address. */

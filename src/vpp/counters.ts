@@ -46,3 +46,9 @@ export async function readAclMatches(paths: RunPaths, lists: readonly number[]):
   const stats = await readStats(paths, new RegExp(`^/acl/(${lists.join("|")})/matches$`));
   return (list) => ((stats.get(`/acl/${list}/matches`) ?? []) as Combined[]).map(({ packets }) => packets);
 }
+
+/** Returns the flows that cnat holds. VPP counts them every ten seconds. */
+export async function readFlowCount(paths: RunPaths): Promise<number> {
+  const [count = 0] = (await readStats(paths, /^\/cnat\/sessions\/total$/)).values();
+  return Number(count);
+}

@@ -21,7 +21,6 @@ const REASONS: Readonly<Record<string, RegExp>> = {
   no_route: /^null-node\/blackholed packets$/,
   no_neighbour: /^ip[46]-(arp|glean|discover-neighbor)\/(request_sent|throttled)$/,
   no_source_port: /^cnat-.*\/no more free ports$/,
-  translation_table_full: /^cnat-.*\/session allocation failure$/,
   reassembly_failed:
     /^ip[46]-.*reassembly.*\/reass_(timeout|limit_reached|fragment_chain_too_long|malformed_packet|overlapping_fragment)$/,
   port_full: /-tx\/(no.free.(tx.)?slots?|tx ring overrun|tx frame not ready)$/,

@@ -47,13 +47,16 @@ for port in range(10000, ${10_000 + count}):
     expect(await lab.visit("a-pod", VIPS[0], 80)).toMatchObject({ intact: true });
   });
 
-  it.runIf(dataplane === "vpp").each([
-    ["translation_table_full", { maxFlows: 1024 }, 3000, VIPS[0], "Raise maxFlows"],
-    ["no_source_port", { maxFlows: 1_000_000 }, 20_000, "203.0.113.2", "no source port"],
-  ])("counts and names %s", async (reason, changes, count, address, words) => {
-    const lab = await start(changes);
-    expect((await lab.a.dropsDuring(() => flood(lab, count, address)))[reason]).toBeGreaterThan(0);
-    await lab.a.ready(({ problems }) => problems.join().includes(words));
+  it.runIf(dataplane === "vpp")("names a table of flows that is full", async () => {
+    const lab = await start({ maxFlows: 1024 });
+    await flood(lab, 3000, VIPS[0]);
+    await lab.a.ready(({ problems }) => problems.join().includes("Raise maxFlows"));
+  });
+
+  it.runIf(dataplane === "vpp")("counts and names the flows that masquerade has no port for", async () => {
+    const lab = await start({ maxFlows: 1_000_000 });
+    expect((await lab.a.dropsDuring(() => flood(lab, 20_000, "203.0.113.2"))).no_source_port).toBeGreaterThan(0);
+    await lab.a.ready(({ problems }) => problems.join().includes("no source port"));
   });
 }
 

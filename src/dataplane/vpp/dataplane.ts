@@ -36,10 +36,11 @@ import { watchPorts } from "../../uplink/port-watchdog.ts";
 import { relayInlet } from "../../uplink/relay-port.ts";
 import { type Selected, withDrivers } from "../../uplink/selection.ts";
 import type { UplinkPlan } from "../../uplink/takeover-record.ts";
-import { readCounters } from "../../vpp/counters.ts";
+import { readCounters, readFlowCount } from "../../vpp/counters.ts";
 import { countDrops, recordDrops } from "../../vpp/drops.ts";
 import { type Running, recordPackets } from "../../vpp/recorder.ts";
 import { neighbourRequest } from "../../vpp/route-kinds.ts";
+import { DEFAULT_FLOWS } from "../../vpp/startup.ts";
 import type { UplinkView } from "../../vpp/uplink-view.ts";
 import { wireName } from "../../vpp/uplink-view.ts";
 import { ignoringRefusal } from "../../vpp/wire.ts";
@@ -59,6 +60,8 @@ export const VETH_WARNING =
 
 /** A bond has carrier before its partner has agreed to LACP, and a partner at the slow rate speaks every 30 s. */
 const LACP_SECONDS = 35;
+/** Flows keep ending, so a table that turns new ones away is seldom found quite full. */
+const FULL_SHARE = 0.95;
 
 export class VppDataplane implements Dataplane {
   readonly name = "vpp";
@@ -279,6 +282,11 @@ export class VppDataplane implements Dataplane {
 
   drops(): Promise<Record<string, number>> {
     return countDrops(this.#parts.local.paths);
+  }
+
+  async isFullOfFlows(): Promise<boolean> {
+    const { local, settings } = this.#parts;
+    return (await readFlowCount(local.paths)) >= FULL_SHARE * (settings.maxFlows ?? DEFAULT_FLOWS);
   }
 
   flows(): Promise<TranslatedFlow[]> {
