@@ -3,8 +3,8 @@
 const [WIDTH, LABELS, ROW, TOP] = [860, 430, 26, 34];
 const SPAN = WIDTH - LABELS - 70;
 
-/** The scale is logarithmic, from a half to 64. */
-const position = (factor) => LABELS + (SPAN * (Math.log2(Math.min(64, Math.max(0.5, factor))) + 1)) / 7;
+/** The scale is logarithmic, from a half to 512. */
+const position = (factor) => LABELS + (SPAN * (Math.log2(Math.min(512, Math.max(0.5, factor))) + 1)) / 10;
 const text = (x, y, content, anchor = "start") =>
   `<text x="${x.toFixed(0)}" y="${y}" text-anchor="${anchor}">${content.replaceAll("&", "&amp;").replaceAll("<", "&lt;")}</text>`;
 

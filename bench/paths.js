@@ -85,6 +85,9 @@ export const wireguard = () =>
     ])
       for (const [node, peer] of [pair, pair.toReversed()]) node.pod = await setUp(node, peer);
     for (const [one, other] of pairs) await lab.until(() => lab.pings(one.pod.name, other.pod.addresses[0]), 30);
+    // A VPP pins itself to the core that it starts on, and two on one core would halve a pair's figure.
+    for (const [position, node] of [...pairs[0], ...pairs[1]].entries())
+      await lab.machine.sh(`taskset -cp ${position % 2} $(pgrep -f '^[^ ]*vpp -c /run/lab/(bare-)?${node.name}/')`);
     const [ours, byHand, inGo] = await inTurns(21, ...pairs.map((pair) => between(lab, pair)));
     return [
       ratio("VPP: pod TCP through WireGuard / set up by hand", [ours, byHand], "Gbit/s", { atLeast: 0.9 }),
