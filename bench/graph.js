@@ -69,7 +69,7 @@ async function tunnelByHand(lab) {
 
 /** Node a has the shipped defaults, and node c translates nothing. */
 export const graph = () =>
-  inLab({ nodes: [..."abcd"] }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c", "d"] }, async (lab) => {
     const { a, b, c } = lab;
     const serving = (name, address, backend) => ({
       name,

@@ -47,12 +47,12 @@ function ours(node, far, number) {
     client: node.pod,
     backends: far.backends,
     address: `10.96.1.${number}`,
-    async forget() {
+    forget: async () => {
       await node.cli("release");
       await node.machine.sh(`rm -f ${node.runDir}/cluster.json`);
     },
     // The log is asked, since an answer to `status` at this size would take the CPU from the agent.
-    async start() {
+    start: async () => {
       const { length } = await node.log();
       await node.spawn();
       await node.machine.until(async () => (await node.log()).includes("ready on", length), 300, 50);
@@ -68,12 +68,12 @@ function theirs(node, far, api) {
     client: node.pod,
     backends: far.backends,
     address,
-    async forget() {
+    forget: async () => {
       if (node.pid) await node.stop("KILL");
       await node.sh("for family in ip ip6; do nft delete table $family kube-proxy 2>/dev/null || true; done");
     },
     // It writes all its rules in one transaction.
-    async start() {
+    start: async () => {
       node.pid = await startKubeProxy(node, api, CLUSTER.podCidrs);
       await lab.machine.until(
         async () => (await lab.visit(node.pod.name, address, 7003, { udp: true, timeout: 0.05 })).intact === true,
@@ -119,7 +119,7 @@ async function contendersIn(lab) {
 }
 
 export const kubeProxy = () =>
-  inLab({ nodes: [..."abcde"] }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c", "d", "e"] }, async (lab) => {
     const { api, contenders } = await contendersIn(lab);
     const [starts, changes] = [contenders.map(() => []), contenders.map(() => [])];
     for (let round = 0; round < 3; round++)

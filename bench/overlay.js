@@ -25,7 +25,7 @@ const compareRoundTrips = async (lab, pairs) =>
 
 /** Three pairs of nodes on one wire: ours, bare kernel VXLAN, and kernel VXLAN with our rules. */
 export const overlay = () =>
-  inLab({ nodes: [..."abcdef"] }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c", "d", "e", "f"] }, async (lab) => {
     const pairs = pairsOf(lab);
     lab.nodes = pairs[0];
     await cluster(lab, ["ebpf", "ebpf"], { policy: POLICY });
@@ -45,7 +45,7 @@ export const overlay = () =>
 
 /** The same with no tunnel: ours, bare kernel VXLAN, and plain kernel routing with our rules. */
 export const direct = () =>
-  inLab({ nodes: [..."abcdef"] }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c", "d", "e", "f"] }, async (lab) => {
     const pairs = pairsOf(lab);
     const settings = { policy: POLICY, overlay: { mode: "direct" } };
     for (const [position, kind] of ["ebpf", "kernel", "kernel"].entries()) {

@@ -17,7 +17,7 @@ const between =
     throughput(lab, one.name, other.name, other.addresses[0]);
 
 export const directVpp = () =>
-  inLab({ nodes: [..."abcd"] }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c", "d"] }, async (lab) => {
     const pairs = pairsOf(lab);
     for (const [position, mode] of ["direct", "vxlan"].entries()) {
       lab.nodes = pairs[position];
@@ -72,7 +72,7 @@ async function wireguardGo(node, peer) {
 }
 
 export const wireguard = () =>
-  inLab({ nodes: [..."abcdef"] }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c", "d", "e", "f"] }, async (lab) => {
     const pairs = pairsOf(lab);
     for (const node of lab.nodes) await giveKey(node);
     lab.nodes = pairs[0];

@@ -44,7 +44,7 @@ const memoryOf = async ({ machine, pid }) =>
   Number(/VmRSS:\s+(\d+)/.exec(await machine.sh(`cat /proc/${pid}/status`))[1]) / 1024;
 
 export const policy = (dataplane) =>
-  inLab({ nodes: [..."abc"], periodicPass: false }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c"], periodicPass: false }, async (lab) => {
     const { a, b, c, machine } = lab;
     lab.nodes = [a];
     const cluster = await PolicyLab.start(lab, [dataplane], {

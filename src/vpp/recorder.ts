@@ -53,6 +53,8 @@ export async function recordPackets({ vpp, pid, paths }: Running, link?: string)
       const items = await throughFile(() => Promise.all([stop(), start()]));
       return { items, overflowed: items.length >= RECORDER_ROOM };
     },
-    close: async () => void (await throughFile(stop)),
+    async close() {
+      await throughFile(stop);
+    },
   };
 }

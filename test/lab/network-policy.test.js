@@ -145,6 +145,18 @@ function policySuite(dataplane) {
     expect((await a.json("check")).networkPolicies).toBe(2);
   });
 
+  it("names both pods of a denied packet in monitor", async () => {
+    const { lab, a, server, farStranger } = shared;
+    const pid = await lab.daemon("a", [...a.command, "monitor", "--config", a.file], "/run/lab/monitor");
+    await lab.eventually(async () => {
+      await lab.visit(farStranger.name, server.addresses[0], 8080, { udp: true, timeout: 0.1 });
+      expect(await lab.machine.call("read", { path: "/run/lab/monitor" })).toMatch(
+        /network_policy_ingress from tunnel.*\(default\/far-stranger\) > \S+:8080 \(default\/server\)/,
+      );
+    });
+    await a.stop("INT", pid);
+  });
+
   it("keeps a live connection through a change, and follows a label", async () => {
     const { lab, api, farFriend, server } = shared;
     const client = await lab.dial(farFriend.name, server.addresses[0], 8080);

@@ -73,7 +73,7 @@ async function compare(lab, dataplanes) {
       observe(lab, visit),
     ]);
     const arrives = !failure && backends.every((name) => name in PODS);
-    expect(code, `on ${node.name}, traffic gave ${failure ?? backends}:\n${stdout}`).toBe(arrives ? 0 : 1);
+    expect(code, `on ${node.name}, traffic gave ${failure ?? backends.join()}:\n${stdout}`).toBe(arrives ? 0 : 1);
     expect(stdout, await node.log()).not.toContain("DIFFERS");
     seen.add(arrives ? "arrives" : /^STOP (\w+)/m.exec(stdout)[1]);
   }

@@ -35,7 +35,7 @@ export async function carriagesDuring(lab, nodes, action, except) {
   await action();
   const frames = (await Promise.all(captures.map((frames) => frames()))).flat();
   const counted = frames.filter((frame) => frame.toString("hex", 0, 6) !== except?.nicMac.replaceAll(":", ""));
-  return [...new Set(counted.map(carriageOf).filter(Boolean))].sort();
+  return [...new Set(counted.map(carriageOf).filter(Boolean))].sort((one, other) => one.localeCompare(other));
 }
 
 /** Moves TCP and UDP between two nodes, with a pod at one end or both, in both families. */
@@ -51,7 +51,7 @@ export async function moveEverything(lab, one, other, { bulk, mtu }) {
     ]) {
       const flow = [source.name, sink.name, sink.addresses[family]];
       const full = mtu - (family ? 48 : 28);
-      await lab.tcp(...flow, bulk).catch((error) => expect.fail(`${flow}: ${error.message}`));
+      await lab.tcp(...flow, bulk).catch((error) => expect.fail(`${flow.join()}: ${error.message}`));
       const arrived = await lab.datagrams(...flow, [1, full, 4000]);
       expect(
         arrived.map((each) => each?.intact),

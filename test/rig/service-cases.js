@@ -127,7 +127,9 @@ export async function observe(lab, { service, from, family, address, port }) {
     };
   const keeps = (backend) =>
     answers.every((each) => each.backend !== backend || each.client === CLIENTS[from].addresses[family]);
-  const backends = [...new Set(answers.map(({ backend, error: late }) => backend ?? late))].sort();
+  const backends = [...new Set(answers.map(({ backend, error: late }) => backend ?? late))].sort((one, other) =>
+    one.localeCompare(other),
+  );
   return { backends, keepsSource: backends.filter(keeps) };
 }
 

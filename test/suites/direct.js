@@ -8,7 +8,12 @@ export function directSuite(boot, kinds, { bulk = 10_000_000, wire = "veth" } = 
   const names = kinds.map((_, position) => String.fromCharCode(97 + position));
   const shared = sharedLab(boot, { nodes: names, wire }, async (lab) => {
     await lab.forgetPodRoutes();
-    const nodes = await cluster(lab, kinds, { overlay: { mode: "direct" }, cluster: RANGES, services: [WEB_ON_B] });
+    const nodes = await cluster(lab, kinds, {
+      overlay: { mode: "direct" },
+      cluster: RANGES,
+      services: [WEB_ON_B],
+      policy: [{ action: "deny", ports: [9999] }],
+    });
     await lab.backend("b-pod", 8080);
     return { nodes };
   });
@@ -35,6 +40,16 @@ export function directSuite(boot, kinds, { bulk = 10_000_000, wire = "veth" } = 
   const ours = kinds.map((kind, i) => ({ kind, i })).filter(({ kind }) => kind !== "kernel");
   describe.each(ours)("on $kind (node $i)", ({ i }) => {
     it("serves a cluster IP and a NodePort", () => visitThrough(shared.lab, shared.nodes[i]));
+
+    it("applies its policy to other nodes' pods", async () => {
+      const { lab } = shared;
+      const [{ pod }, other] = [shared.nodes[i], shared.nodes.at(-1)];
+      for (const address of pod.addresses) {
+        const delivers = (port) =>
+          lab.delivers(other.pod.name, pod.name, address, [100], { port, tries: 1, timeout: 0.3 * lab.machine.slow });
+        expect([await delivers(9998), await delivers(9999)], address).toEqual([true, false]);
+      }
+    });
 
     it("lets no pod send from another's address", async () => {
       const { lab } = shared;

@@ -38,7 +38,11 @@ it("fits the status of a full and troubled node on one screen", async () => {
     problems: many(100, (position) => `problem ${position}`),
   };
   writeFileSync(`${runDir}/config`, `runDir: ${runDir}`);
-  const stop = serve(`${runDir}/agent.sock`, async () => JSON.stringify(report), expect.fail);
+  const stop = serve(
+    `${runDir}/agent.sock`,
+    async () => JSON.stringify(report),
+    (error) => expect.fail(error.message),
+  );
   const log = vi.spyOn(console, "log").mockImplementation(() => {});
   try {
     await status(`${runDir}/config`, false);
