@@ -83,22 +83,26 @@ function stagesOf(place: Place): Stage[] {
   ];
 }
 
-/** They exist even while nothing is translated, since a deleted port may still be noted as hanging on one. */
-export const shortcutChains = (): Resource[] => PLACES.map(chain);
+/**
+ * They exist even while nothing is translated, since a deleted port may still be noted as hanging on a chain. VPP keeps
+ * the tables that a chain leads to.
+ */
+export const shortcutChains = (): Resource[] => [
+  ...PLACES.map(({ from, family }) => vppTable({ id: SENDERS[from].table, family })),
+  ...[PEERS_DATAGRAMS, POD_SOURCES].map((id) => vppTable({ id, family: 4 })),
+  ...PLACES.map(chain),
+];
 
 /** `podCidrs` has the pod ranges of the whole cluster. */
-export function shortcutTables(podCidrs: readonly string[]): Resource[] {
-  const withDefault = (table: number, family: Family, way: Path): Resource[] => [
-    vppTable({ id: table, family }),
-    vppRoute({ table, prefix: defaultPrefix(family), paths: [way] }),
-  ];
+export function shortcutDefaults(podCidrs: readonly string[]): Resource[] {
+  const route = (table: number, prefix: string, way: Path): Resource => vppRoute({ table, prefix, paths: [way] });
   return [
-    ...PLACES.flatMap(({ from, family }) => withDefault(SENDERS[from].table, family, into(SENDERS[from].gate, family))),
-    ...withDefault(PEERS_DATAGRAMS, 4, path({ type: "source", table: POD_SOURCES })),
-    ...withDefault(POD_SOURCES, 4, into(SENDERS.peer.gate, 4)),
-    ...ofFamily(podCidrs, 4).map((prefix) =>
-      vppRoute({ table: POD_SOURCES, prefix, paths: [path({ table: SENDERS.peer.table })] }),
+    ...PLACES.map(({ from, family }) =>
+      route(SENDERS[from].table, defaultPrefix(family), into(SENDERS[from].gate, family)),
     ),
+    route(PEERS_DATAGRAMS, defaultPrefix(4), path({ type: "source", table: POD_SOURCES })),
+    route(POD_SOURCES, defaultPrefix(4), into(SENDERS.peer.gate, 4)),
+    ...ofFamily(podCidrs, 4).map((prefix) => route(POD_SOURCES, prefix, path({ table: SENDERS.peer.table }))),
   ];
 }
 

@@ -27,7 +27,7 @@ import {
   TABLE,
 } from "./vpp-loop.ts";
 import { gateScreen, policyScreen, to, toPort } from "./vpp-screens.ts";
-import { backendPort, shortcutTables } from "./vpp-shortcut.ts";
+import { backendPort, shortcutDefaults } from "./vpp-shortcut.ts";
 import { CLOSED_PORT, translation } from "./vpp-translations.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
@@ -79,7 +79,7 @@ export class VppServices {
       FAMILIES.flatMap((family) => pick(family) ?? []).map((address) => sourceAddress({ table, address }));
     return [
       ...loopResources(uplinks[0].wire, podMtu, linuxDefaults),
-      ...shortcutTables(this.#node.podCidrs),
+      ...shortcutDefaults(this.#node.podCidrs),
       ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),
       ...source(TABLE.AS_TUNNEL, tunnel),
       // VPP's own stack would drop what comes from a service's address, to which it has no route.
