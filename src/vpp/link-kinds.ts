@@ -1,5 +1,5 @@
 /** The settings and addresses of our VPP interfaces. */
-import { IfStatusFlags, UrpfMode } from "../../vpp-api/generated/types.ts";
+import { IfStatusFlags, RxMode, UrpfMode } from "../../vpp-api/generated/types.ts";
 import { FAMILIES, type Family, fromBytes, macToBytes, toBytes } from "../model/address.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { OPERATIONS } from "./api.ts";
@@ -58,11 +58,18 @@ const toLink = (name: string, { mtu, up, mac }: VppInterface, wanted: VppLink | 
   mac: mac === NO_MAC ? undefined : mac,
 });
 
-const setState = (vpp: Vpp, link: string, up: boolean): Promise<unknown> =>
-  vpp.api.sw_interface_set_flags({
-    sw_if_index: vpp.index(link),
-    flags: up ? IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP : 0,
-  });
+/**
+ * VPP does not read a tap or a tun that is down. If its ring fills meanwhile, Linux sends no further interrupt, and the
+ * port would stay deaf. So it is polled for a moment once it is up.
+ */
+async function setState(vpp: Vpp, link: string, up: boolean): Promise<void> {
+  const { api } = vpp;
+  const sw_if_index = vpp.index(link);
+  await api.sw_interface_set_flags({ sw_if_index, flags: up ? IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP : 0 });
+  if (!up || !vpp.interfaces.get(link)?.isTap) return;
+  for (const mode of [RxMode.RX_MODE_API_POLLING, RxMode.RX_MODE_API_INTERRUPT])
+    await api.sw_interface_set_rx_mode({ sw_if_index, mode });
+}
 
 /** `filtered` names the links whose input filters must be there first. It is asked for each link that comes up. */
 export function linksUp(vpp: Vpp, filtered: (link: string) => readonly string[]): Handler {

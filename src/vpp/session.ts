@@ -16,14 +16,24 @@ export interface VppInterface {
   readonly mtu: number;
   readonly up: boolean;
   readonly mac: string;
+  /** Whether it is a tap or a tun. */
+  readonly isTap: boolean;
 }
 
-const describe = ({ sw_if_index, tag, mtu, flags, l2_address }: SwInterfaceDetails): VppInterface => ({
+const describe = ({
+  sw_if_index,
+  tag,
+  mtu,
+  flags,
+  l2_address,
+  interface_dev_type,
+}: SwInterfaceDetails): VppInterface => ({
   sw_if_index,
   tag,
   mtu: mtu[1] || mtu[2] || (mtu[0] ?? 0),
   up: (flags & IfStatusFlags.IF_STATUS_API_FLAG_ADMIN_UP) !== 0,
   mac: macFromBytes(l2_address),
+  isTap: interface_dev_type === "tap",
 });
 
 /** One connection to one VPP process, with the interface indexes that belong to it. */
