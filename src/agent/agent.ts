@@ -1,6 +1,5 @@
 /** The running node's event loop: it turns every event into a job for the one writer. */
 import type { CniKeeper } from "../cni/keeper.ts";
-import type { Annotations } from "../cni/memif.ts";
 import { type PodNetwork, Pods } from "../cni/pods.ts";
 import type { Dataplane, DataplaneProvider } from "../dataplane/contract.ts";
 import { podOwner } from "../dataplane/desired-state-builder.ts";
@@ -12,7 +11,7 @@ import type { Host } from "../linux/host.ts";
 import type { ClusterContact } from "../model/cluster.ts";
 import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
-import { podKey, type Workload } from "../model/pod.ts";
+import { type PodSpec, podKey, type Workload } from "../model/pod.ts";
 import type { DataplaneName } from "../model/settings.ts";
 import type { NodeKey } from "../peer/key.ts";
 import type { PodStore } from "../pod/store.ts";
@@ -30,7 +29,7 @@ import { Shortages } from "./shortages.ts";
 export interface ClusterStanding {
   readonly contact: ClusterContact;
   readonly warnings: readonly string[];
-  annotationsOf?(workload: Workload): Promise<Annotations | undefined>;
+  podSpecOf?(workload: Workload): Promise<PodSpec | undefined>;
 }
 
 export interface AgentParts {
@@ -105,7 +104,7 @@ export class Agent {
       log,
       network: () => this.#podNetwork(),
       blockers: () => healthOf(this).blockers,
-      annotationsOf: async (workload) => this.cluster?.annotationsOf?.(workload),
+      podSpecOf: async (workload) => this.cluster?.podSpecOf?.(workload),
       chained: () => this.cni.chained,
       unknownPolicy: (workload) => this.isolation.unknownPolicy(workload, this.cluster?.contact.failure !== undefined),
     });

@@ -17,9 +17,9 @@ import { bufferProblems, hostProblems } from "../dataplane/preflight.ts";
 import { VppProvider } from "../dataplane/vpp/provider.ts";
 import { releaseVpp } from "../dataplane/vpp/release.ts";
 import { knowledgeOf } from "../explain/knowledge.ts";
-import { annotationsOf } from "../kube/annotations.ts";
 import { NO_AGENT, setCondition } from "../kube/condition.ts";
 import { ClusterFollower, lastKnownCluster } from "../kube/follow.ts";
+import { podSpecOf } from "../kube/pod-spec.ts";
 import { NodeReporter } from "../kube/report.ts";
 import { ClusterState } from "../kube/state.ts";
 import { shieldFromSignals } from "../linux/signals.ts";
@@ -208,7 +208,7 @@ export class RunningNode {
         get contact() {
           return follower.contact;
         },
-        annotationsOf: (workload) => annotationsOf(follower, workload),
+        podSpecOf: (workload) => podSpecOf(follower, workload),
         get warnings() {
           return reporter?.warnings ?? [];
         },

@@ -5,13 +5,14 @@ import { Namespace } from "../linux/namespace.ts";
 import { inPod, openNamespace, readPodLink, removePodDevice } from "../linux/pod-link.ts";
 import type { Log } from "../model/log.ts";
 import type { NodeModel } from "../model/node.ts";
-import { type Pod, podKey, podName, type Workload } from "../model/pod.ts";
+import { type Pod, type PodSpec, podKey, podName, type Workload } from "../model/pod.ts";
 import type { ChainedPlugin } from "../model/settings.ts";
 import type { PodStore } from "../pod/store.ts";
 import type { Writer } from "../reconcile/writer.ts";
+import { hostPortsOf } from "./capabilities.ts";
 import { chainProblem } from "./chain.ts";
 import { CniError, CODE } from "./error.ts";
-import { type Annotations, memifOf } from "./memif.ts";
+import { memifOf } from "./memif.ts";
 import type { Attachment, PodRequest, PodService } from "./protocol.ts";
 
 /** What is asked of the running dataplane. */
@@ -40,12 +41,14 @@ export interface PodsParts {
   chained(): readonly ChainedPlugin[];
   /** Says why the NetworkPolicy of a new pod cannot be known, if it cannot. */
   unknownPolicy(workload: Workload | undefined): string | undefined;
-  /** Asks Kubernetes for a pod's annotations. Returns `undefined` if it does not say. */
-  annotationsOf?(workload: Workload): Promise<Annotations | undefined>;
+  /** Asks Kubernetes about a pod. Returns `undefined` if it does not say. */
+  podSpecOf?(workload: Workload): Promise<PodSpec | undefined>;
 }
 
 /** The kubelet may hear of a pod a moment before the agent does. An ADD waits this long for the agent's watch. */
 const POLICY_WAIT_MS = 5000;
+/** A pod's host ports lead to this interface, and not to those of its further networks. */
+const MAIN_INTERFACE = "eth0";
 
 /** Checks that the namespace can take the interface, and returns its cookie. */
 function vet({ netns, ifName }: PodRequest): string {
@@ -83,9 +86,12 @@ export class Pods implements PodService {
 
   async add({ annotations, ...asked }: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
     const { model, writer } = this.#parts;
+    const spec = asked.workload && (await this.#parts.podSpecOf?.(asked.workload));
     const request = {
+      // CRI-O passes no host ports. It translates them in the host's netfilter, which the pod's answers may never pass.
+      ...(asked.ifName === MAIN_INTERFACE && hostPortsOf(spec?.portMappings)),
       ...asked,
-      ...memifOf(annotations ?? (asked.workload && (await this.#parts.annotationsOf?.(asked.workload)))),
+      ...memifOf(annotations ?? spec?.annotations),
     };
     const signal = AbortSignal.timeout(POLICY_WAIT_MS);
     const waits = (): boolean => !model.pods.get(podKey(request)) && this.#parts.network() !== undefined;

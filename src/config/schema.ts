@@ -73,6 +73,7 @@ export const configSchema = section({
       .default(4096),
     port: integer(1, 65535).default(4789),
     offload: flag.default(true),
+    shortcut: flag.default(true),
   }).prefault({}),
   wireguard: section({
     enabled: flag.default(false),

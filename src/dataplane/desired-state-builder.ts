@@ -6,7 +6,6 @@ import { hostRouteMtu } from "../model/cluster.ts";
 import type { NodeModel, NodeView } from "../model/node.ts";
 import { type Pod, podKey } from "../model/pod.ts";
 import { type CompiledPolicy, PROTOCOLS } from "../model/policy.ts";
-import { frontendKey } from "../model/service.ts";
 import { translates, tunnelPorts } from "../model/settings.ts";
 import { forEachInSlices, mapInSlices } from "../model/slices.ts";
 import type { Table } from "../model/table.ts";
@@ -17,6 +16,7 @@ import { compilePolicy, isEnforced } from "../policy/compile.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
 import {
   type Compiled,
+  claimsOf,
   compileHostPorts,
   compileService,
   exposedOf,
@@ -55,7 +55,7 @@ function commonBasis({ node, policy, builder }: Inputs): unknown {
 const pathBasis = ({ node, site }: Inputs): unknown => [site.subnets, node.encryption?.duplicates];
 
 /** Returns what NodePorts and host ports depend on besides. */
-const portBasis = ({ local, builder }: Inputs): unknown => [local.addresses, builder.uplinkIndexes];
+const portBasis = ({ local, builder }: Inputs): unknown => [local.addresses, local.caches, builder.uplinkIndexes];
 
 /** Returns the keys that have changed or, if `all` must be built again, every key that is or was there. */
 function keysOf<Row>(table: Omit<Table<Row>, "set">, all: boolean): ReadonlySet<string> {
@@ -77,6 +77,8 @@ export class DesiredStateBuilder {
   readonly #desired: DesiredState;
   /** The exposed frontends, by owner. */
   readonly #exposed = new Map<string, Frontend[]>();
+  /** The ports that are taken on the node, by owner. */
+  readonly #claims = new Map<string, string[]>();
   #exposureChanged = false;
   #isolating = false;
   #routesWait = false;
@@ -153,9 +155,9 @@ export class DesiredStateBuilder {
       ({ protocol, hostPort }) => protocol === PROTOCOLS.udp && tunnelPorts(settings).includes(hostPort),
     );
     if (tunnels) return `UDP port ${tunnels.hostPort} is the overlay's`;
-    const wanted = new Set(compileHostPorts(pod, this.#inputs.local).frontends.map(frontendKey));
-    for (const [owner, frontends] of this.#exposed) {
-      const taken = frontends.map(frontendKey).find((key) => wanted.has(key));
+    const wanted = new Set(claimsOf(compileHostPorts(pod, this.#inputs.local)));
+    for (const [owner, claims] of this.#claims) {
+      const taken = claims.find((key) => wanted.has(key));
       if (taken && owner !== hostPortsOwner(podKey(pod)))
         return `${taken} is already used by ${owner.replace(/^ports/, "pod")}`;
     }
@@ -196,7 +198,7 @@ export class DesiredStateBuilder {
       return;
     }
     const own = new Set(hostPrefixes.map(addressOf));
-    const local = localAddresses(node, own, builder.addresses);
+    const local = localAddresses(node, this.#host, builder.addresses);
     this.problem = undefined;
     const site = peerSite(node, this.#host, builder.uplinkIndexes);
     this.#current = { node, policy, own, builder, local, site, podMtu: builder.uplinkMtu - node.overhead };
@@ -251,6 +253,9 @@ export class DesiredStateBuilder {
       frontends.flatMap((frontend) => builder.frontend(frontend)),
       weak,
     );
+    const claims = claimsOf({ frontends, handovers });
+    if (claims.length > 0) this.#claims.set(owner, claims);
+    else this.#claims.delete(owner);
     const exposed = exposedOf(frontends);
     this.#exposureChanged ||= !isDeepStrictEqual(exposed, this.#exposed.get(owner) ?? []);
     if (exposed.length > 0) this.#exposed.set(owner, exposed);

@@ -11,7 +11,7 @@ import { releaseVpp } from "./vpp/release.ts";
 /** Returns the pods. Their records stay: the containers still exist, and the next `run` connects them again. */
 export async function releaseNode(local: LocalNode, log: Log): Promise<PodStore> {
   await releaseVpp(local, log);
-  releaseEbpf(local, log);
+  await releaseEbpf(local, log);
   const store = new PodStore(local.records, new Table<Pod>());
   for (const pod of store.pods.values()) removePodDevice(pod);
   return store;

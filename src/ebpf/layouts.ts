@@ -32,6 +32,7 @@ const LAYOUTS = {
     translates: "u32",
     masquerades: "u32",
   },
+  shortcut: { first_port: "u16", ports: "u16" },
   prefix: { length: "u32", address: "address" },
   pod: { link: "u32", netns: "u32" },
   peer: { local: "address", remote: "address", mtu: "u16", mac: "mac" },

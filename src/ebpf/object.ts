@@ -3,6 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import koffi from "koffi";
 import { SystemError } from "../linux/libc.ts";
 import { isKernelBefore } from "../linux/privileges.ts";
+import { defaultFlows } from "../model/flow-room.ts";
 import { packaged } from "../model/paths.ts";
 import { parseBtf, type Types } from "./btf.ts";
 import { layoutMismatches } from "./layouts.ts";
@@ -77,10 +78,11 @@ export class BpfObject {
       datagrams: fragments.entries,
       reassemblies: Math.min(fragments.entries, REASSEMBLIES),
     };
+    // A translated flow has an entry for each direction. A map that is in use keeps its size unless another is asked for.
+    const inUse = pins?.use(mapPin("translations"), (fd) => infoOf(fd, 6)[4]);
+    const translations = maxFlows ? 2 * maxFlows : (inUse ?? 2 * defaultFlows("ebpf"));
     for (const [name, map] of this.#maps()) {
-      // A translated flow has an entry for each direction.
-      const chosen = name === "translations" && maxFlows ? 2 * maxFlows : sizes[name];
-      const entries = chosen ?? bpf.bpf_map__max_entries(map);
+      const entries = name === "translations" ? translations : (sizes[name] ?? bpf.bpf_map__max_entries(map));
       checked(`size the map ${name}`, bpf.bpf_map__set_max_entries(map, entries));
       if (!fragments.enabled && name in sizes) bpf.bpf_map__set_autocreate(map, false);
       const shape = [

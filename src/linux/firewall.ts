@@ -1,6 +1,7 @@
-/** What the host's netfilter rules mean for us. They are read, never changed. */
+/** Reads what the host's netfilter rules mean for us. */
 import { closeSync, readFileSync } from "node:fs";
-import { Attributes, textOf } from "./attributes.ts";
+import { FAMILIES, type Family } from "../model/address.ts";
+import { Attributes, join, textAttribute, textOf } from "./attributes.ts";
 import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
 import { NETLINK_NETFILTER, Netlink } from "./netlink.ts";
 
@@ -20,7 +21,7 @@ export const NFT = {
   GETFLOWTABLE: nft(23),
 } as const;
 const FAMILY_NAMES: Readonly<Record<number, string>> = { 1: "inet", 2: "ip", 10: "ip6" };
-const FORWARD = 2;
+const [INPUT, FORWARD, OUTPUT] = [1, 2, 3];
 const NF_DROP = 0;
 const ABSENT = ["ENOTSUP", "EINVAL", "EPROTONOSUPPORT", "EPERM", "ENOENT", "ENOPROTOOPT"];
 
@@ -57,33 +58,71 @@ export function nftablesBoundTo(link: string): string[] {
   ];
 }
 
-/** Whether a rule does nothing but count, log, and drop or reject. */
-function refusesAll(rule: Attributes): boolean {
-  const steps = rule
+/** Returns a rule's steps, without those that only count or log. */
+const stepsOf = (rule: Attributes): Attributes[] =>
+  rule
     .nested(4)
     .all(1)
-    .map((bytes) => new Attributes(bytes));
-  const [only, ...others] = steps.filter((step) => !["counter", "log"].includes(step.text(1) ?? ""));
+    .map((bytes) => new Attributes(bytes))
+    .filter((step) => !["counter", "log"].includes(step.text(1) ?? ""));
+
+const verdictOf = (step: Attributes | undefined): Attributes | undefined =>
+  step?.text(1) === "immediate" ? step.nested(2).nested(2).nested(2) : undefined;
+
+/** Whether a rule does nothing but count, log, and drop or reject. */
+export function refusesAll(rule: Attributes): boolean {
+  const [only, ...others] = stepsOf(rule);
   if (!only || others.length > 0) return false;
-  const verdict = only.nested(2).nested(2).nested(2).bytes(1)?.readInt32BE();
-  return (
-    only.text(1) === "reject" ||
-    (only.text(1) === "immediate" && verdict === NF_DROP) ||
-    only.nested(2).text(1) === "REJECT"
-  );
+  const drops = verdictOf(only)?.bytes(1)?.readInt32BE() === NF_DROP;
+  return drops || only.text(1) === "reject" || only.nested(2).text(1) === "REJECT";
 }
 
-/** The kernel's own copy of a legacy table: its chains' policies sit in entries at known offsets. */
-function legacyDropsForwarded(name: "ip" | "ip6"): boolean {
+export interface BaseChain {
+  /** This is its family, its table and its own name, as `nft` takes them. */
+  readonly name: string;
+  readonly dropsByPolicy: boolean;
+  /** The rules are valid only during the call of `read`. */
+  rules<T>(read: (rule: Attributes) => T): T[];
+}
+
+/** Returns the chains of nftables that filter at these hooks, without our own. */
+function baseChains(...hooks: number[]): BaseChain[] {
+  return dumpNftables(NFT.GETCHAIN, (chain, family): BaseChain | undefined => {
+    const [table = "", name = ""] = [chain.text(1), chain.text(3)];
+    const hook = chain.nested(4).bytes(1)?.readUInt32BE() ?? -1;
+    if (!FAMILY_NAMES[family] || !hooks.includes(hook) || chain.text(7) === "nat" || table.startsWith("tapwright"))
+      return undefined;
+    const place = join(Uint8Array.of(family, 0, 0, 0), textAttribute(1, table), textAttribute(2, name));
+    return {
+      name: `${FAMILY_NAMES[family]} ${table} ${name}`,
+      dropsByPolicy: chain.bytes(5)?.readUInt32BE() === NF_DROP,
+      rules: (read) => dumpNftables(NFT.GETRULE, read, place),
+    };
+  });
+}
+
+export const forwardChains = (): BaseChain[] => baseChains(FORWARD);
+
+export const dropsTheRest = (chain: BaseChain): boolean =>
+  chain.dropsByPolicy || chain.rules(refusesAll).includes(true);
+
+export interface LegacyChain {
+  /** These are its rules as the kernel holds them. */
+  readonly rules: Buffer;
+  readonly dropsByPolicy: boolean;
+}
+
+/** Reads a chain of iptables-legacy's table `filter`. The kernel says where its rules start, and where its policy is. */
+export function legacyChain(family: Family, hook = FORWARD): LegacyChain | undefined {
+  const [name, domain, level, targetOffsetAt] = family === 4 ? ["ip", 2, 0, 88] : ["ip6", 10, 41, 140];
   // Asking for a table that is not listed would create it.
-  if (
-    !ignoring(["ENOENT", "EACCES"], () => readFileSync(`/proc/thread-self/net/${name}_tables_names`, "utf8"))?.includes(
-      "filter",
-    )
-  )
-    return false;
-  const [domain, level, targetOffsetAt] = name === "ip" ? [2, 0, 88] : [10, 41, 140];
-  const fd = libc.socket(domain, 3 | SOCK_CLOEXEC, 255);
+  const tables = ignoring(["ENOENT", "EACCES"], () =>
+    readFileSync(`/proc/thread-self/net/${name}_tables_names`, "utf8"),
+  );
+  const fd = tables?.includes("filter")
+    ? ignoring(ABSENT, () => libc.socket(domain, 3 | SOCK_CLOEXEC, 255))
+    : undefined;
+  if (fd === undefined) return undefined;
   const get = (option: number, size: number, fill: (request: Buffer) => void = () => {}): Buffer => {
     const request = Buffer.alloc(size);
     request.write("filter");
@@ -91,37 +130,42 @@ function legacyDropsForwarded(name: "ip" | "ip6"): boolean {
     libc.getsockopt(fd, level, option, request, Int32Array.of(size));
     return request;
   };
-  try {
+  const read = (): LegacyChain => {
     const info = get(64, 84);
     const size = info.readUInt32LE(80);
-    const policy = get(65, 40 + size, (request) => request.writeUInt32LE(size, 32)).subarray(
-      40 + info.readUInt32LE(56 + FORWARD * 4),
-    );
-    return policy.readInt32LE(policy.readUInt16LE(targetOffsetAt) + 32) === -NF_DROP - 1;
+    const entries = get(65, 40 + size, (request) => request.writeUInt32LE(size, 32)).subarray(40);
+    const [first, last] = [info.readUInt32LE(36 + hook * 4), info.readUInt32LE(56 + hook * 4)];
+    const verdict = entries.readInt32LE(last + entries.readUInt16LE(last + targetOffsetAt) + 32);
+    return { rules: entries.subarray(first, last), dropsByPolicy: verdict === -NF_DROP - 1 };
+  };
+  try {
+    // The table may be replaced between the two questions.
+    return ignoring([...ABSENT, "EAGAIN"], read);
   } finally {
     closeSync(fd);
   }
 }
 
+export const describeChain = (name: string): string => `the nftables chain ${name}`;
+export const describeLegacy = (family: Family): string =>
+  `the FORWARD chain of ip${family === 6 ? 6 : ""}tables-legacy`;
+
 /** The chains that drop whatever forwarded traffic their rules do not accept. */
-export function forwardDroppers(): string[] {
-  const chains = dumpNftables(NFT.GETCHAIN, (chain, family) => {
-    if (!FAMILY_NAMES[family] || chain.nested(4).bytes(1)?.readUInt32BE() !== FORWARD) return undefined;
-    return {
-      name: `${FAMILY_NAMES[family]} ${chain.text(1)} ${chain.text(3)}`,
-      drops: chain.bytes(5)?.readUInt32BE() === NF_DROP,
-    };
-  });
-  const rules = chains.every(({ drops }) => drops)
-    ? []
-    : dumpNftables(NFT.GETRULE, (rule, family) =>
-        refusesAll(rule) ? `${FAMILY_NAMES[family]} ${rule.text(1)} ${rule.text(2)}` : undefined,
-      );
-  const legacy = (["ip", "ip6"] as const).filter((name) => ignoring(ABSENT, () => legacyDropsForwarded(name)));
-  return [
-    ...chains
-      .filter(({ name, drops }) => drops || rules.includes(name))
-      .map(({ name }) => `the nftables chain ${name}`),
-    ...legacy.map((name) => `the FORWARD chain of ${name}tables-legacy`),
-  ];
+export const forwardDroppers = (): string[] => [
+  ...forwardChains()
+    .filter(dropsTheRest)
+    .map(({ name }) => describeChain(name)),
+  ...FAMILIES.filter((family) => legacyChain(family)?.dropsByPolicy).map(describeLegacy),
+];
+
+/** Whether a firewall looks at the IPv4 packets that the host sends or receives. The kubelet's own rules do not count. */
+export function filtersOwnTraffic(): boolean {
+  const isKubernetes = (rule: Attributes): boolean =>
+    verdictOf(stepsOf(rule).at(-1))?.text(2)?.startsWith("KUBE-") === true;
+  const chains = baseChains(INPUT, OUTPUT).filter(({ name }) => !name.startsWith("ip6 "));
+  const legacy = [INPUT, OUTPUT].flatMap((hook) => legacyChain(4, hook) ?? []);
+  return (
+    chains.some((chain) => chain.dropsByPolicy || chain.rules(isKubernetes).includes(false)) ||
+    legacy.some(({ rules, dropsByPolicy }) => dropsByPolicy || rules.length > 0)
+  );
 }

@@ -87,6 +87,10 @@ export const libc = {
   syscall: call<[number: number, command: number, request: BpfRequest, size: number]>(
     "long syscall(long, long, bpf_request *, size_t)",
   ),
+  /** This is for a request that is already laid out. */
+  syscallWith: call<[number: number, command: number, request: Buffer, size: number]>(
+    "long syscall(long, long, void *, size_t)",
+  ),
   _exit: call<[status: number]>("int _exit(int)"),
 };
 

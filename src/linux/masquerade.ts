@@ -1,20 +1,19 @@
 /** Our own nftables table, whose rules masquerade the pods' packets that Linux forwards. */
 
 import { createHash } from "node:crypto";
-import { familyOf, fromNumber, rangeOf, toBytes } from "../model/address.ts";
+import { familyOf } from "../model/address.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
-import { nested, u32 } from "./attributes.ts";
+import { u32 } from "./attributes.ts";
 import {
-  be32,
+  ACCEPT,
   compare,
   EQUAL,
-  HEADER,
   HOOK,
+  hasAddressIn,
+  isOfFamily,
   load,
-  loadField,
   META,
   mask,
-  NETWORK_HEADER,
   NftTable,
   NOT_EQUAL,
   step,
@@ -51,26 +50,16 @@ export function masqueradePods(sources: PodSources): Resource {
 
 export const removeMasquerade = (): void => TABLE.remove();
 
-function isWithin(prefix: string, which: "source" | "destination"): Buffer[] {
-  const family = familyOf(prefix);
-  const [first, last] = rangeOf(prefix);
-  const address = toBytes(fromNumber(first, family));
-  const bits = toBytes(fromNumber(last - first, family)).map((byte) => ~byte);
-  return [
-    load(META.FAMILY),
-    compare(EQUAL, Uint8Array.of(HEADER[family].number)),
-    loadField(NETWORK_HEADER, HEADER[family][which], address.length),
-    mask(bits),
-    compare(EQUAL, address),
-  ];
-}
+const isWithin = (prefix: string, which: "source" | "destination"): Buffer[] => [
+  ...isOfFamily(familyOf(prefix)),
+  ...hasAddressIn(prefix, which),
+];
 
 function rulesFor(sources: PodSources | undefined): Buffer[][] {
   if (!sources) return [[load(META.MARK), mask(MARK), compare(EQUAL, MARK), step("masq")]];
-  const accept = step("immediate", be32(1, 0), nested(2, nested(2, be32(1, 1))));
   const elsewhere = sources.links.flatMap((link) => [load(META.OUTPUT_LINK), compare(NOT_EQUAL, u32(link))]);
   return [
-    ...sources.except.map((prefix) => [...isWithin(prefix, "destination"), accept]),
+    ...sources.except.map((prefix) => [...isWithin(prefix, "destination"), ACCEPT]),
     ...sources.ranges.map((prefix) => [...isWithin(prefix, "source"), ...elsewhere, step("masq")]),
   ];
 }

@@ -1,5 +1,6 @@
-/** The messages that make nftables tables and rules of our own. All are in the family `inet`. */
-import { Attributes, attribute, join, nested, textAttribute, textOf } from "./attributes.ts";
+/** The messages that make nftables tables and rules. */
+import { type Family, familyOf, fromNumber, rangeOf, toBytes } from "../model/address.ts";
+import { Attributes, attribute, join, nested, textAttribute, textOf, u32 } from "./attributes.ts";
 import { dumpNftables, NFT } from "./firewall.ts";
 import { ignoring } from "./libc.ts";
 import { APPEND, CREATE, NETLINK_NETFILTER, Netlink } from "./netlink.ts";
@@ -19,6 +20,10 @@ export const HEADER = {
 export const REGISTER = 1;
 export const FIRST_WORD = 8;
 
+/** These are bits of a tracked connection's status. */
+export const [HAS_NEW_SOURCE, HAS_NEW_DESTINATION] = [0x10, 0x20];
+
+const CONNECTION_STATUS = 2;
 const INET = 1;
 const USER_DATA = 7;
 
@@ -47,6 +52,33 @@ export const mask = (bits: Uint8Array): Buffer =>
     data(5, new Uint8Array(bits.length)),
   );
 
+export const isOfFamily = (family: Family): Buffer[] => [
+  load(META.FAMILY),
+  compare(EQUAL, Uint8Array.of(HEADER[family].number)),
+];
+
+/** Compares the address that has been loaded with a prefix. */
+export function isIn(prefix: string): Buffer[] {
+  const family = familyOf(prefix);
+  const [first, last] = rangeOf(prefix);
+  const bits = toBytes(fromNumber(last - first, family)).map((byte) => ~byte);
+  return [mask(bits), compare(EQUAL, toBytes(fromNumber(first, family)))];
+}
+
+export function hasAddressIn(prefix: string, which: "source" | "destination"): Buffer[] {
+  const header = HEADER[familyOf(prefix)];
+  return [loadField(NETWORK_HEADER, header[which], header.length), ...isIn(prefix)];
+}
+
+/** Goes on only with a packet whose connection has had all of these done to it. */
+export const hasStatus = (bits: number): Buffer[] => [
+  step("ct", be32(1, REGISTER), be32(2, CONNECTION_STATUS)),
+  mask(u32(bits)),
+  compare(EQUAL, u32(bits)),
+];
+
+export const ACCEPT = step("immediate", be32(1, 0), nested(2, nested(2, be32(1, 1))));
+
 /** Sends the messages as one transaction. */
 export function commit(what: string, messages: readonly Message[]): void {
   const netlink = new Netlink(NETLINK_NETFILTER);
@@ -58,7 +90,7 @@ export function commit(what: string, messages: readonly Message[]): void {
 }
 
 /** Returns a rule's comment or, if it has none, the names of its steps. */
-function describe(rule: Attributes): string {
+export function describeRule(rule: Attributes): string {
   const comment = rule.bytes(USER_DATA);
   const names = rule
     .nested(4)
@@ -69,9 +101,12 @@ function describe(rule: Attributes): string {
 
 export class NftTable {
   readonly name: string;
+  readonly #family: number;
 
-  constructor(name: string) {
+  /** Without a `family` the table is for both, as all of our own are. */
+  constructor(name: string, family?: Family) {
     this.name = name;
+    this.#family = family ? HEADER[family].number : INET;
   }
 
   get showCommand(): string {
@@ -80,7 +115,7 @@ export class NftTable {
 
   /** Returns the body of a message about something in this table. */
   body(...members: Buffer[]): Buffer {
-    return join(Uint8Array.of(INET, 0, 0, 0), textAttribute(1, this.name), ...members);
+    return join(Uint8Array.of(this.#family, 0, 0, 0), textAttribute(1, this.name), ...members);
   }
 
   chain(name: string, type: "nat" | "filter", hook: number, priority: number): Message {
@@ -96,7 +131,11 @@ export class NftTable {
 
   /** Returns each rule's comment or, if it has none, the names of its steps. */
   describeRules(): string[] {
-    return dumpNftables(NFT.GETRULE, (rule) => (rule.text(1) === this.name ? describe(rule) : undefined), this.body());
+    return dumpNftables(
+      NFT.GETRULE,
+      (rule) => (rule.text(1) === this.name ? describeRule(rule) : undefined),
+      this.body(),
+    );
   }
 
   /** Makes the table anew with these contents, all or nothing. */

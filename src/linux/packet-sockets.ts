@@ -1,8 +1,9 @@
-import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { closeSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import koffi from "koffi";
 import type { LinkType } from "../model/pcap.ts";
 import { u32 } from "./attributes.ts";
-import { ignoring, libc, SOCK_CLOEXEC } from "./libc.ts";
+import type { Line } from "./classic-bpf.ts";
+import { ignoring, libc, MSG_DONTWAIT, SOCK_CLOEXEC, watchDescriptor } from "./libc.ts";
 
 const UNREADABLE = ["ENOENT", "ESRCH", "EACCES", "EPERM"];
 
@@ -13,6 +14,15 @@ const SOCK_RAW = 3;
 const EVERY_PROTOCOL = 0x0300;
 const ATTACH_FILTER = [1, 26] as const;
 const QDISC_BYPASS = [263, 20] as const;
+/** So many frames are read in one turn of the event loop. */
+const BATCH = 64;
+const [PACKET_TYPE, OUTGOING] = [0xfffff004, 4];
+
+/** A filter that starts with these lines goes to its label "skip" for each frame that the host has not sent. */
+export const IS_OUTGOING: readonly Line[] = [
+  ["load", PACKET_TYPE],
+  ["unless", OUTGOING, "skip"],
+];
 
 /**
  * A socket on a link, or with the index 0 on all. It receives what `filter` accepts, or nothing. Other sockets do not
@@ -28,6 +38,22 @@ export function openPacketSocket(link: number, filter?: Buffer, type: LinkType =
   }
   libc.bind(fd, u32(AF_PACKET | ((filter ? EVERY_PROTOCOL : 0) << 16), link, 0, 0, 0), 20);
   return fd;
+}
+
+/** Hands over each frame that the socket receives, which is valid only during the call. Returns what closes the socket. */
+export function readFrames(fd: number, take: (frame: Buffer) => void): () => void {
+  const buffer = Buffer.alloc(0x10000);
+  const stop = watchDescriptor(fd, () => {
+    for (let count = 0; count < BATCH; count++) {
+      const size = ignoring(["EAGAIN", "ENETDOWN"], () => libc.recv(fd, buffer, buffer.length, MSG_DONTWAIT));
+      if (size === undefined) return;
+      take(buffer.subarray(0, size));
+    }
+  });
+  return () => {
+    stop();
+    closeSync(fd);
+  };
 }
 
 /** The programs that have a packet socket bound to a link, each as "name (pid N)", as far as /proc shows them. */

@@ -114,3 +114,10 @@ export class AddressPool {
     return undefined;
   }
 }
+
+/** What a pod's object in Kubernetes asks of the network. */
+export interface PodSpec {
+  readonly annotations: Readonly<Record<string, string>> | undefined;
+  /** These are its host ports, in the form of the CNI capability of that name. */
+  readonly portMappings: readonly unknown[];
+}

@@ -67,7 +67,7 @@ export interface Settings {
   readonly serviceCidrs: readonly string[];
   readonly masquerade: { readonly enabled: boolean; readonly except: readonly string[] };
   readonly maxPods: number;
-  /** The translated flows that the node has room for. Without it, each dataplane has a size of its own. */
+  /** The translated flows that the node has room for. Without it, that follows the node's memory. */
   readonly maxFlows?: number | undefined;
   readonly cni: { readonly chained?: readonly ChainedPlugin[] | undefined };
   readonly overlay: {
@@ -75,6 +75,8 @@ export interface Settings {
     readonly vni: number;
     readonly port: number;
     readonly offload: boolean;
+    /** Whether an eBPF node may wrap and unwrap small packets without the kernel's VXLAN device. */
+    readonly shortcut: boolean;
   };
   readonly wireguard: {
     readonly enabled: boolean;

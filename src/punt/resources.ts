@@ -60,6 +60,8 @@ interface Others {
   readonly forged: readonly string[];
   /** Stages that come before its own. */
   readonly claimed: (family: Family) => Stage[];
+  /** The addresses that a program on the host may answer neighbour discovery for, although the host does not have them. */
+  readonly announced?: readonly string[];
 }
 
 const icmp6 = (type: number): Bits[] => [match.protocol(6, ICMP6), match.firstPayloadByte(type)];
@@ -129,9 +131,17 @@ function fromHost(uplink: UplinkView, family: Family, hasRules: boolean): [strin
 /** A datagram that comes back from reassembly still names the table that sent it, and would go round again. */
 const inMainTable = (stage: Stage): Stage => (stage.verdict === "pass" ? { ...stage, verdict: 0 } : stage);
 
+/** The last filter of multicast. What is not meant for VPP itself is punted. */
+const sorter = (family: Family, stages: Stage[]): Resource =>
+  vppFilter({ place: "output", family, link: SORTER, stages: [...stages, ...when("punt", [[]])], otherwise: "drop" });
+
+const sentByHost = (uplinks: readonly UplinkView[], ...more: Bits[]): Bits[][] =>
+  uplinks.map(({ mac }) => [match.sourceMac(mac), ...more]);
+
 /** Returns the filters that sort what arrives from the wire. */
-export function wireFilters(node: NodeView, uplinks: readonly UplinkView[], { forged, claimed }: Others): Resource[] {
-  return FAMILIES.flatMap((family) => {
+export function wireFilters(node: NodeView, uplinks: readonly UplinkView[], others: Others): Resource[] {
+  const { forged, claimed, announced = [] } = others;
+  const unicast = FAMILIES.flatMap((family) => {
     const first = [
       ...when(
         "drop",
@@ -144,6 +154,14 @@ export function wireFilters(node: NodeView, uplinks: readonly UplinkView[], { fo
       return vppFilter({ place: "input", family, link: uplink.wire, stages, otherwise: "punt" });
     });
   });
+  const forHost = ofFamily(announced, 6).map((address) => [
+    ...icmp6(SOLICITATION),
+    match.discoveryTarget(hostPrefix(address)),
+  ]);
+  return [
+    ...unicast,
+    sorter(6, [...when("punt", [...sentByHost(uplinks), ...forHost]), ...when("local", NEIGHBOUR_DISCOVERY)]),
+  ];
 }
 
 function uplinkResources(uplink: UplinkView, family: Family, hasRules: boolean): Resource[] {
@@ -164,12 +182,6 @@ function uplinkResources(uplink: UplinkView, family: Family, hasRules: boolean):
 
 function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
   const links = uplinks.flatMap(({ wire, tap }) => [wire, tap]).sort();
-  const hostFrames = when(
-    "punt",
-    uplinks.map(({ mac }) => [match.sourceMac(mac)]),
-  );
-  const sort = (family: Family, stages: Stage[]): Resource =>
-    vppFilter({ place: "output", family, link: SORTER, stages: [...stages, ...when("punt", [[]])], otherwise: "drop" });
   // VPP hands what arrives for these two groups to the host by itself, but would not let the host send to them.
   const sources = uplinks.flatMap((uplink) => globalPrefixes(uplink, 4).map(addressOf));
   const sent = ["224.0.0.1/32", "224.0.0.2/32"].flatMap((group) =>
@@ -181,8 +193,7 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
     ...GROUPS.map((group) => multicastRoute({ group, source: undefined, links })),
     ...sent,
     ...FAMILIES.map((family) => noReinjection(SORTER, family)),
-    sort(4, []),
-    sort(6, [...hostFrames, ...when("local", NEIGHBOUR_DISCOVERY)]),
+    sorter(4, []),
   ];
 }
 
@@ -214,7 +225,7 @@ export function puntResources(
   const realMacs = globalRanges.map((range) => [
     ...icmp6(ADVERTISEMENT),
     match.payloadLength6(ADVERTISEMENT_WITH_MAC),
-    match.advertisedTarget(range),
+    match.discoveryTarget(range),
   ]);
   return [
     ...FAMILIES.flatMap((family) => [
@@ -234,6 +245,7 @@ export function puntResources(
     // All that is for the host is punted, and so is all that enters the loop in which VPP translates.
     ...onPunt(6, [
       ...forgedPastTheWire(trustedPods, 6),
+      ...when("pass", sentByHost(uplinks, ...icmp6(ADVERTISEMENT))),
       // VPP's neighbours answer to VPP. Were the host to hear them, it would trade the proxy's MAC for theirs.
       ...when("drop", realMacs),
       ...screenHeaderChains(),

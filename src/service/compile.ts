@@ -5,6 +5,7 @@
 import { familyOf, ofFamily, within } from "../model/address.ts";
 import {
   type Endpoint,
+  frontendKey,
   type HostPort,
   MAX_BACKENDS,
   type Service,
@@ -52,8 +53,14 @@ export interface Compiled {
 export interface LocalAddresses {
   /** NodePorts and host ports are served on these. */
   readonly addresses: readonly string[];
+  /** These are cluster IPs that the host has too, as it does for a node-local DNS cache. */
+  readonly caches?: readonly string[];
   locate(address: string): Backend["here"];
 }
+
+const DNS_PORT = 53;
+const LOOPBACK = { 4: "127.0.0.1", 6: "::1" } as const;
+const isLoopback = within(["127.0.0.0/8", "::1/128"]);
 
 /** Returns the backends that one policy gives a client of one family, and whether only the policy leaves it none. */
 function choose(
@@ -83,9 +90,10 @@ function compilePort(service: Service, servicePort: ServicePort, clusterIP: stri
   const rangesAt = (address: string): Pick<Frontend, "sourceRanges"> =>
     restricted?.addresses.includes(address) ? { sourceRanges: ofFamily(restricted.ranges, family) } : {};
   const common = { protocol, affinitySeconds };
-  const internal = ofFamily(service.clusterIPs, family).map(
-    (address): Frontend => ({ address, port, ...common, ...forInside, external: false }),
-  );
+  const isCached = (address: string): boolean => port === DNS_PORT && node.caches?.includes(address) === true;
+  const internal = ofFamily(service.clusterIPs, family)
+    .filter((address) => !isCached(address))
+    .map((address): Frontend => ({ address, port, ...common, ...forInside, external: false }));
   const external = [
     ...ofFamily(service.externalIPs, family).map((address) => ({ address, port, ...rangesAt(address) })),
     ...(nodePort ? ofFamily(node.addresses, family).map((address) => ({ address, port: nodePort })) : []),
@@ -117,6 +125,7 @@ function compilePort(service: Service, servicePort: ServicePort, clusterIP: stri
       ...(sourceRanges ? [] : [{ ...place, clients: "other-nics" as const, to: asOutside }]),
     ];
   });
+  if (nodePort) handovers.push({ address: LOOPBACK[family], port: nodePort, protocol, clients: "host", to: asHost });
   return { frontends: [...internal, ...external, ...(twin ? [twin] : [])], handovers };
 }
 
@@ -153,26 +162,33 @@ export function compileHostPorts(
   node: LocalAddresses,
 ): Compiled {
   const ways = hostPorts.flatMap(({ protocol, hostPort, containerPort, hostIP }) =>
-    (hostIP ? [hostIP] : node.addresses).flatMap((address) =>
+    (hostIP ? [hostIP] : [...node.addresses, ...Object.values(LOOPBACK)]).flatMap((address) =>
       ofFamily(addresses, familyOf(address)).map((own) => ({
         place: { address, port: hostPort, protocol },
         to: { address: own, port: containerPort },
       })),
     ),
   );
+  // Only the host itself may reach a loopback address, so the dataplane is not told of one.
+  const open = ways.filter(({ place }) => !isLoopback(place.address));
   return {
-    frontends: ways.map(({ place, to }) => ({
+    frontends: open.map(({ place, to }) => ({
       ...place,
       backends: [{ ...to, here: "pod" }],
       affinitySeconds: 0,
       external: true,
     })),
-    handovers: ways
-      // Linux routes no packet with a loopback source to a pod.
-      .filter(({ place }) => !/^(127\.|::1$)/.test(place.address))
-      .flatMap(({ place, to }) => (["host", "other-nics"] as const).map((clients) => ({ ...place, clients, to }))),
+    handovers: [
+      ...ways.map(({ place, to }): Handover => ({ ...place, clients: "host", to })),
+      ...open.map(({ place, to }): Handover => ({ ...place, clients: "other-nics", to })),
+    ],
   };
 }
+
+/** Returns the places at which the host's own addresses and the external ones are taken, as `frontendKey` writes them. */
+export const claimsOf = ({ frontends, handovers }: Compiled): string[] => [
+  ...new Set([...frontends.filter(({ external }) => external), ...handovers].map(frontendKey)),
+];
 
 /** Returns the number of the service's ready backends on this node, which is what a load balancer asks for. */
 export function readyHere({ ports }: Service, node: Pick<LocalAddresses, "locate">): number {

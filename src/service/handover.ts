@@ -13,8 +13,11 @@ import {
   data,
   EQUAL,
   FIRST_WORD,
+  HAS_NEW_DESTINATION,
   HEADER,
   HOOK,
+  hasStatus,
+  isOfFamily,
   load,
   loadField,
   META,
@@ -32,6 +35,7 @@ import { PROTOCOLS } from "../model/policy.ts";
 import { type Endpoint, endpointText, frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import type { Handover } from "./compile.ts";
+import { loopbackChains, loopbackRules } from "./handover-loopback.ts";
 
 type Clients = Handover["clients"];
 
@@ -43,7 +47,6 @@ const PRIORITY = -99;
 const [TCP_HEADER, TCP_FLAGS, SYN_AND_ACK] = [20, 13, 0x12];
 const IP_HEADER = { 4: 20, 6: 40 } as const;
 const [TCP_OPTIONS, MSS_OPTION] = [1, 2];
-const [CONNECTION_STATUS, HAS_NEW_DESTINATION] = [2, 0x20];
 const IS_MAP = 8;
 /** nft's numbers for the types of values, which it needs only to print them. A concatenation has 6 bits for each. */
 const TYPE = { 4: 7, 6: 8, PROTOCOL: 12, PORT: 13 } as const;
@@ -82,22 +85,25 @@ function newMap(clients: Clients, family: Family, id: number): Message {
   ];
 }
 
-const isOfFamily = (family: Family): Buffer[] => [
-  load(META.FAMILY),
-  compare(EQUAL, Uint8Array.of(HEADER[family].number)),
-];
-
-function handingOver(clients: Clients, family: Family, uplinks: readonly number[]): Buffer[] {
-  const { number, length, destination } = HEADER[family];
+/** Goes on only with a packet whose destination is in the map, and leaves its new one in the registers. */
+function lookingUp(clients: Clients, family: Family): Buffer[] {
+  const { length, destination } = HEADER[family];
   const afterAddress = FIRST_WORD + length / WORD;
   return [
-    ...(clients === "host" ? [] : uplinks).flatMap((link) => [load(META.INPUT_LINK), compare(NOT_EQUAL, u32(link))]),
-    ...isOfFamily(family),
     loadField(NETWORK_HEADER, destination, length, FIRST_WORD),
     load(META.PROTOCOL, afterAddress),
     loadField(TRANSPORT_HEADER, 2, 2, afterAddress + 1),
     step("lookup", textAttribute(1, mapName(clients, family)), be32(2, FIRST_WORD), be32(3, FIRST_WORD)),
-    step("nat", be32(1, DESTINATION_NAT), be32(2, number), be32(3, FIRST_WORD), be32(5, afterAddress)),
+  ];
+}
+
+function handingOver(clients: Clients, family: Family, uplinks: readonly number[]): Buffer[] {
+  const { number, length } = HEADER[family];
+  return [
+    ...(clients === "host" ? [] : uplinks).flatMap((link) => [load(META.INPUT_LINK), compare(NOT_EQUAL, u32(link))]),
+    ...isOfFamily(family),
+    ...lookingUp(clients, family),
+    step("nat", be32(1, DESTINATION_NAT), be32(2, number), be32(3, FIRST_WORD), be32(5, FIRST_WORD + length / WORD)),
   ];
 }
 
@@ -116,9 +122,7 @@ function loweringMss(family: Family, mtu: number): Buffer[] {
     loadField(TRANSPORT_HEADER, TCP_FLAGS, 1),
     mask(flags),
     compare(EQUAL, flags),
-    step("ct", be32(1, REGISTER), be32(2, CONNECTION_STATUS)),
-    mask(u32(HAS_NEW_DESTINATION)),
-    compare(NOT_EQUAL, u32(0)),
+    ...hasStatus(HAS_NEW_DESTINATION),
     step("immediate", be32(1, REGISTER), data(2, mss)),
     step(
       "exthdr",
@@ -131,18 +135,24 @@ function loweringMss(family: Family, mtu: number): Buffer[] {
   ];
 }
 
+const rulesOf = ({ uplinks, mtu }: HandoverSite): (readonly [chain: string, steps: Buffer[]])[] => [
+  ...PLACES.map(([clients, family]) => [clients, handingOver(clients, family, uplinks)] as const),
+  ...FAMILIES.map((family) => ["answers", loweringMss(family, mtu)] as const),
+  ...FAMILIES.flatMap((family) => loopbackRules(family, lookingUp("host", family))),
+];
+
 /** The maps keep their entries. Every rule has the site as its comment, which is all that is read back. */
-function putRules({ uplinks, mtu }: HandoverSite): void {
-  const comment = `mtu ${mtu}, uplinks ${uplinks.join()}`;
+function putRules(site: HandoverSite): void {
+  const comment = `mtu ${site.mtu}, uplinks ${site.uplinks.join()}`;
   commit(`change the nftables table ${TABLE.name}`, [
     [NFT.NEWTABLE, CREATE, TABLE.body()],
     [NFT.DELRULE, 0, TABLE.body()],
     TABLE.chain("host", "nat", HOOK.OUTPUT, PRIORITY),
     TABLE.chain("other-nics", "nat", HOOK.PREROUTING, PRIORITY),
     TABLE.chain("answers", "filter", HOOK.INPUT, 0),
+    ...loopbackChains(TABLE),
     ...PLACES.map(([clients, family], position) => newMap(clients, family, position + 1)),
-    ...PLACES.map(([clients, family]) => TABLE.rule(clients, handingOver(clients, family, uplinks), comment)),
-    ...FAMILIES.map((family) => TABLE.rule("answers", loweringMss(family, mtu), comment)),
+    ...rulesOf(site).map(([chain, steps]) => TABLE.rule(chain, steps, comment)),
   ]);
 }
 
@@ -199,12 +209,13 @@ class Transaction {
 
 export function handoverHandlers(): Handler[] {
   const transaction = new Transaction();
+  const ruleCount = rulesOf({ uplinks: [], mtu: 0 }).length;
   const showCommand = (): string => TABLE.showCommand;
   return [
     handle(handoverRules, {
       list() {
         const comments = TABLE.describeRules();
-        const isWhole = comments.length === PLACES.length + FAMILIES.length && new Set(comments).size === 1;
+        const isWhole = comments.length === ruleCount && new Set(comments).size === 1;
         const [mtu = 0, ...uplinks] = (isWhole ? comments[0]?.match(/\d+/g)?.map(Number) : undefined) ?? [];
         return comments.length > 0 ? [{ uplinks, mtu }] : [];
       },

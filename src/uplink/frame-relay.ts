@@ -4,20 +4,18 @@
  */
 import { closeSync } from "node:fs";
 import { assemble, type Line } from "../linux/classic-bpf.ts";
-import { ignoring, libc, MSG_DONTWAIT, watchDescriptor } from "../linux/libc.ts";
+import { ignoring, libc, MSG_DONTWAIT } from "../linux/libc.ts";
 import type { Namespace } from "../linux/namespace.ts";
-import { openPacketSocket } from "../linux/packet-sockets.ts";
-
-const OUTGOING = 4;
-const PACKET_TYPE = 0xfffff004;
-/** Frames relayed in one turn of the event loop. */
-const BATCH = 64;
+import { IS_OUTGOING, openPacketSocket, readFrames } from "../linux/packet-sockets.ts";
+import { toNumber } from "../model/address.ts";
+import { HOST_HOP } from "../vpp/uplink-view.ts";
 
 // biome-ignore format: one instruction a line
 const FILTER: readonly Line[] = [
-  ["load", PACKET_TYPE], ["unless", OUTGOING, "skip"],
+  ...IS_OUTGOING,
   ["load16", 12], ["if", 0x0800, "ip4"], ["if", 0x86dd, "ip6"], ["unless", 0x0806, "relay"],
-  // ARP: a reply, or a request for the sender's own address.
+  // ARP: a reply that is not for the agent, or a request for the sender's own address.
+  ["load", 38], ["if", Number(toNumber(HOST_HOP[4])), "skip"],
   ["load16", 20], ["if", 2, "relay"],
   ["load", 28], ["keep"], ["load", 38], ["if kept", "relay"], ["return", 0],
   "ip4", ["load8", 23], ["if", 2, "relay"], ["return", 0],
@@ -32,20 +30,14 @@ const FILTER: readonly Line[] = [
 export function relayFrames(tap: number, parking: Namespace, nic: number): () => void {
   const from = openPacketSocket(tap, assemble(FILTER));
   const to = parking.run(() => openPacketSocket(nic));
-  const frame = Buffer.alloc(0x10000);
-  const stop = watchDescriptor(from, () => {
-    for (let count = 0; count < BATCH; count++) {
-      const size = ignoring(["EAGAIN", "ENETDOWN"], () => libc.recv(from, frame, frame.length, MSG_DONTWAIT));
-      if (size === undefined) return;
-      // As on any link, a frame that cannot be sent now is lost.
-      ignoring(["EAGAIN", "ENETDOWN", "ENOBUFS", "ENXIO", "EMSGSIZE", "EINVAL"], () =>
-        libc.send(to, frame, size, MSG_DONTWAIT),
-      );
-    }
-  });
+  // As on any link, a frame that cannot be sent now is lost.
+  const stop = readFrames(from, (frame) =>
+    ignoring(["EAGAIN", "ENETDOWN", "ENOBUFS", "ENXIO", "EMSGSIZE", "EINVAL"], () =>
+      libc.send(to, frame, frame.length, MSG_DONTWAIT),
+    ),
+  );
   return () => {
     stop();
-    closeSync(from);
     closeSync(to);
   };
 }

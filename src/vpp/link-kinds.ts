@@ -122,12 +122,12 @@ function links(vpp: Vpp): Handler {
 }
 
 /** Only uplinks have addresses. The others would report those that they borrow. */
-function addresses(vpp: Vpp, uplinks: () => string[]): Handler {
+function addresses(vpp: Vpp, uplinks: () => string[], isIgnored: (prefix: string) => boolean): Handler {
   const change = (is_add: boolean) => (spec: { link: string; prefix: string }) =>
     vpp.api.sw_interface_add_del_address({ is_add, sw_if_index: vpp.index(spec.link), prefix: toPrefix(spec.prefix) });
   const read = async (link: string, family: Family): Promise<{ link: string; prefix: string }[]> => {
     const rows = await vpp.api.ip_address_dump({ sw_if_index: vpp.index(link), is_ipv6: family === 6 }).toArray();
-    return rows.map(({ prefix }) => ({ link, prefix: fromPrefix(prefix) }));
+    return rows.map(({ prefix }) => ({ link, prefix: fromPrefix(prefix) })).filter(({ prefix }) => !isIgnored(prefix));
   };
   return handle(vppAddress, {
     list: async () =>
@@ -231,6 +231,10 @@ function sourceChecks(vpp: Vpp): Handler {
 }
 
 /** In the order of creation. Up comes before addressing: on a down interface VPP adds no connected route. */
-export function linkHandlers(vpp: Vpp, uplinks: () => string[]): Handler[] {
-  return [sourceChecks(vpp), links(vpp), linkLocals(vpp), addresses(vpp, uplinks), unnumbered(vpp)];
+export function linkHandlers(
+  vpp: Vpp,
+  uplinks: () => string[],
+  isIgnored: (prefix: string) => boolean = () => false,
+): Handler[] {
+  return [sourceChecks(vpp), links(vpp), linkLocals(vpp), addresses(vpp, uplinks, isIgnored), unnumbered(vpp)];
 }

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { accessSync, constants, readFileSync, statSync } from "node:fs";
 import { delimiter, join, resolve } from "node:path";
+import { defaultFlows } from "../model/flow-room.ts";
 import { packaged, type RunPaths } from "../model/paths.ts";
 import type { Settings } from "../model/settings.ts";
 import { PLUGIN_OPERATIONS } from "./api.ts";
@@ -9,7 +10,6 @@ import { REASSEMBLY_BUFFERS } from "./reassembly/limits.ts";
 /** Entries in each ring of a pod's tun. Its receive ring holds that many buffers even while idle. */
 export const POD_RING = 256;
 export const HOST_RING = 1024;
-export const DEFAULT_FLOWS = 262_144;
 /** For packets in flight and segmentation. */
 const WORKING_BUFFERS = 8192;
 
@@ -30,7 +30,7 @@ export function buffersFor(pods: number, rings: readonly number[], hugepages: bo
 export const podsFor = (buffers: number, uplinks: number): number =>
   Math.max(0, Math.floor((buffers * YIELD - 1024 - uplinks * HOST_RING) / POD_RING));
 
-export function startupConfig({ vpp, maxPods, maxFlows = DEFAULT_FLOWS, uplinks }: Settings, paths: RunPaths): string {
+export function startupConfig({ vpp, maxPods, maxFlows, uplinks }: Settings, paths: RunPaths): string {
   const wanted = new Set([
     ...Object.keys(PLUGIN_OPERATIONS),
     ...vpp.plugins.map((name) => name.replace(/_plugin$/, "")),
@@ -49,7 +49,7 @@ export function startupConfig({ vpp, maxPods, maxFlows = DEFAULT_FLOWS, uplinks 
     buffers: vpp.buffers ?? buffersFor(maxPods, Array<number>(uplinks.length).fill(0), vpp.hugepages),
     bufferPages: vpp.hugepages ? "2M" : "4k",
     workers: vpp.workers,
-    flows: maxFlows,
+    flows: maxFlows ?? defaultFlows("vpp"),
     pluginPath: vpp.pluginPath ? `path ${vpp.pluginPath}` : "",
     plugins: plugins.map((line) => `  plugin ${line}`).join("\n"),
     // The hash makes a changed script a changed startup file.

@@ -1,11 +1,6 @@
 # Kubernetes' tests that do not pass, with their causes. `fails` names the clusters on which tapwright is at fault, and
 # `cannotRun` those on which the rig or its kernel is. A failure off this list fails the run, and so does a pass on it.
 
-- cause: Host ports do not answer on 127.0.0.1.
-  fails: [ebpf, vpp, mixed]
-  tests:
-    - HostPort validates that there is no conflict between pods with same hostPort but different hostIP and protocol
-
 - cause: On VPP, affinity is a hash of the client's address, and never expires.
   fails: [vpp]
   tests:

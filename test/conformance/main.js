@@ -13,7 +13,7 @@ import { CLUSTERS, countsOf, knownFailures, outcomesIn, surprises } from "./verd
 
 /** The release that the list of known failures is about. */
 const VERSION = "v1.34.3";
-const SELECTION = String.raw`\[sig-network\] (Services |.*Granular Checks|.*\[Conformance\])`;
+const SELECTION = String.raw`\[sig-network\] (Services |Netpol |.*Granular Checks|.*\[Conformance\])`;
 const REPORTS = `${ROOT}conformance-report`;
 /** Most of a test's time is spent waiting. */
 const AT_ONCE = 10;

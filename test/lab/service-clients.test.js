@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { cluster } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
+import { udp as datagram, frame, ip } from "../rig/packets.js";
 import { addProvider, PROVIDER, SECOND } from "../rig/provider.js";
 import { describeWithVpp } from "../rig/requirements.js";
 
@@ -11,6 +12,7 @@ const BALANCER = ["198.51.100.7", "2001:db8:7::7"];
 const [PORT, NODE_PORT, HEALTH_PORT] = [8080, 30080, 32000];
 const CLUSTER = { podCidrs: ["10.244.0.0/16", "fd10:244::/48"], serviceCidrs: ["10.96.0.0/12", "fd10:96::/108"] };
 const CLUSTER_IP = ["10.96.0.1", "fd10:96::1"];
+const LOOPBACK = ["127.0.0.1", "::1"];
 const FAMILIES = [0, 1];
 
 function suite(dataplane) {
@@ -101,6 +103,35 @@ function suite(dataplane) {
       expect(await flow.chat()).toMatchObject({ backend, intact: true });
       await a.removePod(pod);
     }
+  });
+
+  it("serves host ports and NodePorts at the loopback's address, to the host alone", async () => {
+    const { lab, a, b } = shared;
+    const ports = (hostPort, hostIP) =>
+      ["tcp", "udp"].map((protocol) => ({ hostPort, hostIP, containerPort: PORT, protocol }));
+    const runtimeConfig = { portMappings: [...ports(8443, ""), ...ports(8444, LOOPBACK[0])] };
+    const pod = await a.addPod("mapped", { runtimeConfig });
+    expect(await lab.visit("a", LOOPBACK[0], 8444, { udp: true })).toEqual({ error: "ECONNREFUSED" });
+    await lab.backend("mapped", PORT);
+    await expectServed(["a", LOOPBACK[0], 8444], { backend: "mapped" });
+    for (const address of LOOPBACK) await expectServed(["a", address, 8443], { backend: "mapped" });
+    for (const { name: backend, addresses } of [b.pod, a]) {
+      await serve([{ addresses }]);
+      for (const address of LOOPBACK) await expectServed(["a", address, NODE_PORT], { backend });
+    }
+    for (const client of ["a", "ext"])
+      expect(await lab.visit(client, a.addresses[0], 8444)).toEqual({ error: "ECONNREFUSED" });
+    // A neighbour sends a packet for 127.0.0.1 straight to the node's MAC.
+    const arrived = await lab.capture("mapped", "eth0");
+    await lab.send("rtr", "eth0", [
+      frame(a.nicMac, ip(datagram({ from: Lab.RTR[0], to: LOOPBACK[0] }, 5000, 8444, Buffer.from("sneaking")))),
+    ]);
+    expect((await arrived()).filter((each) => each.includes("sneaking"))).toEqual([]);
+    await expect(a.addPod("rival", { runtimeConfig: { portMappings: ports(8444, "") } })).rejects.toThrow(
+      "already used by pod",
+    );
+    await expectNoDrift();
+    await a.removePod(pod);
   });
 
   it("gives outside clients silence under Local without a backend here, and spares the node's own", async () => {
@@ -211,7 +242,7 @@ function suite(dataplane) {
     }
   });
 
-  // cnat gives the answers of both flows one key. docs/services.md lists that among the differences.
+  // cnat gives the answers of both flows one key. docs/differences.md lists that among the differences.
   it.runIf(dataplane === "ebpf")("lets one source port talk to a service and to its backend at once", async () => {
     const { lab, a, b } = shared;
     let bind = 40000;

@@ -7,6 +7,8 @@ import { addressBytes, sizeOf } from "../../ebpf/layouts.ts";
 import { Maps } from "../../ebpf/maps.ts";
 import type { Pins } from "../../ebpf/pins.ts";
 import { forwardDroppers } from "../../linux/firewall.ts";
+import { isOpened, openingRules } from "../../linux/firewall-openings.ts";
+import { watchIpsec } from "../../linux/ipsec.ts";
 import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
 import type { Link } from "../../linux/link.ts";
 import { masqueradeRules } from "../../linux/masquerade.ts";
@@ -20,6 +22,7 @@ import type { CompiledPolicy } from "../../model/policy.ts";
 import type { Sample } from "../../model/sample.ts";
 import { peerHandlers } from "../../peer/ebpf.ts";
 import { TUNNEL, vxlanAddresses, vxlanDevices, vxlanLinks } from "../../peer/ebpf-device.ts";
+import { shortcutHandler } from "../../peer/ebpf-shortcut.ts";
 import { WIREGUARD, wireguardDevices, wireguardLinks, wireguardObjections } from "../../peer/ebpf-wireguard.ts";
 import { podEntries } from "../../pod/ebpf.ts";
 import { podVeths, podVethsUp } from "../../pod/ebpf-veth.ts";
@@ -40,10 +43,16 @@ export interface Datapath {
   readonly withoutFragments: string | undefined;
 }
 
+const DROPS =
+  "drops forwarded traffic, as Docker's does. New flows out of the cluster and oversized packets go through it.";
+const toOpenByHand = (chain: string): string => `${chain} ${DROPS} Accept traffic from and to the pod ranges there.`;
+
+/** Before a start, the operator is also told which chains tapwright will add rules to. */
 export const firewallWarnings = (): string[] =>
-  forwardDroppers().map(
-    (chain) =>
-      `${chain} drops forwarded traffic, as Docker's does. New flows out of the cluster and oversized packets go through it. Accept traffic from and to the pod ranges there.`,
+  forwardDroppers().map((chain) =>
+    isOpened(chain)
+      ? `${chain} ${DROPS} tapwright adds rules at its end that accept the pods' traffic.`
+      : toOpenByHand(chain),
   );
 
 export class EbpfDataplane implements Dataplane {
@@ -57,14 +66,19 @@ export class EbpfDataplane implements Dataplane {
   readonly #maps: Maps;
   readonly #hooks: Hooks;
   readonly #pinned: string[];
-  readonly #firewall = firewallWarnings();
+  readonly #firewall = forwardDroppers()
+    .filter((chain) => !isOpened(chain))
+    .map(toOpenByHand);
+  readonly #stopWatching: (() => void) | undefined;
   #uplinks: readonly Link[] = [];
 
-  constructor(datapath: Datapath, local: LocalNode) {
+  /** `stale` is called when something has changed that only a full pass would find. */
+  constructor(datapath: Datapath, local: LocalNode, stale?: () => void) {
     const { pins } = datapath;
     const maps = new Maps(pins);
     this.#datapath = datapath;
     this.#local = local;
+    this.#stopWatching = stale && watchIpsec(stale);
     this.#maps = maps;
     this.#hooks = new Hooks(pins, local.ebpfRecord);
     this.#pinned = pins?.names().filter((name) => !name.startsWith("link_")) ?? [];
@@ -80,11 +94,12 @@ export class EbpfDataplane implements Dataplane {
           ...isolationHandlers(maps),
           ...serviceHandlers(maps),
           ...peerHandlers(maps),
+          shortcutHandler(maps),
           podEntries(maps),
           tailCalls(maps, pins),
         ],
       },
-      { name: "programs", handlers: [this.#hooks.handler(), masqueradeRules()] },
+      { name: "programs", handlers: [this.#hooks.handler(), masqueradeRules(), openingRules()] },
       { name: "links", handlers: [vxlanLinks(), vxlanAddresses(), wireguardLinks(), podVethsUp()] },
       { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), wireguardPeers, podBandwidths(), podLinks()] },
       { name: "handovers", handlers: handoverHandlers() },
@@ -163,6 +178,7 @@ export class EbpfDataplane implements Dataplane {
   }
 
   close(): void {
+    this.#stopWatching?.();
     this.#maps.close();
   }
 }

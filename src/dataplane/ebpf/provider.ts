@@ -78,7 +78,7 @@ export class EbpfProvider implements DataplaneProvider {
   }
 
   /** Loads and pins new programs. Those already attached go on until the first pass swaps them. */
-  async open({ settings }: NodeView, { reason, signal }: DataplaneContext): Promise<Dataplane> {
+  async open({ settings }: NodeView, { reason, signal, stale }: DataplaneContext): Promise<Dataplane> {
     const { paths, host, ebpfRecord } = this.#local;
     await host.refresh(true);
     const problems = conflicts(settings, host);
@@ -89,13 +89,13 @@ export class EbpfProvider implements DataplaneProvider {
       ebpfRecord.begin(reason);
       const pins = Pins.ensure(paths);
       object.pin(pins);
-      return new EbpfDataplane({ pins, dropReasons: object.dropReasons, withoutFragments }, this.#local);
+      return new EbpfDataplane({ pins, dropReasons: object.dropReasons, withoutFragments }, this.#local, stale);
     } finally {
       object.close();
     }
   }
 
   async release(): Promise<void> {
-    releaseEbpf(this.#local, this.#log);
+    await releaseEbpf(this.#local, this.#log);
   }
 }

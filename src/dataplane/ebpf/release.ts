@@ -1,5 +1,6 @@
 import { DIRECTIONS, detachPinned } from "../../ebpf/hook-kind.ts";
 import { Pins } from "../../ebpf/pins.ts";
+import { removeOpenings } from "../../linux/firewall-openings.ts";
 import { deleteLink, listLinks } from "../../linux/link.ts";
 import { removeMasquerade } from "../../linux/masquerade.ts";
 import { Namespace } from "../../linux/namespace.ts";
@@ -13,7 +14,7 @@ import { removeHandovers } from "../../service/handover.ts";
 import type { LocalNode } from "../local-node.ts";
 
 /** Removes every link, pin, route and device, and restores the host's settings. */
-export function releaseEbpf({ paths, ebpfRecord: record }: LocalNode, log: Log): void {
+export async function releaseEbpf({ paths, ebpfRecord: record }: LocalNode, log: Log): Promise<void> {
   const { netlink } = Namespace.own;
   const pins = Pins.find(paths);
   if (record.reason === undefined) return;
@@ -28,6 +29,7 @@ export function releaseEbpf({ paths, ebpfRecord: record }: LocalNode, log: Log):
   for (const route of listRoutes(netlink, PROTOCOL.OURS)) deleteRoute(netlink, route);
   removeMasquerade();
   removeHandovers();
+  await removeOpenings().catch(({ message }: Error) => log.warn(`our rules remain in iptables: ${message}`));
   Pins.remove(paths);
   if (record.lost)
     log.warn("the eBPF record was lost, so forwarding, rp_filter and accept_ra keep their present values");

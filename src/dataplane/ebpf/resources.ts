@@ -2,6 +2,7 @@
 import { hook } from "../../ebpf/hook-kind.ts";
 import type { HostRecord } from "../../ebpf/host-record.ts";
 import { TAIL_CALLS } from "../../ebpf/object.ts";
+import { firewallOpenings } from "../../linux/firewall-openings.ts";
 import { forwarding, sysctl } from "../../linux/forwarding.ts";
 import type { Host } from "../../linux/host.ts";
 import { linuxRoute } from "../../linux/kinds.ts";
@@ -16,6 +17,7 @@ import { translates } from "../../model/settings.ts";
 import type { CompiledPeer } from "../../peer/compile.ts";
 import { peerResources, tunnelResources } from "../../peer/ebpf.ts";
 import { TUNNEL } from "../../peer/ebpf-device.ts";
+import { shortcutResource } from "../../peer/ebpf-shortcut.ts";
 import { wireguardResources } from "../../peer/ebpf-wireguard.ts";
 import type { CompiledPod } from "../../pod/compile.ts";
 import { podResources } from "../../pod/ebpf.ts";
@@ -97,7 +99,11 @@ export class EbpfResourceBuilder implements ResourceBuilder {
 
   /** A kernel without nftables still has a cluster. */
   extras(): Resource[] {
-    return this.#node.settings.masquerade.enabled ? [MASQUERADE] : [];
+    const { self, settings } = this.#node;
+    return [
+      ...(settings.masquerade.enabled ? [MASQUERADE] : []),
+      ...firewallOpenings([...self.podCidrs, ...settings.serviceCidrs]),
+    ];
   }
 
   frontend(frontend: Frontend): Resource[] {
@@ -149,6 +155,7 @@ export class EbpfResourceBuilder implements ResourceBuilder {
     };
     return [
       settingsEntry({ key: "0", value }),
+      shortcutResource(settings),
       ...TAIL_CALLS.flatMap((program, slot) =>
         program !== "fragment" || this.#fragments ? tailCallEntry({ key: String(slot), value: { program } }) : [],
       ),

@@ -7,6 +7,7 @@ import { isPermanent, type Neighbour } from "../../linux/neighbour.ts";
 import { retireStandIns } from "../../linux/snapshot.ts";
 import { defaultPrefix, FAMILIES } from "../../model/address.ts";
 import type { CapturedPacket, Drop, Recorder, TranslatedFlow } from "../../model/flow.ts";
+import { defaultFlows } from "../../model/flow-room.ts";
 import type { Denials } from "../../model/network-policy.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
@@ -22,6 +23,7 @@ import type { Stage } from "../../reconcile/kind.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
 import { translatedFlows } from "../../service/vpp-flows.ts";
 import { LOOP } from "../../service/vpp-loop.ts";
+import { Announcements } from "../../uplink/announcements.ts";
 import { Carriers, watchNics } from "../../uplink/carrier.ts";
 import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
@@ -40,7 +42,6 @@ import { readCounters, readFlowCount } from "../../vpp/counters.ts";
 import { countDrops, recordDrops } from "../../vpp/drops.ts";
 import { type Running, recordPackets } from "../../vpp/recorder.ts";
 import { neighbourRequest } from "../../vpp/route-kinds.ts";
-import { DEFAULT_FLOWS } from "../../vpp/startup.ts";
 import type { UplinkView } from "../../vpp/uplink-view.ts";
 import { wireName } from "../../vpp/uplink-view.ts";
 import { ignoringRefusal } from "../../vpp/wire.ts";
@@ -70,6 +71,7 @@ export class VppDataplane implements Dataplane {
   readonly #parts: VppParts;
   readonly #watchers: (() => void)[] = [];
   readonly #carriers: Carriers;
+  readonly #announcements: Announcements;
   readonly #lists: AclLists;
   readonly #memifs: MemifPorts;
   readonly #plans: UplinkPlan[] = [];
@@ -87,11 +89,13 @@ export class VppDataplane implements Dataplane {
     this.#parts = parts;
     this.#lists = new AclLists(vpp);
     this.#carriers = new Carriers(vpp, local.takeover, parking);
+    this.#announcements = new Announcements(parts.context?.stale);
     this.#memifs = new MemifPorts(vpp);
     this.replaceableDrivers = replaceableOf(settings, parts.selected);
     this.stages = vppStages(parts, {
       lists: this.#lists,
       carriers: this.#carriers,
+      announcements: this.#announcements,
       memifs: this.#memifs,
       macOf: (position) => this.#uplinks[position]?.mac ?? "",
       planOf: (position) => this.#plans[position] as UplinkPlan,
@@ -124,6 +128,7 @@ export class VppDataplane implements Dataplane {
       uplinks: this.#viewUplinks(node),
       ports: mode,
       otherExits: this.#otherExits,
+      announcements: this.#announcements,
       hasChanged: (name) => local.takeover.record?.uplinks[0]?.changes.some(({ path }) => path === name) ?? false,
       cannotTranslate,
       publicKey: local.key.refresh(node.settings),
@@ -286,7 +291,7 @@ export class VppDataplane implements Dataplane {
 
   async isFullOfFlows(): Promise<boolean> {
     const { local, settings } = this.#parts;
-    return (await readFlowCount(local.paths)) >= FULL_SHARE * (settings.maxFlows ?? DEFAULT_FLOWS);
+    return (await readFlowCount(local.paths)) >= FULL_SHARE * (settings.maxFlows ?? defaultFlows("vpp"));
   }
 
   flows(): Promise<TranslatedFlow[]> {
@@ -303,6 +308,7 @@ export class VppDataplane implements Dataplane {
 
   close(): void {
     for (const stop of this.#watchers.splice(0)) stop();
+    this.#announcements.close();
     this.#parts.onClose();
   }
 

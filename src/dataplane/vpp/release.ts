@@ -1,3 +1,4 @@
+import { removeOpenings } from "../../linux/firewall-openings.ts";
 import { removeMasquerade } from "../../linux/masquerade.ts";
 import type { Log } from "../../model/log.ts";
 import { Problems } from "../../model/problems.ts";
@@ -30,6 +31,7 @@ export async function releaseVpp({ takeover, vppProcess, parking, guard }: Local
     if (names.length > 0) {
       removeMasquerade();
       removeHandovers();
+      await removeOpenings().catch(warn);
     }
     parking.remove();
   } catch (error) {

@@ -1,6 +1,7 @@
 /** Everything that a VPP node should hold, put together from its features. */
 
 import type { Address } from "../../linux/address.ts";
+import { firewallOpenings } from "../../linux/firewall-openings.ts";
 import { forwarding } from "../../linux/forwarding.ts";
 import type { Host } from "../../linux/host.ts";
 import { masqueradePods } from "../../linux/masquerade.ts";
@@ -22,11 +23,13 @@ import { isolationResources, isolationTables, POLICY_TABLE } from "../../policy/
 import { policed, policyResources, screened } from "../../policy/vpp.ts";
 import { puntResources, wireFilters } from "../../punt/resources.ts";
 import type { Resource } from "../../reconcile/kind.ts";
+import { cacheAddresses } from "../../service/local-addresses.ts";
 import { steering, VppServices } from "../../service/vpp.ts";
-import { FROM_GATES, JUDGED, loopTables, masqueradeRoute } from "../../service/vpp-loop.ts";
+import { FROM_GATES, JUDGED, loopTables, masqueradeRoute, servedRoute } from "../../service/vpp-loop.ts";
 import { shortcut, shortcutChains, shortcutRoutes } from "../../service/vpp-shortcut.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
+import type { Announcements } from "../../uplink/announcements.ts";
 import { checksumBridge } from "../../uplink/checksum-bridge.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { Mirror } from "../../uplink/mirror.ts";
@@ -98,6 +101,7 @@ export interface VppSite {
   readonly uplinks: [UplinkView, ...UplinkView[]];
   readonly ports: PortModes;
   readonly otherExits: OtherExits;
+  readonly announcements: Announcements;
   /** Says whether the takeover has changed this sysctl. */
   readonly hasChanged: (sysctl: string) => boolean;
   /** This says why this VPP cannot translate addresses, if it cannot. */
@@ -117,6 +121,7 @@ function throughLinux({ settings, self }: NodeView, { host, uplinks, hasChanged 
   const { except } = settings.masquerade;
   return [
     ...forwarding(host, new Set(ranges.map(familyOf)), uplinks, hasChanged),
+    ...firewallOpenings([...ranges, ...settings.serviceCidrs]),
     ...(settings.masquerade.enabled ? [masqueradePods({ ranges, except, links })] : []),
   ];
 }
@@ -143,7 +148,7 @@ function podShortcut({ pod, routes, isolation }: CompiledPod, wire: string): Res
 }
 
 export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, site: VppSite): ResourceBuilder {
-  const { host, uplinks, ports, otherExits, cannotTranslate, publicKey } = site;
+  const { host, uplinks, ports, otherExits, announcements, cannotTranslate, publicKey } = site;
   const node = cannotTranslate ? untranslated(wanted) : wanted;
   const { settings, self } = node;
   const [main] = uplinks;
@@ -188,6 +193,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ...memifTables(),
         ...shortcutChains(),
         ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : []),
+        ...(services ? cacheAddresses(node, host).map(servedRoute) : []),
         ...(judges ? isolationTables(own, JUDGED) : []),
       ],
       wireguard: identity
@@ -216,16 +222,21 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ...clusterRoutes(node, main, host, uplinkMtu),
       ],
     }),
-    exposure: (exposed, isolating) => [
-      ...(services?.filters(exposed, policy, isolating ? POLICY_TABLE : undefined) ?? []),
-      ...wireFilters(node, uplinks, {
-        forged: [
-          ...(isolating && !policing ? insideSources(node, host.localPrefixes()) : policy.trusted),
-          ...(node.encryption?.ranges ?? []),
-        ],
-        claimed: (family) => services?.fromWire(family, exposed) ?? [],
-      }),
-    ],
+    exposure(exposed, isolating) {
+      const external = [...new Set(exposed.filter((each) => each.external).map(({ address }) => address))];
+      announcements.follow(uplinks, external);
+      return [
+        ...(services?.filters(exposed, policy, isolating ? POLICY_TABLE : undefined) ?? []),
+        ...wireFilters(node, uplinks, {
+          forged: [
+            ...(isolating && !policing ? insideSources(node, host.localPrefixes()) : policy.trusted),
+            ...(node.encryption?.ranges ?? []),
+          ],
+          claimed: (family) => services?.fromWire(family, exposed) ?? [],
+          announced: external.filter((address) => !addresses.includes(address)),
+        }),
+      ];
+    },
     extras: () => [
       ...uplinks.map(({ name }) => probeFilter({ link: name })),
       ...uplinks.flatMap((uplink) =>
@@ -234,6 +245,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
           : [],
       ),
       GUARD_PROGRAM,
+      ...announcements.resources(uplinks),
       ...throughLinux(node, site),
     ],
     frontend: (frontend) => services?.frontend(frontend) ?? [],

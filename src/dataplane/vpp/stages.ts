@@ -1,3 +1,4 @@
+import { openingRules } from "../../linux/firewall-openings.ts";
 import { sysctls } from "../../linux/forwarding.ts";
 import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
 import { masqueradeRules } from "../../linux/masquerade.ts";
@@ -21,6 +22,7 @@ import { Shortcuts } from "../../service/vpp-shortcut.ts";
 import { translations } from "../../service/vpp-translations.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
+import type { Announcements } from "../../uplink/announcements.ts";
 import { Carriers } from "../../uplink/carrier.ts";
 import { checksumBridges } from "../../uplink/checksum-bridge.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
@@ -43,6 +45,7 @@ import type { VppParts } from "./parts.ts";
 export interface StageState {
   readonly lists: AclLists;
   readonly carriers: Carriers;
+  readonly announcements: Announcements;
   readonly memifs: MemifPorts;
   macOf(position: number): string;
   planOf(position: number): UplinkPlan;
@@ -108,7 +111,13 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
         relayPorts(vpp, parking),
       ],
     },
-    { name: "links", handlers: [...linkHandlers(vpp, wires), acceptedMacs(vpp, parts.context === undefined)] },
+    {
+      name: "links",
+      handlers: [
+        ...linkHandlers(vpp, wires, (prefix) => state.announcements.isUnknown(prefix)),
+        acceptedMacs(vpp, parts.context === undefined),
+      ],
+    },
     {
       name: "forwarding",
       handlers: [
@@ -142,7 +151,12 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
     {
       name: "settings",
-      handlers: [portReservations(takeover), sysctls((before) => takeover.noteSysctls(before)), masqueradeRules()],
+      handlers: [
+        portReservations(takeover),
+        sysctls((before) => takeover.noteSysctls(before)),
+        masqueradeRules(),
+        openingRules(),
+      ],
     },
     { name: "handovers", handlers: handoverHandlers() },
   ];

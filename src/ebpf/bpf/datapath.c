@@ -10,12 +10,14 @@
  *   wire ── from_uplink ─┴─ policy ─> local pod
  *   host ── host_to_pod ─> local pod
  *
- * Each hands the packets of services to the program `service`.
+ * Small packets take a shortcut: to_tunnel wraps them for the uplink, and from_uplink unwraps them.
+ * Each hook hands the packets of services to the program `service`.
  * Whatever is not known here goes to the kernel, whose routes lead to the same places.
  */
 #include "fragment.h"
 #include "icmp.h"
 #include "service.h"
+#include "shortcut.h"
 
 /* The kernel lends timers and socket lookups only to programs whose licence is compatible with the GPL. */
 char licence[] SEC("license") = "Dual BSD/GPL";
@@ -66,15 +68,11 @@ INLINE int to_wire(struct __sk_buff *skb, const struct packet *packet)
 		__builtin_memcpy(lookup.ipv6_src, &packet->flow.source, sizeof(lookup.ipv6_src));
 		__builtin_memcpy(lookup.ipv6_dst, &packet->flow.destination, sizeof(lookup.ipv6_dst));
 	}
-	if (bpf_fib_lookup(skb, &lookup, sizeof(lookup), 0) || !bpf_map_lookup_elem(&uplinks, &lookup.ifindex))
+	if (!leaves_by_uplink(skb, &lookup))
 		return TO_KERNEL;
-
-	/* The lookup has put the next hop in place of the destination. Going by neighbour keeps that entry fresh. */
-	struct bpf_redir_neigh next = { .nh_family = lookup.family };
 	int result = route(skb, packet, ~0U);
 
-	__builtin_memcpy(next.ipv6_nh, lookup.ipv6_dst, sizeof(next.ipv6_nh));
-	return result == FORWARD ? bpf_redirect_neigh(lookup.ifindex, &next, sizeof(next), 0) : result;
+	return result == FORWARD ? to_next_hop(&lookup) : result;
 }
 
 SEC("tc")
@@ -126,25 +124,14 @@ INLINE bool has_tunnel_key(struct __sk_buff *skb)
 	return bpf_skb_get_tunnel_key(skb, &key, __builtin_offsetof(struct bpf_tunnel_key, local_ipv4), 0) != -EINVAL;
 }
 
-INLINE bool has_source_mac(struct __sk_buff *skb, const __u8 *mac)
-{
-	const __u16 *source = (void *)(long)skb->data + ETH_ALEN, *ours = (const void *)mac;
-
-	return (void *)(source + 3) <= (void *)(long)skb->data_end && source[0] == ours[0] && source[1] == ours[1] && source[2] == ours[2];
-}
-
-INLINE bool has_datapath_mac(struct __sk_buff *skb)
-{
-	return has_source_mac(skb, datapath_mac);
-}
-
 /* Sets the tunnel key for what the kernel routes here. The other programs have set their own. */
 SEC("tc")
 int to_tunnel(struct __sk_buff *skb)
 {
-	if (has_datapath_mac(skb))
-		return TO_KERNEL;
 	const struct settings *config = get_settings();
+
+	if (has_datapath_mac(skb))
+		return config ? wrap(skb, config) : TO_KERNEL;
 	struct packet packet = { .origin = FROM_HOST };
 	enum drop_reason reason = is_ip(skb) ? parse(skb, FROM_HOST, &packet) : DROP_NOT_IP;
 
@@ -188,6 +175,8 @@ int from_tunnel(struct __sk_buff *skb)
 
 	if (!config)
 		return TC_ACT_SHOT;
+	if (sender)
+		note_device_is_idle();
 	if (!sender && skb->mark & OUR_MARK && !has_tunnel_key(skb)) {
 		skb->mark &= ~OUR_MARK;
 		return TO_KERNEL;
@@ -200,11 +189,7 @@ int from_tunnel(struct __sk_buff *skb)
 		return drop(skb, &packet, reason);
 	if (config->encrypts && should_be_encrypted(&packet))
 		return drop(skb, &packet, DROP_NOT_ENCRYPTED);
-	/* A peer may change its dataplane at any time, so every packet is believed. */
-	bool forwards = has_datapath_mac(skb);
-
-	if (sender->forwards != forwards)
-		sender->forwards = forwards;
+	note_sender(skb, sender);
 	/* The sender is known, so the inner MAC has nothing to add. Peers of other makes choose it differently. */
 	if (skb->pkt_type == PACKET_OTHERHOST)
 		bpf_skb_change_type(skb, PACKET_HOST);
@@ -243,9 +228,11 @@ int from_uplink(struct __sk_buff *skb)
 	}
 	if (!is_ip(skb))
 		return TO_KERNEL;
-	if (config->overlay_failsafe && is_overlay(skb, config, true))
+	bool is_tunnelled = config->overlay_failsafe && is_overlay(skb, config, true);
+
+	if (is_tunnelled && !unwrap(skb, config))
 		return TO_KERNEL;
-	enum drop_reason reason = parse(skb, FROM_UPLINK, &packet);
+	enum drop_reason reason = parse(skb, is_tunnelled ? FROM_TUNNEL : FROM_UPLINK, &packet);
 
 	if (reason)
 		return drop(skb, &packet, reason);

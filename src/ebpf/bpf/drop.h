@@ -72,7 +72,11 @@ OWN_FRAME void count_drop(const struct flow *flow, enum origin origin, __u32 lin
 {
 	__u64 *count = bpf_map_lookup_elem(&drops, &reason);
 	struct drop_event *event = bpf_ringbuf_reserve(&drop_events, sizeof(*event), 0);
+	const struct settings *config = get_settings();
 
+	/* A packet that the shortcut has unwrapped is still on the uplink. */
+	if (origin == FROM_TUNNEL && config)
+		link = config->tunnel_link;
 	if (count)
 		__sync_fetch_and_add(count, 1);
 	if (event) {

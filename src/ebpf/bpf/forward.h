@@ -196,6 +196,41 @@ INLINE struct node *sender_of(struct __sk_buff *skb, __u32 *vni)
 	return bpf_map_lookup_elem(&nodes, &sender);
 }
 
+INLINE bool has_source_mac(struct __sk_buff *skb, const __u8 *mac)
+{
+	const __u16 *source = (void *)(long)skb->data + ETH_ALEN, *ours = (const void *)mac;
+
+	return (void *)(source + 3) <= (void *)(long)skb->data_end && source[0] == ours[0] && source[1] == ours[1] && source[2] == ours[2];
+}
+
+INLINE bool has_datapath_mac(struct __sk_buff *skb)
+{
+	return has_source_mac(skb, datapath_mac);
+}
+
+/* Notes whether the sender of a frame from the tunnel runs this datapath. It may change that at any time. */
+INLINE void note_sender(struct __sk_buff *skb, struct node *sender)
+{
+	bool forwards = has_datapath_mac(skb);
+
+	if (sender->forwards != forwards)
+		sender->forwards = forwards;
+}
+
+INLINE bool leaves_by_uplink(struct __sk_buff *skb, struct bpf_fib_lookup *lookup)
+{
+	return !bpf_fib_lookup(skb, lookup, sizeof(*lookup), 0) && bpf_map_lookup_elem(&uplinks, &lookup->ifindex);
+}
+
+/* A lookup puts the next hop in place of the destination. Going by neighbour keeps that entry fresh. */
+INLINE int to_next_hop(const struct bpf_fib_lookup *lookup)
+{
+	struct bpf_redir_neigh next = { .nh_family = lookup->family };
+
+	__builtin_memcpy(next.ipv6_nh, lookup->ipv6_dst, sizeof(next.ipv6_nh));
+	return bpf_redirect_neigh(lookup->ifindex, &next, sizeof(next), 0);
+}
+
 /* For a packet to the host: it comes in on the tunnel's device. */
 INLINE int turn_back(struct __sk_buff *skb, const struct settings *config)
 {

@@ -52,6 +52,11 @@ struct settings {
 	__u32 translates, masquerades;
 };
 
+/* The range from which the VXLAN device takes its source ports. Without any `ports`, the shortcut is off. */
+struct shortcut {
+	__u16 first_port, ports;
+};
+
 struct pod {
 	__u32 link;
 	/* The id by which the host's namespace knows the pod's. */
@@ -140,6 +145,7 @@ struct policy {
 enum tail_call { TAIL_FRAGMENT, TAIL_ICMP, TAIL_SERVICE };
 
 MAP(settings, ARRAY, __u32, struct settings, 1, 0);
+MAP(shortcut, ARRAY, __u32, struct shortcut, 1, 0);
 MAP(pods, HASH, struct address, struct pod, 4096, BPF_F_NO_PREALLOC);
 /* By pod range. */
 MAP(peers, LPM_TRIE, struct prefix, struct peer, 160000, BPF_F_NO_PREALLOC);

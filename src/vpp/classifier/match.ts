@@ -76,7 +76,8 @@ export const WITH_OPTIONS4: readonly Bits[] = Array.from({ length: 10 }, (_, ext
   exact(IP, Uint8Array.of(0x46 + extra)),
 );
 export const payloadLength6 = (length: number): Bits => exact(IP + 4, u16(length));
-export const advertisedTarget = (prefix: string): Bits => prefixAt(PAYLOAD[6] + 8, prefix);
+/** The address that a neighbour solicitation or advertisement is about. */
+export const discoveryTarget = (prefix: string): Bits => prefixAt(PAYLOAD[6] + 8, prefix);
 export const unfragmented4: Bits = { at: IP + 6, value: u16(0), mask: u16(0x3fff) };
 /** For use beside a protocol. In IPv6 a fragment shows a protocol of its own. */
 export const whole = (family: Family): Bits[] => (family === 4 ? [unfragmented4] : []);

@@ -1,0 +1,257 @@
+/*
+ * Wraps and unwraps the overlay's small packets (RFC 7348), which spares them the VXLAN device, the host's IP stack and
+ * connection tracking. On the wire they look as the device's do. Anything unusual is left to the device, and so are
+ * large packets, which gain more from its segmentation and its merging. The underlay must be IPv4.
+ */
+#pragma once
+
+#include "forward.h"
+
+#define SMALL_FRAME 1024
+#define VXLAN_HAS_VNI 0x08000000
+#define LOOPBACK_LINK 1
+/* This is BPF_F_ADJ_ROOM_DECAP_L3_IPV6, which older headers lack. */
+#define DECAPSULATE_IPV6 (1ULL << 8)
+#define ECN_BITS 3
+#define ECN_CAPABLE 2
+#define ECN_CONGESTED 3
+
+/* This stands between the outer Ethernet header and the inner IP header. */
+struct wrapping {
+	struct iphdr ip;
+	__be16 source_port, destination_port, udp_length;
+	__u16 udp_checksum;
+	__be32 flags, vni;
+	__u8 destination_mac[ETH_ALEN], source_mac[ETH_ALEN];
+	__be16 protocol;
+	/* This is not on the wire. It lets the checksum read whole words. */
+	__u16 zero;
+};
+
+#define WRAPPING_LENGTH __builtin_offsetof(struct wrapping, zero)
+
+struct small_packet {
+	struct wrapping wrapping;
+	union {
+		struct iphdr ip;
+		struct ipv6hdr ip6;
+	};
+	struct address destination;
+	/* The checksum's sum over the inner packet. */
+	__u64 sum;
+	__u32 length, ecn, ttl;
+	/*
+	 * This is set while the device may still hold an earlier packet, which the shortcut must not overtake. The device
+	 * hands on all that it holds before this processor reads the uplink again.
+	 */
+	__u32 device_is_busy;
+};
+
+MAP(small_packets, PERCPU_ARRAY, __u32, struct small_packet, 1, 0);
+
+/* Gives NULL while the shortcut is off. */
+INLINE const struct shortcut *get_shortcut(void)
+{
+	__u32 zero = 0;
+	const struct shortcut *found = bpf_map_lookup_elem(&shortcut, &zero);
+
+	return found && found->ports ? found : NULL;
+}
+
+INLINE struct small_packet *get_small_packet(void)
+{
+	__u32 zero = 0;
+
+	return bpf_map_lookup_elem(&small_packets, &zero);
+}
+
+INLINE void note_device_is_idle(void)
+{
+	struct small_packet *small = get_small_packet();
+
+	if (small)
+		small->device_is_busy = false;
+}
+
+INLINE bool is_small(const struct __sk_buff *skb)
+{
+	return skb->len <= SMALL_FRAME && !skb->gso_size && !skb->mark;
+}
+
+/*
+ * Reads the inner packet, which starts at `at`, and gives false unless it is plain TCP or UDP with a checksum. That
+ * checksum cancels the payload, so the sum over the whole packet follows from its IP header. This holds even where the
+ * NIC has yet to fill the checksum in.
+ */
+OWN_FRAME bool read_inner(struct __sk_buff *skb, __u32 at, struct small_packet *small)
+{
+	__u32 header, protocol;
+	__u16 udp[4];
+
+	small->length = skb->len - at;
+	if (small->wrapping.protocol == bpf_htons(ETH_P_IP)) {
+		const struct iphdr *ip = &small->ip;
+
+		header = sizeof(*ip);
+		if (bpf_skb_load_bytes(skb, at, &small->ip, header) || ip->version != 4 || ip->ihl != 5 || header_checksum(ip) ||
+		    ip->frag_off & bpf_htons(IP_MF | IP_OFFSET) || bpf_ntohs(ip->tot_len) != small->length)
+			return false;
+		protocol = ip->protocol;
+		small->destination = from_ipv4(ip->daddr);
+		small->ecn = ip->tos & ECN_BITS;
+		small->ttl = ip->ttl;
+		small->sum = fold((__u64)ip->saddr + ip->daddr + bpf_htons(protocol) + bpf_htons(small->length - header));
+	} else {
+		const struct ipv6hdr *ip6 = &small->ip6;
+
+		header = sizeof(*ip6);
+		if (small->wrapping.protocol != bpf_htons(ETH_P_IPV6) || bpf_skb_load_bytes(skb, at, &small->ip6, header) ||
+		    ip6->version != 6 || bpf_ntohs(ip6->payload_len) + header != small->length)
+			return false;
+		protocol = ip6->nexthdr;
+		__builtin_memcpy(&small->destination, &ip6->daddr, sizeof(small->destination));
+		small->ecn = ip6->flow_lbl[0] >> 4 & ECN_BITS;
+		small->ttl = ip6->hop_limit;
+		/* The addresses and the length are in the pseudo-header too, and cancel. */
+		small->sum = (__u64)*(const __u32 *)ip6 + bpf_htons(protocol << 8 | ip6->hop_limit) + (__u16)~bpf_htons(protocol);
+	}
+	if (protocol != IPPROTO_UDP)
+		return protocol == IPPROTO_TCP;
+	return !bpf_skb_load_bytes(skb, at + header, udp, sizeof(udp)) && bpf_ntohs(udp[2]) + header == small->length && udp[3];
+}
+
+/* Gives 0 if the outer UDP header has the checksum that fits the inner packet. With 0 there, it gives that checksum. */
+INLINE __u16 outer_checksum(const struct small_packet *small)
+{
+	const struct wrapping *wrapping = &small->wrapping;
+	const __u32 *words = (const void *)&wrapping->ip.saddr;
+	__u64 sum = small->sum + bpf_htons(IPPROTO_UDP) + wrapping->udp_length;
+
+	for (int i = 0; i < (sizeof(*wrapping) - __builtin_offsetof(struct iphdr, saddr)) / sizeof(*words); i++)
+		sum += words[i];
+	return fold(sum);
+}
+
+/* Fills in the outer headers from the tunnel key that the packet was given. Needs Linux 6.0. */
+OWN_FRAME bool fill_wrapping(struct __sk_buff *skb, struct small_packet *small, const struct settings *config, __u16 source_port)
+{
+	struct wrapping *wrapping = &small->wrapping;
+	struct bpf_tunnel_key key = {};
+
+	if (bpf_skb_get_tunnel_key(skb, &key, sizeof(key), 0))
+		return false;
+	/* The key's ends are named as a receiver sees them. */
+	wrapping->ip = (struct iphdr){
+		.version = 4,
+		.ihl = 5,
+		.tos = small->ecn == ECN_CONGESTED ? ECN_CAPABLE : small->ecn,
+		.tot_len = bpf_htons(WRAPPING_LENGTH + small->length),
+		.id = bpf_get_prandom_u32(),
+		.ttl = OUTER_TTL,
+		.protocol = IPPROTO_UDP,
+		.saddr = bpf_htonl(key.remote_ipv4),
+		.daddr = bpf_htonl(key.local_ipv4),
+	};
+	wrapping->ip.check = header_checksum(&wrapping->ip);
+	wrapping->source_port = bpf_htons(source_port);
+	wrapping->destination_port = config->port;
+	wrapping->udp_length = bpf_htons(WRAPPING_LENGTH - sizeof(struct iphdr) + small->length);
+	wrapping->udp_checksum = 0;
+	wrapping->flags = bpf_htonl(VXLAN_HAS_VNI);
+	wrapping->vni = bpf_htonl(key.tunnel_id << 8);
+	wrapping->udp_checksum = outer_checksum(small) ?: 0xffff;
+	return true;
+}
+
+OWN_FRAME int send_wrapped(struct __sk_buff *skb, const struct wrapping *wrapping)
+{
+	const __u64 layers = BPF_F_ADJ_ROOM_ENCAP_L3_IPV4 | BPF_F_ADJ_ROOM_ENCAP_L4_UDP | BPF_F_ADJ_ROOM_ENCAP_L2_ETH |
+			     BPF_F_ADJ_ROOM_ENCAP_L2(ETH_HLEN);
+	/* To the host's routing rules, what comes in by the loopback is what the host sends. */
+	struct bpf_fib_lookup lookup = {
+		.family = 2,
+		.l4_protocol = IPPROTO_UDP,
+		.sport = wrapping->source_port,
+		.dport = wrapping->destination_port,
+		.tot_len = bpf_ntohs(wrapping->ip.tot_len),
+		.ifindex = LOOPBACK_LINK,
+		.ipv4_src = wrapping->ip.saddr,
+		.ipv4_dst = wrapping->ip.daddr,
+	};
+
+	if (!leaves_by_uplink(skb, &lookup) || bpf_skb_adjust_room(skb, WRAPPING_LENGTH, BPF_ADJ_ROOM_MAC, layers))
+		return TO_KERNEL;
+	if (bpf_skb_store_bytes(skb, ETH_HLEN, wrapping, WRAPPING_LENGTH, BPF_F_RECOMPUTE_CSUM))
+		return TC_ACT_SHOT;
+	return to_next_hop(&lookup);
+}
+
+/*
+ * The network must see a flow's small and large packets as one flow. The device mixes a packet's hash, and scales it to
+ * the range of ports. Kernels differ in whether that range includes its last port. So the packet is given the lowest
+ * hash that leads to the port, which does so in both kinds.
+ */
+INLINE __u16 choose_source_port(struct __sk_buff *skb, const struct shortcut *range)
+{
+	__u64 offset = (__u64)bpf_get_hash_recalc(skb) * range->ports >> 32;
+	__u32 mixed = (offset << 32) / range->ports + 1;
+
+	bpf_set_hash(skb, mixed ^ mixed << 16);
+	return range->first_port + offset;
+}
+
+/* This is for a frame on its way into the device. It sends the frame on wrapped, or gives TO_KERNEL. */
+INLINE int wrap(struct __sk_buff *skb, const struct settings *config)
+{
+	const struct shortcut *range = get_shortcut();
+	struct small_packet *small = get_small_packet();
+
+	if (!range || !small)
+		return TO_KERNEL;
+	__u16 source_port = choose_source_port(skb, range);
+
+	if (!is_small(skb) || bpf_skb_load_bytes(skb, 0, small->wrapping.destination_mac, ETH_HLEN) ||
+	    !read_inner(skb, ETH_HLEN, small) || !fill_wrapping(skb, small, config, source_port))
+		return TO_KERNEL;
+	return send_wrapped(skb, &small->wrapping);
+}
+
+/* Whether the device would take the packet as it is, and hand it to a program that sends it to a pod. */
+OWN_FRAME bool is_plain_and_for_pod(struct __sk_buff *skb, struct small_packet *small, const struct settings *config)
+{
+	const struct wrapping *wrapping = &small->wrapping;
+	const __u32 length = skb->len - ETH_HLEN;
+
+	return !bpf_skb_load_bytes(skb, ETH_HLEN, &small->wrapping, WRAPPING_LENGTH) && wrapping->ip.version == 4 &&
+	       !header_checksum(&wrapping->ip) && bpf_ntohs(wrapping->ip.tot_len) == length &&
+	       (wrapping->ip.tos & ECN_BITS) != ECN_CONGESTED && bpf_ntohs(wrapping->udp_length) + sizeof(struct iphdr) == length &&
+	       wrapping->flags == bpf_htonl(VXLAN_HAS_VNI) && wrapping->vni == bpf_htonl(config->vni << 8) &&
+	       !(wrapping->destination_mac[0] & 1) && read_inner(skb, ETH_HLEN + WRAPPING_LENGTH, small) &&
+	       (!wrapping->udp_checksum || !outer_checksum(small)) && small->ttl > 1 && small->length <= config->pod_mtu &&
+	       bpf_map_lookup_elem(&pods, &small->destination);
+}
+
+/* This is for one of the overlay's packets on the uplink. If it gives true, only the inner frame is left. */
+OWN_FRAME bool unwrap(struct __sk_buff *skb, const struct settings *config)
+{
+	struct small_packet *small = get_small_packet();
+
+	if (!small || !get_shortcut() || skb->protocol != bpf_htons(ETH_P_IP))
+		return false;
+	bool may_overtake = small->device_is_busy;
+
+	small->device_is_busy = true;
+	if (may_overtake || skb->pkt_type || !is_small(skb) || !is_plain_and_for_pod(skb, small, config))
+		return false;
+	small->destination = from_ipv4(small->wrapping.ip.saddr);
+	struct node *sender = bpf_map_lookup_elem(&nodes, &small->destination);
+	/* Linux before 6.3 refuses this flag, and so leaves IPv6 to the device. */
+	__u64 flags = small->wrapping.protocol == bpf_htons(ETH_P_IPV6) ? DECAPSULATE_IPV6 : 0;
+
+	if (!sender || bpf_skb_adjust_room(skb, -(int)WRAPPING_LENGTH, BPF_ADJ_ROOM_MAC, flags))
+		return false;
+	bpf_skb_store_bytes(skb, 0, small->wrapping.destination_mac, ETH_HLEN, 0);
+	note_sender(skb, sender);
+	small->device_is_busy = false;
+	return true;
+}
