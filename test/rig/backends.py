@@ -32,6 +32,7 @@ def backend_start(name, port, label, seconds=1800):
     for end in (listener, receiver):
         end.bind(("::", port))
     listener.listen(1024)
+    receiver.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_RECVPKTINFO, 1)
 
     def echo(connection, peer):
         with connection:
@@ -46,8 +47,10 @@ def backend_start(name, port, label, seconds=1800):
 
     def answer():
         while True:
-            data, peer = receiver.recvfrom(1 << 17)
-            receiver.sendto(greeting(label, peer) + data[GREETING:], peer)
+            # The answer comes from the address that was asked, by whichever link leads back.
+            data, [(level, kind, asked)], _, peer = receiver.recvmsg(1 << 17, 64)
+            source = [(level, kind, asked[:16] + bytes(4))]
+            receiver.sendmsg([greeting(label, peer) + data[GREETING:]], source, 0, peer)
 
     in_background(accept)
     in_background(answer)

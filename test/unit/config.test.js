@@ -3,6 +3,8 @@ import { Ajv2020 } from "ajv/dist/2020.js";
 import { describe, expect, it } from "vitest";
 import { parse } from "yaml";
 import { loadConfig, parseConfig } from "../../src/config/load.ts";
+import { defaultFlows } from "../../src/model/flow-room.ts";
+import { newKeys } from "../rig/keys.js";
 import { ROOT } from "../rig/machine.js";
 import { scratch } from "../rig/mock-vpp.js";
 
@@ -32,6 +34,25 @@ describe("the config", () => {
       maxPods: 110,
       overlay: { vni: 4096, port: 4789 },
     });
+  });
+
+  it("names a peer's WireGuard key that is malformed or that two nodes have", () => {
+    const [one, other] = [newKeys().publicKey, newKeys().publicKey];
+    const withKeys = (...keys) => {
+      const nodes = keys.map((publicKey, n) => ({ name: "ab"[n], addresses: [`192.168.0.${n + 1}`], publicKey }));
+      return problemsOf(`${MINIMAL}nodes: ${JSON.stringify(nodes)}`);
+    };
+    expect(withKeys(one, ` ${other}\n`)).toEqual([]);
+    for (const wrong of ["", other.slice(1), `${other}=`, `!${other.slice(1)}`])
+      expect(withKeys(one, wrong), wrong).toEqual([expect.stringMatching(/nodes\[1\]\.publicKey: .*44 characters/)]);
+    expect(withKeys(one, one)).toEqual([expect.stringContaining("publicKey")]);
+  });
+
+  it("makes room for flows by the machine's memory", () => {
+    const room = (dataplane) =>
+      [1, 7.7, 15.6, 31.2, 62, 1024].map((gibibytes) => defaultFlows(dataplane, gibibytes * 2 ** 30) / 1024);
+    expect(room("ebpf")).toEqual([64, 64, 128, 256, 512, 512]);
+    expect(room("vpp")).toEqual([256, 256, 256, 256, 512, 512]);
   });
 
   it.each([
