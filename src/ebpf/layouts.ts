@@ -83,7 +83,7 @@ const LAYOUTS = {
     is_reply: "u8",
     to_host: "u8",
     closed: "u8",
-    unused: "u8",
+    half_closed: "u8",
   },
   drop_event: {
     ...FLOW,

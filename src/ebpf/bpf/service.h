@@ -97,10 +97,13 @@ INLINE void keep_alive(struct translation *known, const struct packet *packet, s
 	struct translation *other = bpf_map_lookup_elem(&translations, &scratch->key);
 
 	known->seen = now;
-	known->closed |= closes;
+	if (packet->tcp_flags & TCP_FIN)
+		known->half_closed |= known->is_reply ? 2 : 1;
+	known->closed |= packet->tcp_flags & TCP_RST || known->half_closed == 3;
 	if (other) {
 		other->seen = now;
-		other->closed |= closes;
+		other->half_closed |= known->half_closed;
+		other->closed |= known->closed;
 	}
 }
 

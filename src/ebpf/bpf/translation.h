@@ -3,8 +3,10 @@
 
 #include "forward.h"
 
-/* A connection that has seen a FIN or RST gives up its source port after this long. */
+/* A connection that has been closed gives up its source port after this long. */
 #define CLOSED_SECONDS 10
+/* One that only one end has closed may be silent for as long as kube-proxy allows. */
+#define HALF_CLOSED_SECONDS 3600
 
 /* Each direction of a flow has one, keyed as its packets arrive. */
 struct translation {
@@ -16,7 +18,11 @@ struct translation {
 	__u32 seen;
 	/* The uplink to leave by, if it leaves by one. */
 	__u32 link;
-	bool is_reply, to_host, closed, unused;
+	bool is_reply, to_host;
+	/* Both ends have sent a FIN, or one an RST. */
+	bool closed;
+	/* This has a bit for each direction in which a FIN has passed. */
+	__u8 half_closed;
 };
 
 struct piece_key {
@@ -39,7 +45,7 @@ INLINE bool is_live(const struct translation *translation)
 
 	if (translation->to.protocol != IPPROTO_TCP)
 		return idle <= OTHER_SECONDS;
-	return idle <= (translation->closed ? OTHER_SECONDS : TCP_SECONDS);
+	return idle <= (translation->closed ? OTHER_SECONDS : translation->half_closed ? HALF_CLOSED_SECONDS : TCP_SECONDS);
 }
 
 INLINE bool is_forwarded(const struct translation *translation)
