@@ -11,7 +11,14 @@ const RTM_GETADDR = 22;
 const IFA = { ADDRESS: 1, LOCAL: 2, LABEL: 3, BROADCAST: 4, CACHEINFO: 6, FLAGS: 8, PRIORITY: 9, PROTO: 11 } as const;
 const FOREVER = 0xffffffff;
 
-export const IFA_F = { NODAD: 0x2, DADFAILED: 0x8, TENTATIVE: 0x40, NOPREFIXROUTE: 0x200 } as const;
+export const IFA_F = {
+  SECONDARY: 0x1,
+  NODAD: 0x2,
+  DADFAILED: 0x8,
+  DEPRECATED: 0x20,
+  TENTATIVE: 0x40,
+  NOPREFIXROUTE: 0x200,
+} as const;
 /** Nodad, home, mngtmpaddr, noprefixroute and autojoin. The kernel derives the others. */
 const SETTABLE_FLAGS = 0x2 | 0x10 | 0x100 | 0x200 | 0x400;
 

@@ -6,19 +6,21 @@
  *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
  *           └─> nat-source    rewrites the source, and hands over to table 0
  */
-import { defaultPrefix, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, hostPrefix, ofFamily } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import type { Resource } from "../reconcile/kind.ts";
 import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
-import { type Stage, when } from "../vpp/classifier/match.ts";
+import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { hopResources, into } from "../vpp/hop.ts";
 import { vppFeature } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC } from "../vpp/loopback-kind.ts";
 import { type Path, path } from "../vpp/paths.ts";
+import { GUARD_LINK } from "../vpp/reassembly/kinds.ts";
 import { GUARD_TABLE, type Return } from "../vpp/reassembly/resources.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
+import { vppSpan } from "../vpp/span-kind.ts";
 import { mssClamp } from "./vpp-clamp-kind.ts";
 
 export const GATE = "nat-gate";
@@ -31,15 +33,19 @@ const SAFE_MSS = 1220;
 const WHOLE = "nat-whole";
 export const DESTINATION = "nat-destination";
 export const SOURCE = "nat-source";
-/** What Linux is to send on takes this turn after all, to be looked up in the table that leaves its source as it is. */
-const FOR_LINUX = "nat-for-linux";
+/** A FIN or an RST comes here from a gate. Its punt keeps the TTL on the way to COPIED, which copies it for vpp-reminders.ts. */
+const CLOSING = "nat-closing";
+const COPIED = "nat-copied";
 /** UDP for a cluster IP comes here from a gate if that address has a UDP service. */
 const SERVED = "nat-served";
 /** While any pod is isolated, packets come here from NetworkPolicy, and this link's filter picks their source address. */
 export const JUDGED = "nat-judged";
-export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, FOR_LINUX, SERVED, JUDGED] as const;
+export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, CLOSING, SERVED, JUDGED, COPIED] as const;
 
-/** Each has a default route. cnat chooses a source address by the table that a packet was last looked up in. */
+/**
+ * Each has a default route. cnat chooses a source address by the table that a packet was last looked up in.
+ * vpp-masquerade.ts has the routes of AS_NODE.
+ */
 export const TABLE = {
   AS_NODE: 7410,
   AS_TUNNEL: 7411,
@@ -50,6 +56,7 @@ export const TABLE = {
   WHOLE: 7416,
   // 7417 is the reassembly guard's.
   SERVED: 7418,
+  CLOSING: 7419,
 } as const;
 
 /** Pieces of other IPv6 protocols go on as they are, since cnat would not translate the whole either. */
@@ -64,12 +71,6 @@ const GATES = new Map<number, string>([
 /** Where a datagram goes on whose pieces came from a gate. */
 export const FROM_GATES: Return = { mac: LOOPBACK_MAC, table: TABLE.WHOLE };
 
-/** Says for one of the host's routes whether VPP masquerades what it covers, or leaves that to Linux. */
-export function masqueradeRoute(prefix: string, by: "vpp" | "linux"): Resource {
-  const onward = by === "vpp" ? into(SOURCE, familyOf(prefix)) : path({ type: "receive", link: FOR_LINUX });
-  return vppRoute({ table: TABLE.AS_NODE, prefix, paths: [onward] });
-}
-
 /**
  * cnat remembers a flow that matched no translation for as long as it sends, and would leave it so once its service
  * exists. So UDP for a cluster IP gets to cnat only by this route.
@@ -80,6 +81,15 @@ export const servedRoute = (address: string): Resource =>
 /** They exist even while nothing is translated: see `sourceAddresses`. */
 export const loopTables = (): Resource[] =>
   Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
+
+const segments = (family: Family, flags: number, among: number): Bits[] => [
+  match.protocol(family, PROTOCOLS.tcp),
+  ...match.whole(family),
+  match.tcpFlags(family, flags, among),
+];
+
+/** This is for the link SOURCE. A reminder has done its work once cnat has seen it. */
+export const dropReminders = (family: Family): Stage[] => when("drop", [segments(family, 0, 0xff)]);
 
 /**
  * A punt takes a packet on into the loop. `screen` comes first, and must match whole packets only. `bypass` may pass
@@ -100,36 +110,39 @@ export function gateFilters(
     family === 4
       ? [...when("punt", [[match.unfragmented4]]), ...when(GUARD_TABLE, [[]])]
       : [...when(GUARD_TABLE, TRANSLATED6.map(match.pieceOf6)), ...when("punt", [[]])];
-  const filter = (link: string, stages: readonly Stage[]): Resource =>
+  const { FIN, SYN, RST } = match.TCP_FLAG;
+  const closing = [FIN, RST, FIN | RST].map((flags) => segments(family, flags, FIN | SYN | RST));
+  const filter = (link: string, first: readonly Stage[], stages: readonly Stage[]): Resource =>
     vppFilter({
       place: "input",
       family,
       link,
-      stages: [...screen, ...when(TABLE.SERVED, datagrams), ...stages],
+      stages: [...first, ...screen, ...when(TABLE.SERVED, datagrams), ...stages],
       otherwise: "punt",
     });
   return [
-    ...[...GATES.values()].map((link) => filter(link, [...bypass, ...sorting])),
-    filter(WHOLE, when("punt", [[]])),
+    ...[...GATES.values()].map((link) => filter(link, when(TABLE.CLOSING, closing), [...bypass, ...sorting])),
+    filter(WHOLE, [], when("punt", [[]])),
   ];
 }
 
-function familyResources(family: Family, defaultBy: "vpp" | "linux"): Resource[] {
+function familyResources(family: Family): Resource[] {
   const feature = (link: string, arc: string, node: string): Resource =>
     vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
   const onward = (table: number): Path => {
     if (table === TABLE.SERVED) return path({ type: "drop" });
+    if (table === TABLE.CLOSING) return path({ type: "receive", link: CLOSING });
     return table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
   };
   return [
-    ...Object.values(TABLE).map((table) =>
-      table === TABLE.AS_NODE
-        ? masqueradeRoute(defaultPrefix(family), defaultBy)
-        : vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] }),
+    ...Object.values(TABLE)
+      .filter((table) => table !== TABLE.AS_NODE)
+      .map((table) => vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] })),
+    puntRedirect({ from: CLOSING, family, path: into(COPIED, family) }),
+    ...[SERVED, CLOSING, COPIED].map((link) =>
+      vppFilter({ place: "input", family, link, stages: when("punt", [[]]), otherwise: "punt" }),
     ),
-    vppFilter({ place: "input", family, link: FOR_LINUX, stages: when(TABLE.AS_IS, [[]]), otherwise: "drop" }),
-    vppFilter({ place: "input", family, link: SERVED, stages: when("punt", [[]]), otherwise: "punt" }),
-    ...[...GATES.values(), WHOLE, SERVED].map((from) =>
+    ...[...GATES.values(), WHOLE, SERVED, COPIED].map((from) =>
       puntRedirect({ from, family, path: into(DESTINATION, family) }),
     ),
     ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),
@@ -137,13 +150,13 @@ function familyResources(family: Family, defaultBy: "vpp" | "linux"): Resource[]
   ];
 }
 
-/** `linuxDefaults` has the families whose default route leaves by a NIC that is no uplink. */
-export function loopResources(wire: string, podMtu: number, linuxDefaults: readonly Family[]): Resource[] {
+export function loopResources(wire: string, podMtu: number): Resource[] {
   return [
     ...LOOP.flatMap((name, position) =>
       hopResources({ name, number: position + 1, wire, mtu: name === NARROW ? podMtu : undefined }),
     ),
-    ...FAMILIES.flatMap((family) => familyResources(family, linuxDefaults.includes(family) ? "linux" : "vpp")),
+    ...FAMILIES.flatMap(familyResources),
+    vppSpan({ link: COPIED, to: GUARD_LINK }),
     mssClamp({ link: CLAMP, mss: SAFE_MSS }),
   ];
 }

@@ -17,6 +17,7 @@ import type { Frontend } from "./compile.ts";
 import { sourceAddress, steered } from "./vpp-kinds.ts";
 import {
   DESTINATION,
+  dropReminders,
   GATE,
   gateFilters,
   JUDGED,
@@ -26,6 +27,7 @@ import {
   servedRoute,
   TABLE,
 } from "./vpp-loop.ts";
+import { Masquerade, type MasqueradeSite } from "./vpp-masquerade.ts";
 import { gateScreen, policyScreen, to, toPort } from "./vpp-screens.ts";
 import { backendPort, shortcutDefaults } from "./vpp-shortcut.ts";
 import { CLOSED_PORT, translation } from "./vpp-translations.ts";
@@ -46,15 +48,17 @@ const icmp = (family: Family, type: number): Bits[] => [
 export const steering = (link: string): Resource[] => FAMILIES.map((family) => steered({ link, family, gate: NARROW }));
 
 export class VppServices {
+  readonly masquerade: Masquerade;
   readonly #node: NodeView;
   /** The uplinks' addresses, and all of the host's. */
   readonly #addresses: readonly string[];
   readonly #own: readonly string[];
 
-  constructor(node: NodeView, addresses: readonly string[], ownPrefixes: readonly string[]) {
+  constructor(node: NodeView, addresses: readonly string[], site: Omit<MasqueradeSite, "nodeAddress">) {
     this.#node = node;
     this.#addresses = addresses;
-    this.#own = ownPrefixes.map(addressOf);
+    this.#own = site.host.localPrefixes().map(addressOf);
+    this.masquerade = new Masquerade({ ...site, nodeAddress: (family) => this.#nodeAddress(family) });
   }
 
   /** cnat has one list for all clients of a frontend. The pods' own is used where the others have none. */
@@ -70,18 +74,18 @@ export class VppServices {
     ];
   }
 
-  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number, linuxDefaults: readonly Family[]): Resource[] {
+  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number): Resource[] {
     const { self } = this.#node;
     const { serviceCidrs } = this.#node.settings;
     const tunnel = (family: Family): string | undefined =>
       ofFamily(self.podCidrs, family).map(tunnelAddress)[0] ?? this.#nodeAddress(family);
-    const source = (table: number, pick: (family: Family) => string | undefined): Resource[] =>
-      FAMILIES.flatMap((family) => pick(family) ?? []).map((address) => sourceAddress({ table, address }));
     return [
-      ...loopResources(uplinks[0].wire, podMtu, linuxDefaults),
+      ...loopResources(uplinks[0].wire, podMtu),
+      ...this.masquerade.resources(uplinks[0].wire),
       ...shortcutDefaults(this.#node.podCidrs),
-      ...source(TABLE.AS_NODE, (family) => this.#nodeAddress(family)),
-      ...source(TABLE.AS_TUNNEL, tunnel),
+      ...FAMILIES.flatMap((family) => tunnel(family) ?? []).map((address) =>
+        sourceAddress({ table: TABLE.AS_TUNNEL, address }),
+      ),
       // VPP's own stack would drop what comes from a service's address, to which it has no route.
       ...FAMILIES.map((family) => {
         const stages = when(
@@ -92,7 +96,7 @@ export class VppServices {
           place: "input",
           family,
           link: SOURCE,
-          stages: [...stages, ...this.#toEncryptedHosts(family), ...when("pass", [[]])],
+          stages: [...dropReminders(family), ...stages, ...this.#toEncryptedHosts(family), ...when("pass", [[]])],
           otherwise: "pass",
         });
       }),
@@ -130,7 +134,7 @@ export class VppServices {
     const frontends = exposed.filter(({ address, external }) => external && familyOf(address) === family);
     const own = ofFamily(this.#addresses, family);
     const floating = [...new Set(frontends.map(({ address }) => address))].filter((address) => !own.includes(address));
-    const node = ofFamily([this.#nodeAddress(family) ?? []].flat(), family).map(to);
+    const node = [this.#nodeAddress(family) ?? [], this.masquerade.sources[family]].flat().map(to);
     const whole = match.whole(family);
     const ports = (protocol: number): Bits[][] =>
       [

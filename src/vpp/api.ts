@@ -15,6 +15,7 @@ import { service as l3xc } from "../../vpp-api/generated/l3xc.ts";
 import { service as memif } from "../../vpp-api/generated/memif.ts";
 import { service as mssClamp } from "../../vpp-api/generated/mss_clamp.ts";
 import { service as punt } from "../../vpp-api/generated/punt.ts";
+import { service as span } from "../../vpp-api/generated/span.ts";
 import { service as tap } from "../../vpp-api/generated/tapv2.ts";
 import { service as urpf } from "../../vpp-api/generated/urpf.ts";
 import { service as vlib } from "../../vpp-api/generated/vlib.ts";
@@ -37,6 +38,7 @@ export const CORE_OPERATIONS = {
   ...pick(gso, "feature_gso_enable_disable"),
   ...pick(l2, "l2_patch_add_del"),
   ...pick(punt, "set_punt"),
+  ...pick(span, "sw_interface_span_enable_disable", "sw_interface_span_dump"),
   ...pick(neighbour, "ip_neighbor_add_del", "ip_neighbor_dump", "ip_neighbor_config", "ip_neighbor_config_get"),
   ...pick(
     classify,

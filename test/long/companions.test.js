@@ -26,7 +26,8 @@ function suite(dataplane) {
       ["tcp", "udp"].map((protocol) => ({ protocol, port, nodePort: 30000 + port, backends })),
     );
     await a.reload({ services: [{ name: "dns", clusterIPs: CLUSTER_IP, loadBalancerIPs: BALANCER, ports }] });
-    for (const address of [...b.pod.addresses, ...Lab.EXT]) await lab.until(() => lab.pings(a.pod.name, address));
+    for (const address of [...b.pod.addresses, ...Lab.EXT])
+      await lab.until(async () => (await lab.visit(a.pod.name, address, PORT)).intact);
     return { a, b };
   });
 
@@ -148,7 +149,8 @@ function suite(dataplane) {
     expect(await rules()).toBe(before);
     await a.sh("iptables-nft -P FORWARD ACCEPT; ip6tables-legacy -P FORWARD ACCEPT");
     await a.start();
-    for (const address of [...b.pod.addresses, ...Lab.EXT]) await lab.until(() => lab.pings(a.pod.name, address));
+    for (const address of [...b.pod.addresses, ...Lab.EXT])
+      await lab.until(async () => (await lab.visit(a.pod.name, address, PORT)).intact);
   });
 }
 

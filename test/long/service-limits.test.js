@@ -57,6 +57,9 @@ for port in range(10000, ${10_000 + count}):
     const lab = await start({ maxFlows: 1_000_000 });
     expect((await lab.a.dropsDuring(() => flood(lab, 20_000, "203.0.113.2"))).no_source_port).toBeGreaterThan(0);
     await lab.a.ready(({ problems }) => problems.join().includes("no source port"));
+    for (const port of [80, 81]) await lab.backend("ext", port);
+    expect(await lab.visit("a-pod", "203.0.113.2", 80, { udp: true, timeout: 0.5 })).toEqual({ error: "timeout" });
+    expect(await lab.visit("a-pod", "203.0.113.2", 81, { udp: true })).toMatchObject({ intact: true });
   });
 }
 

@@ -909,6 +909,14 @@ export const RdmaRss6 = {
 } as const;
 export type RdmaRss6 = number;
 
+export const SpanState = {
+  SPAN_STATE_API_DISABLED: 0,
+  SPAN_STATE_API_RX: 1,
+  SPAN_STATE_API_TX: 2,
+  SPAN_STATE_API_RX_TX: 3,
+} as const;
+export type SpanState = number;
+
 export const TapFlags = {
   TAP_API_FLAG_GSO: 1,
   TAP_API_FLAG_CSUM_OFFLOAD: 2,

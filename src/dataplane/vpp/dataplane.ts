@@ -23,6 +23,8 @@ import type { Stage } from "../../reconcile/kind.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
 import { translatedFlows } from "../../service/vpp-flows.ts";
 import { LOOP } from "../../service/vpp-loop.ts";
+import { MASQUERADE_LINKS } from "../../service/vpp-masquerade.ts";
+import { remindOfHalfClosed } from "../../service/vpp-reminders.ts";
 import { Announcements } from "../../uplink/announcements.ts";
 import { Carriers, watchNics } from "../../uplink/carrier.ts";
 import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
@@ -195,6 +197,7 @@ export class VppDataplane implements Dataplane {
     }
     const bound = this.#uplinks.filter(({ driver }) => driverNamed[driver].binds);
     if (bound.length > 0) this.#watchers.push(watchPorts(vpp, local.paths, bound, lost));
+    if (!this.#parts.cannotTranslate) this.#watchers.push(remindOfHalfClosed(parking));
     this.#started = true;
     local.vppProcess.markServing(details.pid);
     return "running";
@@ -205,7 +208,7 @@ export class VppDataplane implements Dataplane {
     if (!vpp.client.connected) return { working: false, reason: "VPP died" };
     if (!this.#started) return { working: true };
     // Too much in VPP hangs on these to be mended piece by piece.
-    const essential = [SORTER, ...LOOP, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])];
+    const essential = [SORTER, ...LOOP, ...MASQUERADE_LINKS, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])];
     const vanished = essential.find((name) => vpp.vanished.has(name));
     if (vanished) return { working: false, reason: `${vanished} has been removed from VPP` };
     const lost = this.#uplinks.find(({ position }) => !local.takeover.standing(position, parking));

@@ -6,7 +6,7 @@ import { forwarding } from "../../linux/forwarding.ts";
 import type { Host } from "../../linux/host.ts";
 import { masqueradePods } from "../../linux/masquerade.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
-import { addressOf, defaultPrefix, FAMILIES, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
+import { addressOf, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
 import { tunnelAddress } from "../../model/cluster.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
@@ -25,7 +25,8 @@ import { puntResources, wireFilters } from "../../punt/resources.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import { cacheAddresses } from "../../service/local-addresses.ts";
 import { steering, VppServices } from "../../service/vpp.ts";
-import { FROM_GATES, JUDGED, loopTables, masqueradeRoute, servedRoute } from "../../service/vpp-loop.ts";
+import { FROM_GATES, JUDGED, loopTables, servedRoute } from "../../service/vpp-loop.ts";
+import { masqueradeTables } from "../../service/vpp-masquerade.ts";
 import { shortcut, shortcutChains, shortcutRoutes } from "../../service/vpp-shortcut.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
@@ -170,29 +171,24 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
   const identity = publicKey && source ? { publicKey, source, port: settings.wireguard.port } : undefined;
   const wireguard = identity && wireguardName(identity);
   const peerSite = { wireguard, wireOf: (link: number) => uplinks.find(({ index }) => index === link)?.wire };
-  const services =
-    translates(settings) || judges || wireguard ? new VppServices(node, addresses, host.localPrefixes()) : undefined;
   const indexes = uplinks.map(({ index }) => index);
+  const routing = { host, uplinks: indexes, exitFor: (prefix: string) => mirror.exitFor(prefix) };
+  const services = translates(settings) || judges || wireguard ? new VppServices(node, addresses, routing) : undefined;
   const rules = followedRules(host, indexes);
-  const linuxDefaults = FAMILIES.filter((family) => mirror.exitFor(defaultPrefix(family)) === "linux");
-  /** The loop has the default routes. A route through an uplink matters only as an exception to one that is not. */
-  const masquerading = (prefix: string): Resource[] => {
-    const exit = services && !prefix.endsWith("/0") ? mirror.exitFor(prefix) : undefined;
-    return exit === "linux" || (exit === "vpp" && otherExits.surround(prefix)) ? [masqueradeRoute(prefix, exit)] : [];
-  };
   return {
     cannotTranslate,
     uplinkMtu,
     addresses,
     uplinkIndexes: indexes,
-    basis: [uplinks, wireguard],
+    basis: [uplinks, wireguard, services?.masquerade.sources],
     node: () => ({
       services: [
         ...loopTables(),
+        ...masqueradeTables(),
         ...wireguardTables(),
         ...memifTables(),
         ...shortcutChains(),
-        ...(services ? [...services.node(uplinks, podMtu, linuxDefaults), CNAT_PORTS] : []),
+        ...(services ? [...services.node(uplinks, podMtu), CNAT_PORTS] : []),
         ...(services ? cacheAddresses(node, host).map(servedRoute) : []),
         ...(judges ? isolationTables(own, JUDGED) : []),
       ],
@@ -268,7 +264,10 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ...segment(pod.ifName, pod),
       ];
     },
-    mirror: (prefix) => [...mirror.routes(prefix), ...masquerading(prefix)],
+    mirror: (prefix) => [
+      ...mirror.routes(prefix),
+      ...(services?.masquerade.routes(prefix, otherExits.surround(prefix)) ?? []),
+    ],
     alsoMirror: (changed) => otherExits.update(host, changed, (link) => indexes.includes(link)),
   };
 }

@@ -39,6 +39,7 @@ import { guardHandlers } from "../../vpp/reassembly/kinds.ts";
 import { puntRedirects } from "../../vpp/redirect-kind.ts";
 import { routeHandlers, tables } from "../../vpp/route-kinds.ts";
 import { segmentations } from "../../vpp/segmentation.ts";
+import { spans } from "../../vpp/span-kind.ts";
 import type { VppParts } from "./parts.ts";
 
 /** What the handlers share with the dataplane, or ask of it while they run. */
@@ -130,6 +131,7 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
         ),
         ...routeHandlers(vpp),
         puntRedirects(vpp),
+        spans(vpp),
         multicastRoutes(vpp),
         features(vpp),
         ...translating(mssClamps(vpp), steerings(vpp)),

@@ -50,17 +50,22 @@ export const highPort = (family: Family, at: number): Bits => ({
   value: u16(0xc000),
   mask: u16(0xc000),
 });
+export const TCP_FLAG = { FIN: 0x01, SYN: 0x02, RST: 0x04, ACK: 0x10 } as const;
+/** Of the flags in `among`, a TCP segment has exactly those in `set`. */
+export const tcpFlags = (family: Family, set: number, among: number): Bits => ({
+  at: PAYLOAD[family] + 13,
+  value: Uint8Array.of(set),
+  mask: Uint8Array.of(among),
+});
 /** SYN without ACK. */
-export const opensTcp = (family: Family): Bits => ({
-  at: PAYLOAD[family] + 13,
-  value: Uint8Array.of(0x02),
-  mask: Uint8Array.of(0x12),
-});
-export const synFlag = (family: Family, isSet: boolean): Bits => ({
-  at: PAYLOAD[family] + 13,
-  value: Uint8Array.of(isSet ? 0x02 : 0),
-  mask: Uint8Array.of(0x02),
-});
+export const opensTcp = (family: Family): Bits => tcpFlags(family, TCP_FLAG.SYN, TCP_FLAG.SYN | TCP_FLAG.ACK);
+export const synFlag = (family: Family, isSet: boolean): Bits =>
+  tcpFlags(family, isSet ? TCP_FLAG.SYN : 0, TCP_FLAG.SYN);
+/** The destination's address and port leave these remainders when they are divided by `divisor`, a small power of two. */
+export const destinationRemainders = (family: Family, divisor: number, address: number, port: number): Bits[] => [
+  { at: PAYLOAD[family] - 1, value: Uint8Array.of(address), mask: Uint8Array.of(divisor - 1) },
+  { at: PAYLOAD[family] + 3, value: Uint8Array.of(port), mask: Uint8Array.of(divisor - 1) },
+];
 /** An ICMP type, or the protocol that a fragment header names. */
 export const firstPayloadByte = (value: number, family: Family = 6): Bits =>
   exact(PAYLOAD[family], Uint8Array.of(value));

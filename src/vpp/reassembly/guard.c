@@ -2,6 +2,7 @@
  * The fragment guard: a tc program on the Linux end of a VPP port. VPP sends it the fragments (RFC 791, RFC 8200)
  * that it is about to reassemble, and gets back only pieces that it can hold safely. resources.ts says why.
  *
+ * Whole packets end here. They are copies, which the agent has read by then.
  * It has no maps and calls no functions of its own, so its instructions load as they are, without libbpf.
  */
 #include <linux/bpf.h>
@@ -16,6 +17,7 @@
 
 #define MORE_FRAGMENTS 1
 #define OFFSET_BITS 0xfff8
+#define IPV4_PIECE_BITS 0x3fff
 #define MAX_DATAGRAM 65535
 /* A frame of this size fits in one of VPP's buffers, whichever driver reads it. */
 #define MAX_FIRST_FRAME 1600
@@ -75,7 +77,8 @@ static __always_inline int prepare_ipv4(struct __sk_buff *skb)
 {
 	struct iphdr ip;
 
-	return bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)) || trim(skb, ETH_HLEN + bpf_ntohs(ip.tot_len));
+	return bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)) || !(ip.frag_off & bpf_htons(IPV4_PIECE_BITS)) ||
+	       trim(skb, ETH_HLEN + bpf_ntohs(ip.tot_len));
 }
 
 static __always_inline int prepare_ipv6(struct __sk_buff *skb)

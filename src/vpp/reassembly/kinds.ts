@@ -15,7 +15,7 @@ export const GUARD_LINK = "fragments0";
 export const GUARD_MAC = "02:ca:11:c0:f9:01";
 
 /** The port's other end, which is in VPP's network namespace. */
-const LINUX_END = { name: "guard0", mac: "02:ca:11:c0:f9:02" };
+export const LINUX_END = { name: "guard0", mac: "02:ca:11:c0:f9:02" };
 /** The largest that a tap allows. */
 const LINUX_MTU = 65_521;
 /** Past the ids of the pods' tuns and the host's taps. */
