@@ -18,10 +18,25 @@ function lineOf(time: string, drop: DescribedDrop): string {
   return `${time} ${reason} ${where}: ${protocolName(protocol)} ${flow}, ${length} bytes${detail ? ` [${detail}]` : ""}`;
 }
 
+interface OwnDrops {
+  readonly recorder: Recorder<Drop>;
+  unlock(): void;
+}
+
+function openDrops(paths: RunPaths, pins: Pins): OwnDrops {
+  const unlock = lockFile(`${paths.root}/monitor.lock`, "monitor", "the stream of drops");
+  try {
+    return { recorder: recordDrops(pins), unlock };
+  } catch (error) {
+    unlock();
+    throw error;
+  }
+}
+
 /** The agent shares the drops among all monitors. While there is none, one monitor can read an eBPF datapath itself. */
 function dropsOf(paths: RunPaths): Source<DescribedDrop> {
   const fromAgent = askingAgent<DescribedDrop>(paths);
-  let own: { recorder: Recorder<Drop>; unlock: () => void } | undefined;
+  let own: OwnDrops | undefined;
   return async () => {
     const answer = await fromAgent();
     if (answer) {
@@ -33,10 +48,7 @@ function dropsOf(paths: RunPaths): Source<DescribedDrop> {
     try {
       const pins = Pins.find(paths);
       if (!pins) throw new Error("no agent is running");
-      own ??= {
-        unlock: lockFile(`${paths.root}/monitor.lock`, "monitor", "the stream of drops"),
-        recorder: recordDrops(pins),
-      };
+      own ??= openDrops(paths, pins);
       return await own.recorder.take();
     } catch (error) {
       return { items: [], overflowed: false, paused: (error as Error).message };
