@@ -13,7 +13,9 @@ import { CLUSTERS, countsOf, knownFailures, outcomesIn, surprises } from "./verd
 
 /** The release that the list of known failures is about. */
 const VERSION = "v1.34.3";
-const SELECTION = String.raw`\[sig-network\] (Services |Netpol |.*Granular Checks|.*\[Conformance\])`;
+const SELECTION = String.raw`\[sig-network\] (Services |.*Granular Checks|.*\[Conformance\])`;
+/** Each node enforces NetworkPolicy by itself, and these tests take long. So the mixed cluster is spared them. */
+const selectionFor = (name) => (name === "mixed" ? SELECTION : String.raw`${SELECTION}|\[sig-network\] Netpol `);
 const REPORTS = `${ROOT}conformance-report`;
 /** Most of a test's time is spent waiting. */
 const AT_ONCE = 10;
@@ -36,9 +38,9 @@ function chooseClusters() {
 }
 
 /** Runs the tests from the router, which is on the nodes' subnet and has no route to a pod. */
-async function runTests(cluster, programs, folder) {
+async function runTests(cluster, programs, folder, selection) {
   const argv = [
-    [`${programs}/ginkgo`, `--procs=${AT_ONCE}`, `--timeout=${TIMEOUT_MINUTES}m`, `--focus=${focus ?? SELECTION}`],
+    [`${programs}/ginkgo`, `--procs=${AT_ONCE}`, `--timeout=${TIMEOUT_MINUTES}m`, `--focus=${selection}`],
     ["--no-color", "--silence-skips", "--seed=1", `--output-dir=${folder}`, "--json-report=report.json"],
     [`${programs}/e2e.test`, "--", "--provider=skeleton", `--kubeconfig=${cluster.innerKubeconfig}`],
     [`--kubectl-path=${KUBERNETES}/kubectl`, `--num-nodes=${cluster.nodes.length}`, "--dump-logs-on-failure=false"],
@@ -70,7 +72,7 @@ async function runOn(name, programs, image) {
     await running.start();
     await placeClients(running);
     report(`running the tests. Their output goes to ${folder}/e2e.log`);
-    const outcomes = await runTests(running, programs, folder);
+    const outcomes = await runTests(running, programs, folder, focus ?? selectionFor(name));
     const found = surprises(outcomes, known, focus === undefined);
     const describe = ({ passed, failed, cannotRun }) => `${passed} pass, ${failed} fail, ${cannotRun} cannot run here`;
     const required = outcomes.filter(({ conformance }) => conformance);

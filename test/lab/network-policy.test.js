@@ -256,6 +256,7 @@ while time.time() < end:
   it.runIf(dataplane === "vpp")("judges what a pod sends and receives by memif", async () => {
     const { lab, cluster, a, friend, stranger, farFriend, farStranger } = shared;
     const friends = [{ podSelector: role("friend") }];
+    await shared.api.kubectl(["delete", "networkpolicy", "friend", "--ignore-not-found"]);
     await guardServer({ ingress: [{ from: friends }], egress: [{ to: friends }] });
     const pod = await cluster.run(a, podOf("fast", "server"), annotated(EXAMPLE_ANNOTATIONS));
     const application = await startApplication(lab, pod);
