@@ -18,6 +18,7 @@ export const NFT = {
   NEWSETELEM: nft(12),
   GETSETELEM: nft(13),
   DELSETELEM: nft(14),
+  GETGEN: nft(16),
   GETFLOWTABLE: nft(23),
 } as const;
 const FAMILY_NAMES: Readonly<Record<number, string>> = { 1: "inet", 2: "ip", 10: "ip6" };
@@ -25,21 +26,23 @@ const [INPUT, FORWARD, OUTPUT] = [1, 2, 3];
 const NF_DROP = 0;
 const ABSENT = ["ENOTSUP", "EINVAL", "EPROTONOSUPPORT", "EPERM", "ENOENT", "ENOPROTOOPT"];
 
+/** Gives `undefined` on a kernel without nftables. */
+function askNftables<T>(ask: (netlink: Netlink) => T): T | undefined {
+  const netlink = ignoring(ABSENT, () => new Netlink(NETLINK_NETFILTER));
+  try {
+    return netlink && ignoring(ABSENT, () => ask(netlink));
+  } finally {
+    netlink?.close();
+  }
+}
+
 export function dumpNftables<T>(
   type: number,
   parse: (attributes: Attributes, family: number) => T | undefined,
   filter: Buffer = Buffer.alloc(4),
 ): T[] {
-  const netlink = ignoring(ABSENT, () => new Netlink(NETLINK_NETFILTER));
-  try {
-    return (
-      ignoring(ABSENT, () =>
-        netlink?.dump("read nftables", type, filter, (body) => parse(new Attributes(body, 4), body.readUInt8(0))),
-      ) ?? []
-    );
-  } finally {
-    netlink?.close();
-  }
+  const row = (body: Buffer): T | undefined => parse(new Attributes(body, 4), body.readUInt8(0));
+  return askNftables((netlink) => netlink.dump("read nftables", type, filter, row)) ?? [];
 }
 
 /** Chains and flowtables that are bound to the link, and would lose it if it left the namespace. */
@@ -80,25 +83,44 @@ export function refusesAll(rule: Attributes): boolean {
 export interface BaseChain {
   /** This is its family, its table and its own name, as `nft` takes them. */
   readonly name: string;
+  readonly hook: number;
   readonly dropsByPolicy: boolean;
   /** The rules are valid only during the call of `read`. */
   rules<T>(read: (rule: Attributes) => T): T[];
 }
 
-/** Returns the chains of nftables that filter at these hooks, without our own. */
-function baseChains(...hooks: number[]): BaseChain[] {
+function readBaseChains(): BaseChain[] {
   return dumpNftables(NFT.GETCHAIN, (chain, family): BaseChain | undefined => {
     const [table = "", name = ""] = [chain.text(1), chain.text(3)];
-    const hook = chain.nested(4).bytes(1)?.readUInt32BE() ?? -1;
-    if (!FAMILY_NAMES[family] || !hooks.includes(hook) || chain.text(7) === "nat" || table.startsWith("tapwright"))
+    const hook = chain.nested(4).bytes(1)?.readUInt32BE();
+    if (!FAMILY_NAMES[family] || hook === undefined || chain.text(7) === "nat" || table.startsWith("tapwright"))
       return undefined;
     const place = join(Uint8Array.of(family, 0, 0, 0), textAttribute(1, table), textAttribute(2, name));
     return {
       name: `${FAMILY_NAMES[family]} ${table} ${name}`,
+      hook,
       dropsByPolicy: chain.bytes(5)?.readUInt32BE() === NF_DROP,
       rules: (read) => dumpNftables(NFT.GETRULE, read, place),
     };
   });
+}
+
+/** kube-proxy makes chains by the ten thousand, so they are listed again only after nftables has changed. */
+let listed: { generation: number | undefined; chains: BaseChain[] } = { generation: undefined, chains: [] };
+
+/** Returns the chains of nftables that filter at these hooks, without our own. */
+function baseChains(...hooks: number[]): BaseChain[] {
+  const generation = askNftables((netlink) =>
+    netlink.get("read nftables", NFT.GETGEN, Buffer.alloc(4), (body) =>
+      new Attributes(body, 4).bytes(1)?.readUInt32BE(),
+    ),
+  );
+  try {
+    if (generation !== listed.generation) listed = { generation, chains: readBaseChains() };
+  } catch {
+    // The chains kept changing while they were read. The last list serves until the next call.
+  }
+  return listed.chains.filter(({ hook }) => hooks.includes(hook));
 }
 
 export const forwardChains = (): BaseChain[] => baseChains(FORWARD);

@@ -7,7 +7,7 @@
 import { closeSync } from "node:fs";
 import { assemble, type Line } from "../linux/classic-bpf.ts";
 import { ignoring, libc, MSG_DONTWAIT } from "../linux/libc.ts";
-import { requireLink } from "../linux/link.ts";
+import { findLink, isUp } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
 import { openPacketSocket, setReceiveBuffer } from "../linux/packet-sockets.ts";
 import { macToBytes } from "../model/address.ts";
@@ -91,15 +91,17 @@ export function remindOfHalfClosed(parking: Namespace): () => void {
     port = undefined;
   };
 
-  function openPort(): number {
-    const { index } = requireLink(parking.netlink, LINUX_END.name);
-    port = parking.run(() => openPacketSocket(index, assemble(WHOLE_TCP)));
+  function openPort(): number | undefined {
+    const link = findLink(parking.netlink, LINUX_END.name);
+    if (!link || !isUp(link)) return undefined;
+    port = parking.run(() => openPacketSocket(link.index, assemble(WHOLE_TCP)));
     setReceiveBuffer(port, BUFFER_BYTES);
     return port;
   }
 
   function round(): void {
     const [socket, now] = [port ?? openPort(), performance.now()];
+    if (socket === undefined) return;
     let count = 0;
     for (; count < MAX_BATCH; count++) {
       const size = ignoring(["EAGAIN"], () => libc.recv(socket, received, received.length, MSG_DONTWAIT));

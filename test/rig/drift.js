@@ -22,6 +22,7 @@ export const DRIFT = {
     ["pod-veth-up", sh("ip link set twpod1 down")],
     ["bpf-hook", sh("rm -f PINS/link_2_ingress_v1; tc qdisc del dev eth0 clsact || true")],
     ["bpf-settings", sh("bpftool map update pinned PINS/map_settings_v1 key 0 0 0 0 value $(yes 0 | head -n 104)")],
+    ["bpf-shortcut", sh("bpftool map update pinned PINS/map_shortcut_v1 key 0 0 0 0 value 0 0 0 0")],
     ["bpf-policy", sh("bpftool map delete pinned PINS/map_policy_v1 key 0 0 0 0")],
     ["bpf-uplinks", sh("bpftool map delete pinned PINS/map_uplinks_v1 key 2 0 0 0")],
     [
@@ -44,6 +45,7 @@ export const DRIFT = {
     ["vpp-proxy-arp", vppctl("set arp proxy del table-id 0 start 192.168.0.2 end 255.255.255.255")],
     ["vpp-feature", vppctl("set interface feature tap0 arp-proxy arc arp disable")],
     ["vpp-filter", vppctl("set interface feature tap0 ip4-inacl arc ip4-unicast disable")],
+    ["vpp-span", vppctl("set interface span nat-copied destination fragments0 disable")],
     ["vpp-steering", vppctl("l3xc add ip6 tun1 via fe80::ca:11c0:1 nat-narrow")],
     ["vpp-shortcut", vppctl("set interface feature tun1 ip6-inacl arc ip6-unicast disable")],
     ["vpp-source-check", vppctl("set urpf ip4 rx off tun1")],
