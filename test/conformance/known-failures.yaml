@@ -15,13 +15,6 @@
     - "Networking Granular Checks: Services should function for pod-Service: sctp"
     - "Granular Checks: Services Secondary IP Family should function for pod-Service: sctp"
 
-- cause: That kernel's lack of SCTP also keeps these servers from starting.
-  cannotRun: [ebpf, vpp]
-  tests:
-    - Netpol NetworkPolicy between server and client using SCTP should enforce policy based on Ports
-    - Netpol NetworkPolicy between server and client using SCTP should enforce policy to allow traffic only from a pod in a different namespace based on PodSelector and NamespaceSelector
-    - Netpol NetworkPolicy between server and client using SCTP should support a 'default-deny-ingress' policy
-
 - cause: Upstream skips these everywhere, since its client cannot dial SCTP from a node.
   cannotRun: [ebpf, vpp, mixed]
   tests:

@@ -1,5 +1,5 @@
 /** `npm run test:conformance`: Kubernetes' own network tests, on a cluster of each dataplane and on a mixed one. */
-import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { Command, Option } from "commander";
 import { folderWith, KUBERNETES, NO_VPP, VPP_BINARY } from "../rig/announce.js";
 import { runBuildStep } from "../rig/build-step.js";
@@ -16,6 +16,8 @@ const VERSION = "v1.34.3";
 const SELECTION = String.raw`\[sig-network\] (Services |.*Granular Checks|.*\[Conformance\])`;
 /** Each node enforces NetworkPolicy by itself, and these tests take long. So the mixed cluster is spared them. */
 const selectionFor = (name) => (name === "mixed" ? SELECTION : String.raw`${SELECTION}|\[sig-network\] Netpol `);
+/** Without SCTP in the kernel, each of these would wait for 45 minutes for pods that cannot start. */
+const SKIPPED = existsSync("/proc/net/sctp") ? undefined : "Netpol .*using SCTP";
 const REPORTS = `${ROOT}conformance-report`;
 /** Most of a test's time is spent waiting. */
 const AT_ONCE = 10;
@@ -41,6 +43,7 @@ function chooseClusters() {
 async function runTests(cluster, programs, folder, selection) {
   const argv = [
     [`${programs}/ginkgo`, `--procs=${AT_ONCE}`, `--timeout=${TIMEOUT_MINUTES}m`, `--focus=${selection}`],
+    SKIPPED ? [`--skip=${SKIPPED}`] : [],
     ["--no-color", "--silence-skips", "--seed=1", `--output-dir=${folder}`, "--json-report=report.json"],
     [`${programs}/e2e.test`, "--", "--provider=skeleton", `--kubeconfig=${cluster.innerKubeconfig}`],
     [`--kubectl-path=${KUBERNETES}/kubectl`, `--num-nodes=${cluster.nodes.length}`, "--dump-logs-on-failure=false"],
@@ -71,6 +74,8 @@ async function runOn(name, programs, image) {
   try {
     await running.start();
     await placeClients(running);
+    if (SKIPPED && name !== "mixed")
+      report("this kernel has no SCTP, so the NetworkPolicy tests that use it are skipped");
     report(`running the tests. Their output goes to ${folder}/e2e.log`);
     const outcomes = await runTests(running, programs, folder, focus ?? selectionFor(name));
     const found = surprises(outcomes, known, focus === undefined);
