@@ -56,7 +56,7 @@ export interface MasqueradeSite {
   /** The uplinks' indexes on the host. */
   readonly uplinks: readonly number[];
   /** This is used where an uplink has no address of the family. */
-  nodeAddress(family: Family): string | undefined;
+  readonly nodeAddress: (family: Family) => string | undefined;
   /** Says who sends on what the host's routes to a prefix cover. */
   exitFor(prefix: string): "vpp" | "linux" | undefined;
 }

@@ -48,7 +48,7 @@ export class Announcements {
   /** For each address that the host answers for, the number of questions since its last answer. */
   readonly #silence = new Map<string, number>();
   /** By the index of the host's tap. */
-  readonly #taps = new Map<number, { injector: number; stop(): void }>();
+  readonly #taps = new Map<number, { injector: number; stop: () => void }>();
   #timer: NodeJS.Timeout | undefined;
 
   /** `changed` is called when `resources` has. Without it the host is not asked, as for `plan` and `verify`. */
