@@ -86,6 +86,10 @@ export class Pods implements PodService {
 
   async add({ annotations, ...asked }: PodRequest): Promise<{ pod: Pod; mtu: number; mac: string }> {
     const { model, writer } = this.#parts;
+    const signal = AbortSignal.timeout(POLICY_WAIT_MS);
+    const waits = (): boolean => !model.pods.get(podKey(asked)) && this.#parts.network() !== undefined;
+    while (!signal.aborted && waits() && this.#parts.unknownPolicy(asked.workload))
+      await once(this.#news, "news", { signal }).catch(() => {});
     const spec = asked.workload && (await this.#parts.podSpecOf?.(asked.workload));
     const request = {
       // CRI-O passes no host ports. It translates them in the host's netfilter, which the pod's answers may never pass.
@@ -93,10 +97,6 @@ export class Pods implements PodService {
       ...asked,
       ...memifOf(annotations ?? spec?.annotations),
     };
-    const signal = AbortSignal.timeout(POLICY_WAIT_MS);
-    const waits = (): boolean => !model.pods.get(podKey(request)) && this.#parts.network() !== undefined;
-    while (!signal.aborted && waits() && this.#parts.unknownPolicy(request.workload))
-      await once(this.#news, "news", { signal }).catch(() => {});
     return writer.run(async () => {
       const network = this.#running();
       const known = model.pods.get(podKey(request));

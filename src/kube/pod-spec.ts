@@ -8,10 +8,11 @@ const ANSWER_MS = 2000;
 
 /** A pod is connected without these if the API server does not have it, as is the case at first for a static pod. */
 export async function podSpecOf(
-  { client, contact }: ClusterFollower,
+  { client }: ClusterFollower,
   { namespace, name, uid }: Workload,
 ): Promise<PodSpec | undefined> {
-  if (!client || contact.failure) return undefined;
+  // The server is asked even while the watches fail, since they take a while to notice that it is back.
+  if (!client) return undefined;
   const path = `/api/v1/namespaces/${encodeURIComponent(namespace)}/pods/${encodeURIComponent(name)}`;
   const pod = (await client
     .get(path, {}, AbortSignal.timeout(ANSWER_MS))

@@ -93,6 +93,51 @@ function policySuite(dataplane) {
     await guardServer();
   });
 
+  it("takes host ports from the Pod where the runtime passes none, as CRI-O does, and judges their clients", async () => {
+    const { lab, cluster, a, friend } = shared;
+    const declared = both(8080).map(({ protocol, port }) => ({ protocol, containerPort: port, hostPort: 9191 }));
+    const pod = await cluster.run(a, { ...podOf("declared", "server"), ports: declared }, { ports: [8080] });
+    const rule = `iptables-nft -t nat -A PREROUTING -p tcp --dport 9191 -j DNAT --to ${pod.addresses[0]}:8080`;
+    await a.sh(rule);
+    await guardServer({
+      ingress: [{ from: [{ podSelector: role("friend") }, { ipBlock: { cidr: "203.0.113.0/24" } }] }],
+    });
+    await expectWays([
+      [friend, a.addresses, 9191, true],
+      ["ext", [a.addresses[0]], 9191, true],
+      ["rtr", a.addresses, 9191, false],
+    ]);
+    expect(await lab.visit("ext", a.addresses[0], 9191)).toMatchObject({ client: Lab.EXT[0] });
+    await a.sh(rule.replace("-A", "-D"));
+    await cluster.end(pod);
+    await guardServer();
+  });
+
+  it.runIf(dataplane === "vpp")("judges what a pod sends and receives by memif", async () => {
+    const { lab, cluster, a, friend, stranger, farFriend, farStranger } = shared;
+    const friends = [{ podSelector: role("friend") }];
+    await guardServer({ ingress: [{ from: friends }], egress: [{ to: friends }] });
+    const pod = await cluster.run(a, podOf("fast", "server"), annotated(EXAMPLE_ANNOTATIONS));
+    const application = await startApplication(lab, pod);
+    for (const [peer, count] of [
+      [stranger, 0],
+      [farStranger, 0],
+      [friend, 5],
+      [farFriend, 5],
+    ]) {
+      const before = await application.received();
+      await lab.sh(peer.name, `for each in 1 2 3 4 5; do bash -c 'echo x >/dev/udp/${pod.addresses[0]}/4444'; done`);
+      const arrived = await lab.listen(peer.name, 7100);
+      await application.send({ to: peer.addresses[0], port: 7100 });
+      // The generator's own packets count as received too.
+      const received = (await application.received()) - before - 5;
+      expect({ sent: (await arrived()).length, received }, peer.name).toEqual({ sent: count, received: count });
+    }
+    await application.signal("KILL");
+    await cluster.end(pod);
+    await guardServer();
+  });
+
   it("judges egress by the real backend, and lets the answers of masqueraded flows in", async () => {
     const { api, friend, farFriend, stranger, server, a } = shared;
     const egress = [
@@ -230,52 +275,6 @@ while time.time() < end:
     await a.ready(({ problems }) => /NetworkPolicy default\/server: pod default\/server: .*SCTP/.test(problems.join()));
     const events = () => api.kubectl(["get", "events", "--field-selector=involvedObject.kind=NetworkPolicy"]);
     await lab.eventually(async () => expect(await events()).toContain("networkpolicy/server"), 40);
-    await guardServer();
-  });
-
-  it("takes host ports from the Pod where the runtime passes none, as CRI-O does, and judges their clients", async () => {
-    const { lab, cluster, a, friend } = shared;
-    const declared = both(8080).map(({ protocol, port }) => ({ protocol, containerPort: port, hostPort: 9191 }));
-    const pod = await cluster.run(a, { ...podOf("declared", "server"), ports: declared }, { ports: [8080] });
-    const rule = `iptables-nft -t nat -A PREROUTING -p tcp --dport 9191 -j DNAT --to ${pod.addresses[0]}:8080`;
-    await a.sh(rule);
-    await guardServer({
-      ingress: [{ from: [{ podSelector: role("friend") }, { ipBlock: { cidr: "203.0.113.0/24" } }] }],
-    });
-    await expectWays([
-      [friend, a.addresses, 9191, true],
-      ["ext", [a.addresses[0]], 9191, true],
-      ["rtr", a.addresses, 9191, false],
-    ]);
-    expect(await lab.visit("ext", a.addresses[0], 9191)).toMatchObject({ client: Lab.EXT[0] });
-    await a.sh(rule.replace("-A", "-D"));
-    await cluster.end(pod);
-    await guardServer();
-  });
-
-  it.runIf(dataplane === "vpp")("judges what a pod sends and receives by memif", async () => {
-    const { lab, cluster, a, friend, stranger, farFriend, farStranger } = shared;
-    const friends = [{ podSelector: role("friend") }];
-    await shared.api.kubectl(["delete", "networkpolicy", "friend", "--ignore-not-found"]);
-    await guardServer({ ingress: [{ from: friends }], egress: [{ to: friends }] });
-    const pod = await cluster.run(a, podOf("fast", "server"), annotated(EXAMPLE_ANNOTATIONS));
-    const application = await startApplication(lab, pod);
-    for (const [peer, count] of [
-      [stranger, 0],
-      [farStranger, 0],
-      [friend, 5],
-      [farFriend, 5],
-    ]) {
-      const before = await application.received();
-      await lab.sh(peer.name, `for each in 1 2 3 4 5; do bash -c 'echo x >/dev/udp/${pod.addresses[0]}/4444'; done`);
-      const arrived = await lab.listen(peer.name, 7100);
-      await application.send({ to: peer.addresses[0], port: 7100 });
-      // The generator's own packets count as received too.
-      const received = (await application.received()) - before - 5;
-      expect({ sent: (await arrived()).length, received }, peer.name).toEqual({ sent: count, received: count });
-    }
-    await application.signal("KILL");
-    await cluster.end(pod);
     await guardServer();
   });
 
