@@ -155,7 +155,7 @@ export class EbpfResourceBuilder implements ResourceBuilder {
     };
     return [
       settingsEntry({ key: "0", value }),
-      shortcutResource(settings),
+      shortcutResource(settings, this.#policy),
       ...TAIL_CALLS.flatMap((program, slot) =>
         program !== "fragment" || this.#fragments ? tailCallEntry({ key: String(slot), value: { program } }) : [],
       ),
