@@ -229,7 +229,7 @@ function policySuite(dataplane) {
 
   it("lets nothing through while a target comes and goes, and the agent restarts with no API server", async () => {
     const { lab, api, cluster, a, server, friend, stranger, farStranger } = shared;
-    const targets = [2, 5, 6, 7].flatMap((host) => [`10.244.1.${host}`, `fd10:244:0:1::${host}`]);
+    const targets = [2, 5, 6, 7, 8, 9].flatMap((host) => [`10.244.1.${host}`, `fd10:244:0:1::${host}`]);
     const hammer = `import socket, time
 end = time.time() + 120
 while time.time() < end:
