@@ -198,7 +198,7 @@ export class DesiredStateBuilder {
       return;
     }
     const own = new Set(hostPrefixes.map(addressOf));
-    const local = localAddresses(node, this.#host, builder.addresses);
+    const local = localAddresses(node, this.#host, own, builder.addresses);
     this.problem = undefined;
     const site = peerSite(node, this.#host, builder.uplinkIndexes);
     this.#current = { node, policy, own, builder, local, site, podMtu: builder.uplinkMtu - node.overhead };

@@ -61,7 +61,7 @@ interface Others {
   /** Stages that come before its own. */
   readonly claimed: (family: Family) => Stage[];
   /** The addresses that a program on the host may answer neighbour discovery for, although the host does not have them. */
-  readonly announced?: readonly string[];
+  readonly announced: readonly string[];
 }
 
 const icmp6 = (type: number): Bits[] => [match.protocol(6, ICMP6), match.firstPayloadByte(type)];
@@ -140,7 +140,7 @@ const sentByHost = (uplinks: readonly UplinkView[], ...more: Bits[]): Bits[][] =
 
 /** Returns the filters that sort what arrives from the wire. */
 export function wireFilters(node: NodeView, uplinks: readonly UplinkView[], others: Others): Resource[] {
-  const { forged, claimed, announced = [] } = others;
+  const { forged, claimed, announced } = others;
   const unicast = FAMILIES.flatMap((family) => {
     const first = [
       ...when(

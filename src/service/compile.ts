@@ -60,7 +60,8 @@ export interface LocalAddresses {
 
 const DNS_PORT = 53;
 const LOOPBACK = { 4: "127.0.0.1", 6: "::1" } as const;
-const isLoopback = within(["127.0.0.0/8", "::1/128"]);
+export const LOOPBACK_RANGE = { 4: "127.0.0.0/8", 6: "::1/128" } as const;
+const isLoopback = within(Object.values(LOOPBACK_RANGE));
 
 /** Returns the backends that one policy gives a client of one family, and whether only the policy leaves it none. */
 function choose(

@@ -27,8 +27,8 @@ import {
   step,
 } from "../linux/nftables.ts";
 import type { Family } from "../model/address.ts";
+import { LOOPBACK_RANGE } from "./compile.ts";
 
-const LOOPBACK = { 4: "127.0.0.0/8", 6: "::1/128" } as const;
 const BLANK = { 4: "0.0.0.0/32", 6: "::/128" } as const;
 const [ORIGINAL, REPLY] = [0, 1];
 /** These are the keys by which a rule loads a part of a tracked connection. */
@@ -72,7 +72,7 @@ export function loopbackRules(family: Family, isHandedOver: readonly Buffer[]): 
   const masqueraded = loadTracked(family, REPLY, "destination");
   return Object.entries({
     "loopback-requests": [
-      ...hasAddressIn(LOOPBACK[family], "source"),
+      ...hasAddressIn(LOOPBACK_RANGE[family], "source"),
       ...goes(ORIGINAL),
       ...isHandedOver,
       blank,
@@ -80,11 +80,11 @@ export function loopbackRules(family: Family, isHandedOver: readonly Buffer[]): 
     ],
     "loopback-sources": [...hasAddressIn(BLANK[family], "source"), ...hasStatus(HAS_NEW_DESTINATION), step("masq")],
     "loopback-routing": [
-      ...hasAddressIn(LOOPBACK[family], "destination"),
+      ...hasAddressIn(LOOPBACK_RANGE[family], "destination"),
       ...isAnswer,
       masqueraded,
       store(family, "destination"),
     ],
-    "loopback-answers": [...isAnswer, client, ...isIn(LOOPBACK[family]), client, store(family, "destination")],
+    "loopback-answers": [...isAnswer, client, ...isIn(LOOPBACK_RANGE[family]), client, store(family, "destination")],
   }).map(([chain, steps]) => [chain, [...isOfFamily(family), ...steps]]);
 }

@@ -17,9 +17,13 @@ export const cacheAddresses = ({ settings }: NodeView, host: Host): string[] =>
     .map(({ prefix }) => addressOf(prefix))
     .filter(within(settings.serviceCidrs));
 
-/** `onUplinks` has the addresses of the uplinks. */
-export function localAddresses(node: NodeView, host: Host, onUplinks: readonly string[]): LocalAddresses {
-  const own = new Set(host.localPrefixes().map(addressOf));
+/** `own` has all of the host's addresses, and `onUplinks` those of the uplinks. */
+export function localAddresses(
+  node: NodeView,
+  host: Host,
+  own: ReadonlySet<string>,
+  onUplinks: readonly string[],
+): LocalAddresses {
   const isPod = within(node.self.podCidrs);
   const isService = within(node.settings.serviceCidrs);
   const others = [...own].filter((address) => !onUplinks.includes(address) && !isPod(address) && !isService(address));

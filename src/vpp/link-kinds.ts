@@ -231,10 +231,6 @@ function sourceChecks(vpp: Vpp): Handler {
 }
 
 /** In the order of creation. Up comes before addressing: on a down interface VPP adds no connected route. */
-export function linkHandlers(
-  vpp: Vpp,
-  uplinks: () => string[],
-  isIgnored: (prefix: string) => boolean = () => false,
-): Handler[] {
+export function linkHandlers(vpp: Vpp, uplinks: () => string[], isIgnored: (prefix: string) => boolean): Handler[] {
   return [sourceChecks(vpp), links(vpp), linkLocals(vpp), addresses(vpp, uplinks, isIgnored), unnumbered(vpp)];
 }
