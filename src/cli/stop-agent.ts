@@ -33,6 +33,8 @@ function tryLock(paths: RunPaths): (() => void) | undefined {
 export async function stopAgentAndLock(paths: RunPaths, log: Log): Promise<() => void> {
   const start = performance.now();
   let heard = start;
+  // A process that is ending has dropped its signal handlers, so one more SIGTERM would make its exit a failure.
+  const told = new Set<number>();
   for (; ; await sleep(POLL_MS)) {
     // The agent's lock may have been deleted with its runDir, so the agent is looked for as well.
     const agent = agentOf(paths);
@@ -43,7 +45,11 @@ export async function stopAgentAndLock(paths: RunPaths, log: Log): Promise<() =>
     // Another `release` has no socket, and is left to finish unless it has been suspended.
     if (answered || (agent === undefined && holders.length > 0)) heard = performance.now();
     // An agent that was only suspended then stops in good order, and its service manager does not start another.
-    if (!answered) for (const pid of holders) for (const name of ["SIGTERM", "SIGCONT"] as const) signal(pid, name);
+    for (const pid of holders) {
+      if (!answered && !told.has(pid)) signal(pid, "SIGTERM");
+      if (!answered) signal(pid, "SIGCONT");
+      told.add(pid);
+    }
     if (performance.now() - heard < SILENT_MS && performance.now() - start < STOP_MS) continue;
     await killHolders(holders, paths, log);
     const afterwards = tryLock(paths);

@@ -20,7 +20,7 @@ export async function bootGuest(extra = [], kernelOptions = "") {
         "-machine",
         "q35",
         "-cpu",
-        process.env.TAPWRIGHT_GUEST_CPU ?? "Nehalem",
+        process.env.TAPWRIGHT_GUEST_CPU ?? "Haswell",
         "-smp",
         "2",
         "-m",

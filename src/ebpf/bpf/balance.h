@@ -54,6 +54,19 @@ INLINE __u32 hash_flow(const struct flow *flow)
 	return hash >> 8;
 }
 
+/*
+ * A sticky client's first flows may arrive on several CPUs at once, before any has recorded its choice. They must
+ * all choose alike, so the source port has no say. The time of the client's last flow makes a lapsed choice vary.
+ */
+INLINE __u32 hash_client(const struct flow *flow, const struct affinity *lapsed)
+{
+	__u32 hash = (lapsed ? lapsed->seen : 0) ^ flow->destination.word[3] ^ flow->destination_port;
+
+	for (int i = 0; i < 4; i++)
+		hash = (hash ^ hash >> 15 ^ flow->source.word[i]) * 0x9e3779b1;
+	return hash >> 8;
+}
+
 INLINE const struct endpoint *backend_at(const struct frontend *frontend, __u32 slot)
 {
 	struct backend_key key = { frontend->list_high, frontend->list_low, slot };
@@ -81,7 +94,7 @@ __noinline int is_listed(const struct frontend *frontend, const struct address *
 INLINE bool choose(const struct flow *flow, const struct frontend *frontend, struct scratch *scratch)
 {
 	const struct affinity *known = NULL;
-	const struct endpoint *backend;
+	const struct endpoint *backend = NULL;
 	__u32 now = now_seconds(), count = frontend->count;
 
 	scratch->client = (struct affinity_key){ { flow->destination, flow->destination_port, flow->protocol }, flow->source };
@@ -91,8 +104,8 @@ INLINE bool choose(const struct flow *flow, const struct frontend *frontend, str
 	    ((known->list_high == frontend->list_high && known->list_low == frontend->list_low) ||
 	     is_listed(frontend, &known->backend.address, known->backend.port)))
 		backend = &known->backend;
-	else
-		backend = count ? backend_at(frontend, hash_flow(flow) % count) : NULL;
+	else if (count)
+		backend = backend_at(frontend, (frontend->affinity_seconds ? hash_client(flow, known) : hash_flow(flow)) % count);
 	if (!backend)
 		return false;
 	scratch->choice = (struct affinity){ *backend, frontend->list_high, frontend->list_low, now };
