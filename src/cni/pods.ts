@@ -41,7 +41,7 @@ export interface PodsParts {
   chained(): readonly ChainedPlugin[];
   /** Says why the NetworkPolicy of a new pod cannot be known, if it cannot. */
   unknownPolicy(workload: Workload | undefined): string | undefined;
-  /** Asks Kubernetes about a pod. Returns `undefined` if it does not say. */
+  /** Asks Kubernetes about a pod. Returns `undefined` if there is no such pod, and rejects if it does not say. */
   podSpecOf?(workload: Workload): Promise<PodSpec | undefined>;
 }
 
@@ -90,7 +90,7 @@ export class Pods implements PodService {
     const waits = (): boolean => !model.pods.get(podKey(asked)) && this.#parts.network() !== undefined;
     while (!signal.aborted && waits() && this.#parts.unknownPolicy(asked.workload))
       await once(this.#news, "news", { signal }).catch(() => {});
-    const spec = asked.workload && (await this.#parts.podSpecOf?.(asked.workload));
+    const spec = await this.#specOf(asked.workload);
     const request = {
       // CRI-O passes no host ports. It translates them in the host's netfilter, which the pod's answers may never pass.
       ...(asked.ifName === MAIN_INTERFACE && hostPortsOf(spec?.portMappings)),
@@ -111,6 +111,19 @@ export class Pods implements PodService {
       const mac = inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName)?.mac) ?? "";
       return { pod, mtu: network.podMtu, mac };
     });
+  }
+
+  /** A pod is connected even while the API server is away, since the server itself may depend on that. */
+  async #specOf(workload: Workload | undefined): Promise<PodSpec | undefined> {
+    if (!workload) return undefined;
+    try {
+      return await this.#parts.podSpecOf?.(workload);
+    } catch (error) {
+      this.#parts.log.warn(
+        `the Pod ${workload.namespace}/${workload.name} cannot be read, so it gets only the host ports and annotations that its runtime passes, and CRI-O passes none: ${(error as Error).message}`,
+      );
+      return undefined;
+    }
   }
 
   remove(attachment: Attachment): Promise<void> {

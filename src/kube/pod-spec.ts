@@ -2,9 +2,11 @@
 import { json } from "node:stream/consumers";
 import type { V1Pod } from "@kubernetes/client-node";
 import type { PodSpec, Workload } from "../model/pod.ts";
+import { ApiError } from "./client.ts";
 import type { ClusterFollower } from "./follow.ts";
 
 const ANSWER_MS = 2000;
+const NOT_FOUND = 404;
 
 /** A pod is connected without these if the API server does not have it, as is the case at first for a static pod. */
 export async function podSpecOf(
@@ -17,7 +19,9 @@ export async function podSpecOf(
   const pod = (await client
     .get(path, {}, AbortSignal.timeout(ANSWER_MS))
     .then(json)
-    .catch(() => undefined)) as V1Pod | undefined;
+    .catch((error: Error) => {
+      if (!(error instanceof ApiError && error.status === NOT_FOUND)) throw error;
+    })) as V1Pod | undefined;
   if (!pod) return undefined;
   const { annotations, uid: ownUid } = pod.metadata ?? {};
   // A static pod's object is only a mirror, with a UID of its own. Any other with the same name is another pod.

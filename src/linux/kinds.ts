@@ -20,6 +20,7 @@ import {
   deleteRoute,
   dumpRoutes,
   fingerprintRoutes,
+  isFence,
   mtuOf,
   mtuOption,
   ownRoute,
@@ -67,7 +68,7 @@ function linkNamer(): (index: number) => string | undefined {
   };
 }
 
-const isOurRoute = (body: Buffer): boolean => protocolOf(body) === PROTOCOL.OURS;
+const isOurRoute = (body: Buffer): boolean => protocolOf(body) === PROTOCOL.OURS && !isFence(body);
 
 function readRoutes(wanted: (body: Buffer) => boolean): Promise<LinuxRoute[]> {
   const nameOf = linkNamer();

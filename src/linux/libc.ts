@@ -94,6 +94,13 @@ export const libc = {
   _exit: call<[status: number]>("int _exit(int)"),
 };
 
+const FORCE_RECEIVE_BUFFER = [1, 33] as const;
+
+/** Sets a socket's receive buffer, whatever `net.core.rmem_max` allows. */
+export function setReceiveBuffer(fd: number, bytes: number): void {
+  libc.setsockopt(fd, ...FORCE_RECEIVE_BUFFER, Int32Array.of(bytes), 4);
+}
+
 interface Poller {
   poll(fd: number, options: { readable: true }, callback: (status: number) => void): { close(): void };
 }

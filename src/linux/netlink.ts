@@ -1,12 +1,11 @@
 import { createHash } from "node:crypto";
 import { closeSync } from "node:fs";
 import { Attributes, align, u32 } from "./attributes.ts";
-import { libc, MSG_DONTWAIT, SOCK_CLOEXEC, SystemError, watchDescriptor } from "./libc.ts";
+import { libc, MSG_DONTWAIT, SOCK_CLOEXEC, SystemError, setReceiveBuffer, watchDescriptor } from "./libc.ts";
 
 const AF_NETLINK = 16;
 const SOCK_RAW = 3;
 const SOL_SOCKET = 1;
-const SO_RCVBUFFORCE = 33;
 const SO_NETNS_COOKIE = 71;
 const SOL_NETLINK = 270;
 const NETLINK_CAP_ACK = 10;
@@ -118,7 +117,7 @@ export class Netlink {
 
   /** Turns this socket into a listener. After `overflow`, events were lost and everything must be read again. */
   subscribe(groups: number, event: (message: NetlinkMessage) => void, overflow: () => void): () => void {
-    libc.setsockopt(this.#fd, SOL_SOCKET, SO_RCVBUFFORCE, Int32Array.of(EVENT_BUFFER), 4);
+    setReceiveBuffer(this.#fd, EVENT_BUFFER);
     libc.bind(this.#fd, u32(AF_NETLINK, 0, groups), 12);
     const drain = (): void => {
       for (;;) {

@@ -13,7 +13,6 @@ const SOCK_RAW = 3;
 /** ETH_P_ALL in network order. */
 const EVERY_PROTOCOL = 0x0300;
 const ATTACH_FILTER = [1, 26] as const;
-const FORCE_RECEIVE_BUFFER = [1, 33] as const;
 const QDISC_BYPASS = [263, 20] as const;
 /** So many frames are read in one turn of the event loop. */
 const BATCH = 64;
@@ -39,10 +38,6 @@ export function openPacketSocket(link: number, filter?: Buffer, type: LinkType =
   }
   libc.bind(fd, u32(AF_PACKET | ((filter ? EVERY_PROTOCOL : 0) << 16), link, 0, 0, 0), 20);
   return fd;
-}
-
-export function setReceiveBuffer(fd: number, bytes: number): void {
-  libc.setsockopt(fd, ...FORCE_RECEIVE_BUFFER, Int32Array.of(bytes), 4);
 }
 
 /** Hands over each frame that the socket receives, which is valid only during the call. Returns what closes the socket. */

@@ -118,6 +118,10 @@ export function parseRoute(body: Buffer): Route | undefined {
 
 export const protocolOf = (body: Buffer): number | undefined => body[5];
 
+/** Our only `unreachable` routes are those of peer/fence.ts. */
+export const isFence = (body: Buffer): boolean =>
+  protocolOf(body) === PROTOCOL.OURS && body[7] === ROUTE_TYPE.UNREACHABLE;
+
 /** Returns the messages of the routes that `wanted` picks, for a caller that parses them a slice at a time. */
 export const dumpRoutes = (netlink: Netlink, wanted: (body: Buffer) => boolean): Buffer[] =>
   netlink.dump("list routes", RTM_GETROUTE, Buffer.alloc(12), (body) => (wanted(body) ? Buffer.from(body) : undefined));

@@ -6,10 +6,10 @@
  */
 import { closeSync } from "node:fs";
 import { assemble, type Line } from "../linux/classic-bpf.ts";
-import { ignoring, libc, MSG_DONTWAIT } from "../linux/libc.ts";
+import { ignoring, libc, MSG_DONTWAIT, setReceiveBuffer } from "../linux/libc.ts";
 import { findLink, isUp } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
-import { openPacketSocket, setReceiveBuffer } from "../linux/packet-sockets.ts";
+import { openPacketSocket } from "../linux/packet-sockets.ts";
 import { macToBytes } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { ETHERNET_HEADER, TCP_FLAG } from "../vpp/classifier/match.ts";

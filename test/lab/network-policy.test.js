@@ -263,6 +263,7 @@ while time.time() < end:
       code: 11,
       msg: expect.stringContaining("cannot be known"),
     });
+    expect(await a.log()).toContain("the Pod default/unknown cannot be read");
     expect((await a.log()).match(/VPP died.*/g) ?? [], await a.log()).toHaveLength(dataplane === "vpp" ? 1 : 0);
     for (const pid of hammers) await a.signal("KILL", pid);
     expect((await Promise.all(heard.map((drain) => drain()))).flat()).toEqual([]);

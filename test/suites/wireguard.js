@@ -136,8 +136,11 @@ export function wireguardSuite(boot, kinds, { bulk = 5_000_000, underlay = 0 } =
               await lab.stream(peer.pod.name, node.pod.name, node.pod.addresses[1], 100),
               await lab.stream(node.name, peer.pod.name, peer.pod.addresses[1], 100),
             ];
-            await node.stop("KILL");
-            await node.start();
+            // After TERM, a VPP node's NIC is back with Linux for a while.
+            for (const signal of ["KILL", "TERM"]) {
+              await node.stop(signal);
+              await node.start();
+            }
             const [vpp] = await node.vppPids();
             if (vpp) {
               await node.signal("KILL", vpp);
@@ -168,6 +171,12 @@ export function wireguardSuite(boot, kinds, { bulk = 5_000_000, underlay = 0 } =
           for (const form of [key, Buffer.from(key, "base64").toString("hex")])
             expect(outputs.join()).not.toContain(form);
       });
+    });
+
+    it("leaves no route of its own after a release", async () => {
+      const { a } = shared.lab;
+      expect(await a.cli("release")).toMatchObject({ code: 0 });
+      expect(await a.sh("ip route show table all proto 119")).toBe("");
     });
   });
 }

@@ -24,6 +24,7 @@ import { peerHandlers } from "../../peer/ebpf.ts";
 import { TUNNEL, vxlanAddresses, vxlanDevices, vxlanLinks } from "../../peer/ebpf-device.ts";
 import { shortcutHandler } from "../../peer/ebpf-shortcut.ts";
 import { WIREGUARD, wireguardDevices, wireguardLinks, wireguardObjections } from "../../peer/ebpf-wireguard.ts";
+import { fences } from "../../peer/fence.ts";
 import { podEntries } from "../../pod/ebpf.ts";
 import { podVeths, podVethsUp } from "../../pod/ebpf-veth.ts";
 import { policyHandler } from "../../policy/ebpf.ts";
@@ -102,7 +103,8 @@ export class EbpfDataplane implements Dataplane {
       { name: "programs", handlers: [this.#hooks.handler(), masqueradeRules(), openingRules()] },
       { name: "links", handlers: [vxlanLinks(), vxlanAddresses(), wireguardLinks(), podVethsUp()] },
       { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), wireguardPeers, podBandwidths(), podLinks()] },
-      { name: "handovers", handlers: handoverHandlers() },
+      // This node needs no fence, but it may have run VPP before.
+      { name: "handovers", handlers: [...handoverHandlers(), fences()] },
     ];
   }
 

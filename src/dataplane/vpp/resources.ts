@@ -13,6 +13,7 @@ import type { Pod } from "../../model/pod.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
 import { translates } from "../../model/settings.ts";
 import type { CompiledPeer } from "../../peer/compile.ts";
+import { fenceResources } from "../../peer/fence.ts";
 import { hasVxlan, peerResources, tunnelName, type VppPeerSite, wayTo } from "../../peer/vpp.ts";
 import { wireguardName, wireguardResources, wireguardSource, wireguardTables } from "../../peer/vpp-wireguard.ts";
 import type { CompiledPod } from "../../pod/compile.ts";
@@ -216,6 +217,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
       routes: [
         ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
         ...clusterRoutes(node, main, host, uplinkMtu),
+        ...fenceResources(node, main.ipv6),
       ],
     }),
     exposure(exposed, isolating) {

@@ -4,6 +4,7 @@ import { linuxNeighbours, linuxRoutes } from "../../linux/kinds.ts";
 import { masqueradeRules } from "../../linux/masquerade.ts";
 import { podBandwidths } from "../../linux/pod-bandwidth.ts";
 import { podLinks } from "../../linux/pod-link.ts";
+import { fences } from "../../peer/fence.ts";
 import { tunnelNames, vppTunnels } from "../../peer/vpp.ts";
 import { ENCRYPT, wireguardInterfaces, wireguardNames, wireguardPeers } from "../../peer/vpp-wireguard.ts";
 import { podPortNames, podPorts } from "../../pod/vpp.ts";
@@ -149,7 +150,7 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
     // A pod's port comes up only now that all which filters and judges its packets is in place.
     { name: "pods", handlers: [linksUp(vpp, (link) => (isIsolated(vpp, link) ? [DESTINATION] : []))] },
     { name: "peers", handlers: [wireguardPeers(vpp, () => state.wireguardSource()), tunnelFinishers(parking)] },
-    { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), podBandwidths(), podLinks()] },
+    { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), fences(), podBandwidths(), podLinks()] },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
     {
       name: "settings",
