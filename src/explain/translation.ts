@@ -9,6 +9,7 @@ import {
   compileHostPorts,
   compileService,
   type LocalAddresses,
+  oneListFor,
   withoutServicesAsBackends,
 } from "../service/compile.ts";
 import type { Question } from "./question.ts";
@@ -84,9 +85,8 @@ function translateOn(world: World, node: ClusterNode, client: Place, question: Q
   const frontend =
     (handover && found.frontends.find((each) => frontendKey(each) === frontendKey({ ...handover.to, protocol }))) ??
     asked;
-  // VPP has one list of backends for all clients, and takes the pods' own only where the others have none.
-  const hasOneList = isHere && world.dataplane === "vpp" && frontend.backends.length > 0;
-  const backends = (inside === "pod" && !hasOneList && frontend.forPods) || frontend.backends;
+  const forPods = isHere && world.dataplane === "vpp" ? oneListFor(frontend) : frontend.forPods;
+  const backends = (inside === "pod" && forPods) || frontend.backends;
   if (backends.length === 0)
     return result(
       frontend.onlyElsewhere

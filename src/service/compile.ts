@@ -34,6 +34,10 @@ export interface Frontend extends Endpoint {
   readonly external: boolean;
 }
 
+/** VPP has one list of backends for all of a frontend's clients. It is the pods' own only where the others have none. */
+export const oneListFor = ({ backends, forPods = [] }: Frontend): readonly Backend[] =>
+  backends.length > 0 ? backends : forPods;
+
 /**
  * The dataplane does not see what the host sends to its own addresses, or what comes by a NIC that is no uplink. Linux
  * gives such packets a destination that the host routes into the dataplane.

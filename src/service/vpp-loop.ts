@@ -83,8 +83,7 @@ export const loopTables = (): Resource[] =>
   Object.values(TABLE).flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
 
 const segments = (family: Family, flags: number, among: number): Bits[] => [
-  match.protocol(family, PROTOCOLS.tcp),
-  ...match.whole(family),
+  ...match.wholeOf(family, PROTOCOLS.tcp),
   match.tcpFlags(family, flags, among),
 ];
 
@@ -103,8 +102,7 @@ export function gateFilters(
 ): Resource[] {
   const datagrams = ofFamily(serviceCidrs, family).map((range) => [
     match.destination(range),
-    match.protocol(family, PROTOCOLS.udp),
-    ...match.whole(family),
+    ...match.wholeOf(family, PROTOCOLS.udp),
   ]);
   const sorting =
     family === 4

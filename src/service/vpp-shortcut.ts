@@ -68,8 +68,7 @@ function portStage({ from, family }: Place, { protocol, port }: BackendPort): St
 function stagesOf(place: Place): Stage[] {
   const { from, family } = place;
   const packets = (protocol: number, syn: boolean): Bits[] => [
-    match.protocol(family, protocol),
-    ...match.whole(family),
+    ...match.wholeOf(family, protocol),
     match.synFlag(family, syn),
   ];
   // Only in the loop does VPP cut up again an IPv6 datagram that a peer has sent on whole.

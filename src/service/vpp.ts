@@ -13,7 +13,7 @@ import { GUARD_TABLE } from "../vpp/reassembly/resources.ts";
 import { vppRoute } from "../vpp/route-kinds.ts";
 import { ENCRYPTED } from "../vpp/shared-tables.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
-import type { Frontend } from "./compile.ts";
+import { type Frontend, oneListFor } from "./compile.ts";
 import { sourceAddress, steered } from "./vpp-kinds.ts";
 import {
   DESTINATION,
@@ -61,10 +61,10 @@ export class VppServices {
     this.masquerade = new Masquerade({ ...site, nodeAddress: (family) => this.#nodeAddress(family) });
   }
 
-  /** cnat has one list for all clients of a frontend. The pods' own is used where the others have none. */
-  frontend({ address, port, protocol, backends, forPods = [], affinitySeconds, external }: Frontend): Resource[] {
+  frontend(frontend: Frontend): Resource[] {
+    const { address, port, protocol, affinitySeconds, external } = frontend;
     const host = this.#nodeAddress(familyOf(address));
-    const real = (backends.length > 0 ? backends : forPods).map((each) => ({ address: each.address, port: each.port }));
+    const real = oneListFor(frontend).map((each) => ({ address: each.address, port: each.port }));
     const chosen = real.length > 0 || !host ? real : [{ address: host, port: CLOSED_PORT }];
     if (chosen.length === 0) return [];
     return [

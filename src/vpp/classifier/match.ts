@@ -86,6 +86,7 @@ export const discoveryTarget = (prefix: string): Bits => prefixAt(PAYLOAD[6] + 8
 export const unfragmented4: Bits = { at: IP + 6, value: u16(0), mask: u16(0x3fff) };
 /** For use beside a protocol. In IPv6 a fragment shows a protocol of its own. */
 export const whole = (family: Family): Bits[] => (family === 4 ? [unfragmented4] : []);
+export const wholeOf = (family: Family, value: number): Bits[] => [protocol(family, value), ...whole(family)];
 
 function render(parts: readonly Bits[], pick: (part: Bits, position: number) => number): string {
   const end = Math.max(1, ...parts.map(({ at, value }) => at + value.length));
