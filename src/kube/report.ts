@@ -12,7 +12,7 @@ const ROUND_MS = 1000;
 /** A start, or a restart of VPP, is over sooner than this, and is not worth a taint or an Event. */
 const PATIENCE_MS = 4000;
 const RETRY_MS = 5000;
-/** A service account without the right is not likely to get it soon. */
+/** An API server refuses everyone while it starts. An account that is refused twice is not likely to get the right soon. */
 const FORBIDDEN_RETRY_MS = 60_000;
 
 export class NodeReporter {
@@ -80,9 +80,10 @@ export class NodeReporter {
       // A server that is away is a problem already, by way of the watches.
       if (!(error instanceof ApiError) || error.status >= 500) return RETRY_MS;
       const refusal = `cannot write the node's ${sort} to Kubernetes: ${error.message.slice(0, 400)}. Apply this release's RBAC.`;
-      if (!this.#refusals.has(sort)) this.#log.warn(refusal);
+      const isFirst = !this.#refusals.has(sort);
+      if (isFirst) this.#log.warn(refusal);
       this.#refusals.set(sort, refusal);
-      return FORBIDDEN_RETRY_MS;
+      return isFirst ? RETRY_MS : FORBIDDEN_RETRY_MS;
     };
     void write()
       .then(succeeded, failed)

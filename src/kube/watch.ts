@@ -82,6 +82,8 @@ class Watcher {
   readonly #state: ClusterState;
   readonly #listener: Listener;
   readonly #bookmarks: Bookmarks;
+  /** An API server refuses everything while it starts. So a refusal shows a lack of rights only while Nodes are served. */
+  #servesNodes = false;
 
   constructor(client: ApiClient, state: ClusterState, bookmarks: Bookmarks, listener: Listener) {
     this.#client = client;
@@ -95,6 +97,7 @@ class Watcher {
     const progress = this.#bookmarks.get(source.collection) ?? { version: undefined, known: false };
     this.#bookmarks.set(source.collection, progress);
     for (let pause = FIRST_PAUSE_MS; !signal.aborted; ) {
+      const wasServing = this.#servesNodes;
       try {
         if (progress.version === undefined) {
           progress.version = await this.#list(source);
@@ -104,16 +107,19 @@ class Watcher {
         pause = FIRST_PAUSE_MS;
       } catch (error) {
         if (signal.aborted) return;
-        pause = this.#failed(source, progress, error as Error) ?? Math.min(pause * 2, MAX_PAUSE_MS);
+        if (source.collection === "nodes") this.#servesNodes = false;
+        pause = this.#failed(source, progress, error as Error, wasServing) ?? Math.min(pause * 2, MAX_PAUSE_MS);
       }
       await sleep(pause * (0.5 + Math.random()), undefined, { signal }).catch(() => {});
     }
   }
 
   /** Returns how long to wait, where that is not as usual. The node runs on without what policy needs. */
-  #failed(source: Source, progress: Progress, error: Error): number | undefined {
+  #failed(source: Source, progress: Progress, error: Error, wasServing: boolean): number | undefined {
     const { collection, optional } = source;
-    const isAbsent = error instanceof ApiError && [FORBIDDEN, NOT_FOUND].includes(error.status);
+    const status = error instanceof ApiError ? error.status : undefined;
+    const isAbsent = status === NOT_FOUND || status === FORBIDDEN;
+    if (status === FORBIDDEN && !wasServing && (optional || FOR_POLICY.includes(collection))) return undefined;
     const isWithheld = isAbsent && FOR_POLICY.includes(collection);
     const problem = `NetworkPolicy is not kept current, since the agent may not list and watch ${collection}. Apply this release's RBAC, or set kubernetes.networkPolicy to false.`;
     if (!optional) this.#listener.contact(collection, isWithheld ? undefined : this.#describe(source, error));
@@ -185,6 +191,7 @@ class Watcher {
     try {
       await this.#within((WATCH_SECONDS + 15) * 1000, async (signal) => {
         const events = await this.#client.get(source.path, query, signal);
+        if (source.collection === "nodes") this.#servesNodes = true;
         this.#listener.contact(source.collection, undefined);
         if (this.#state.withhold(source.collection, undefined)) this.#changed(source.collection);
         // A response that is destroyed need not end its lines, so the signal ends them.

@@ -1,9 +1,12 @@
 /** The steps of docs/upgrading.md, from a network that is made of flannel's parts, beside kube-proxy. */
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
 import { afterAll, expect, it } from "vitest";
-import { VPP_BINARY } from "../rig/announce.js";
+import { CHART_TOOLS, VPP_BINARY } from "../rig/announce.js";
 import { Cluster } from "../rig/cluster/cluster.js";
 import { RUNTIME } from "../rig/cluster/requirements.js";
 import { labPod } from "../rig/cluster/workload.js";
+import { ROOT } from "../rig/machine.js";
 
 const cluster = new Cluster({ dataplanes: ["ebpf", VPP_BINARY ? "vpp" : "ebpf"], kubeProxy: "iptables" });
 afterAll(() => cluster.stop());
@@ -36,6 +39,14 @@ async function expectPodsToTalk(generation) {
   expect((await cluster.lab.tcp(one.name, other.name, other.addresses[0], 5_000_000)).peer).toBe(one.addresses[0]);
 }
 
+/** This is the README's command, with the image that the nodes already have. */
+function installByHelm() {
+  const values = ["uplink.match.defaultRoute=true", `apiServer=${cluster.api.url}`].flatMap((each) => ["--set", each]);
+  const argv = ["install", "tapwright", `${ROOT}config/helm/tapwright`, "--namespace", "kube-system", ...values];
+  const env = { HOME: cluster.folder, KUBECONFIG: cluster.kubeconfig };
+  return promisify(execFile)(`${CHART_TOOLS}/helm`, argv, { env });
+}
+
 it("moves a cluster from flannel's parts to tapwright", async () => {
   async function install() {
     const { nodes } = cluster;
@@ -43,7 +54,7 @@ it("moves a cluster from flannel's parts to tapwright", async () => {
     await cluster.eventually(() => cluster.get("serviceaccount/default"));
     await expectPodsToTalk("old");
     for (const node of nodes) await node.sh(`rm ${CONFLIST}; ip link delete cni0; ip link delete flannel.1`);
-    await cluster.install();
+    await installByHelm();
   }
   await cluster.start({ install });
   await cluster.kubectl("delete", "pods", "--all", "--timeout=50s");
