@@ -1,11 +1,11 @@
 /** What a packet costs inside VPP, by its own packet generator and clock counters. The drivers are left out. */
-import { cluster, derivedMac } from "../test/rig/kernel-node.js";
+import { cluster, derivedMac, kernelNode, kernelPod } from "../test/rig/kernel-node.js";
 import { frame, ip, udp, vxlan } from "../test/rig/packets.js";
-import { bareVpp, vppctlAt } from "./bare-vpp.js";
+import { afPacket, bareVpp, vppctlAt } from "./bare-vpp.js";
 import { inLab, inTurns, ratio } from "./measure.js";
 
 const PACKETS = 50_000;
-const ROUNDS = 15;
+const ROUNDS = 21;
 const POD_MAC = "02:ca:11:c0:fe:01";
 
 export const datagram = (from, to, port, sourcePort = 4000) =>
@@ -43,34 +43,49 @@ export const clocks =
 export const fromPod = (lab, vppctl, link, to, packet) =>
   clocks(lab, vppctl, { from: link, to }, frame(POD_MAC, packet));
 
-/** A pod, a wire and a tunnel to node b, on interfaces that only count. */
-async function tunnelByHand(lab) {
-  const { a, b } = lab;
-  const vppctl = await bareVpp(lab, "d", ["vxlan"]);
+/**
+ * Gives a node a pod and a tunnel to a plain Linux peer. Its packets leave by real links, as ours do, since the kernel's
+ * work on them empties the caches, and so makes every graph node dearer.
+ */
+async function tunnelByHand(lab, node, peer) {
+  node.pod = await kernelPod(node, `${node.name}-pod`);
+  peer.pod = await kernelNode(peer, [node]);
+  await node.sh("ip address flush dev eth0; sysctl -qw net.ipv4.ip_forward=0");
+  const [[own], [pod], [range]] = [node.addresses, node.pod.addresses, peer.podCidrs];
+  const gateway = range.replace("0/24", "1");
+  const vppctl = await bareVpp(lab, node.name, ["vxlan"]);
   await vppctl(
-    ...[a.nicMac, POD_MAC].flatMap((mac, n) => [
-      `create packet-generator interface pg${n + 1}`,
-      `set interface mac address pg${n + 1} ${mac}`,
-      `set interface state pg${n + 1} up`,
-    ]),
-    "set interface ip address pg1 192.168.0.1/24",
-    `set ip neighbor pg1 192.168.0.2 ${b.nicMac} static`,
-    "set interface unnumbered pg2 use pg1",
-    `set ip neighbor pg2 10.244.1.2 ${POD_MAC} static no-fib-entry`,
-    "ip route add 10.244.1.2/32 via 10.244.1.2 pg2",
-    "create vxlan tunnel src 192.168.0.1 dst 192.168.0.2 vni 4096 instance 0 decap-next node ethernet-input",
-    `set interface mac address vxlan_tunnel0 ${derivedMac("a")}`,
-    "set interface unnumbered vxlan_tunnel0 use pg1",
-    `set ip neighbor vxlan_tunnel0 10.244.2.1 ${derivedMac("b")} static no-fib-entry`,
-    "ip route add 10.244.2.0/24 via 10.244.2.1 vxlan_tunnel0",
+    ...afPacket("eth0", node.nicMac),
+    ...afPacket("pod", POD_MAC),
+    `set interface ip address host-eth0 ${own}/24`,
+    `set ip neighbor host-eth0 ${peer.addresses[0]} ${peer.nicMac} static`,
+    "set interface unnumbered host-pod use host-eth0",
+    `set ip neighbor host-pod ${pod} 02:00:00:00:00:01 static no-fib-entry`,
+    `ip route add ${pod}/32 via ${pod} host-pod`,
+    `create vxlan tunnel src ${own} dst ${peer.addresses[0]} vni 4096 instance 0 decap-next node ethernet-input`,
+    `set interface mac address vxlan_tunnel0 ${derivedMac(node.name)}`,
+    "set interface unnumbered vxlan_tunnel0 use host-eth0",
+    `set ip neighbor vxlan_tunnel0 ${gateway} ${derivedMac(peer.name)} static no-fib-entry`,
+    `ip route add ${range} via ${gateway} vxlan_tunnel0`,
   );
   return vppctl;
 }
 
+/** Gives what measures a datagram from the node's pod to the peer's, plus one that comes the other way. */
+function bothWays(lab, vppctl, port, node, peer) {
+  const [[near], [far]] = [node.pod.addresses, peer.pod.addresses];
+  const outward = frame(POD_MAC, datagram(near, far, 5000));
+  const inner = frame(derivedMac(node.name), datagram(far, near, 5000), derivedMac(peer.name));
+  const inward = frame(node.nicMac, vxlan({ from: peer.addresses[0], to: node.addresses[0] }, inner));
+  return async () =>
+    (await clocks(lab, vppctl, { from: port, to: "host-eth0" }, outward)()) +
+    (await clocks(lab, vppctl, { from: "host-eth0", to: port }, inward)());
+}
+
 /** Node a has the shipped defaults, and node c translates nothing. */
 export const graph = () =>
-  inLab({ nodes: ["a", "b", "c", "d"] }, async (lab) => {
-    const { a, b, c } = lab;
+  inLab({ nodes: ["a", "b", "c", "d", "e"] }, async (lab) => {
+    const { a, b, c, d, e } = lab;
     const serving = (name, address, backend) => ({
       name,
       clusterIPs: [address],
@@ -87,14 +102,8 @@ export const graph = () =>
     });
     for (const node of [a, c]) await node.addPod(`${node.name}-two`);
     await lab.pings(a.pod.name, b.pod.addresses[0]);
-    const [usual, plain, byHand] = [await vppOf(a), await vppOf(c), await tunnelByHand(lab)];
+    const [usual, plain, byHand] = [await vppOf(a), await vppOf(c), await tunnelByHand(lab, d, e)];
     const between = (vppctl, packet) => fromPod(lab, vppctl, "tun1", "tun2", packet);
-    const outward = frame(POD_MAC, datagram("10.244.1.2", "10.244.2.2", 5000));
-    const inner = frame(derivedMac("a"), datagram("10.244.2.2", "10.244.1.2", 5000), derivedMac("b"));
-    const inward = frame(a.nicMac, vxlan({ from: b.addresses[0], to: a.addresses[0] }, inner));
-    const bothWays = (vppctl, wire, pod) => async () =>
-      (await clocks(lab, vppctl, { from: pod, to: wire }, outward)()) +
-      (await clocks(lab, vppctl, { from: wire, to: pod }, inward)());
     // The second pod is a backend. Here it becomes a client too.
     await fromPod(lab, usual, "tun2", "tun1", datagram("10.244.1.3", "10.96.0.11", 53))();
     const [base, pods, service, ours, theirs] = await inTurns(
@@ -102,8 +111,8 @@ export const graph = () =>
       between(plain, datagram("10.244.3.2", "10.244.3.3", 5000)),
       between(usual, datagram("10.244.1.2", "10.244.1.3", 5000)),
       between(usual, datagram("10.244.1.2", "10.96.0.10", 53)),
-      bothWays(usual, "host-eth0", "tun1"),
-      bothWays(byHand, "pg1", "pg2"),
+      bothWays(lab, usual, "tun1", a, b),
+      bothWays(lab, byHand, "host-pod", d, e),
     );
     return [
       ratio("VPP: between pods that are backends and clients / plain forwarding", [pods, base], "clocks", {
