@@ -9,7 +9,7 @@ packages="gcc binutils clang libc6-dev libbpf-dev python3 iproute2 iputils-ping 
 case $1 in demo) ;; hardware) packages="$packages iperf3" ;; *) packages="$packages buildah runc debootstrap" ;; esac
 [ "$1" != bench ] || packages="$packages iperf3 containernetworking-plugins wireguard-go wireguard-tools"
 case $1 in test | cluster) packages="$packages iptables dnsmasq-base busybox-static" ;; esac
-[ "$1" != test ] || packages="$packages bpftool tcpdump traceroute iputils-arping bird2 iperf3 qemu-system-x86 cpio kmod xz-utils zstd git"
+[ "$1" != test ] || packages="$packages bpftool tcpdump traceroute iputils-arping bird2 iperf3 qemu-system-x86 cpio kmod xz-utils zstd git zsh"
 if { [ "$1" = test ] || [ "$1" = bench ]; } && command -v vpp >/dev/null; then
   packages="$packages podman"
   # VPP's own Python client is the oracle for the codec, and a peer in the benchmark.

@@ -19,7 +19,7 @@ function forBash(program: Command): string {
   const cases = wordsAfter(program).map(([name, words]) => `    ${name ? `*" ${name} "*` : "*"}) words="${words}" ;;`);
   return `_tapwright() {
   local words
-  case "\${COMP_WORDS[*]:0:COMP_CWORD} " in
+  case "\${COMP_WORDS[*]:0:$COMP_CWORD} " in
     *" --config " | *" -c " | *" --output " | *-dir" ") return ;;
 ${cases.join("\n")}
   esac
@@ -27,6 +27,11 @@ ${cases.join("\n")}
 }
 complete -o default -F _tapwright tapwright`;
 }
+
+/** zsh runs bash's completion functions once these are loaded. Many users' own files have run `compinit` already. */
+const BASH_IN_ZSH = `(( $+functions[compdef] )) || { autoload -U compinit && compinit; }
+autoload -U +X bashcompinit && bashcompinit
+`;
 
 function forFish(program: Command): string {
   const condition = (name: string): string =>
@@ -43,5 +48,5 @@ function forFish(program: Command): string {
 
 export function completionScript(program: Command, shell: Shell): string {
   if (shell === "fish") return forFish(program);
-  return `${shell === "zsh" ? "autoload -U +X bashcompinit && bashcompinit\n" : ""}${forBash(program)}`;
+  return `${shell === "zsh" ? BASH_IN_ZSH : ""}${forBash(program)}`;
 }

@@ -1,4 +1,4 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { afterEach, describe, expect, it, vi } from "vitest";
@@ -11,7 +11,7 @@ import { CLI } from "../rig/node.js";
 afterEach(() => vi.restoreAllMocks());
 
 describe("shell completion", () => {
-  const script = () => execFileSync(process.execPath, [CLI, "completion", "bash"], { encoding: "utf8" });
+  const script = (shell = "bash") => execFileSync(process.execPath, [CLI, "completion", shell], { encoding: "utf8" });
 
   it.each([
     ["tapwright ca", "capture"],
@@ -23,6 +23,14 @@ describe("shell completion", () => {
   ])("completes %s", (line, word) => {
     const ask = `COMP_WORDS=(${line}); COMP_CWORD=${line.split(" ").length - 1}; _tapwright; echo "\${COMPREPLY[*]}"`;
     expect(execFileSync("bash", ["-c", `${script()}\n${ask}`], { encoding: "utf8" }).trim()).toBe(word);
+  });
+
+  it("works in a zsh that has loaded nothing", () => {
+    // This is how zsh itself calls a function of bash's. With that HOME it writes no cache.
+    const ask = "COMP_WORDS=(tapwright status pe); COMP_CWORD=2; compgen -F _tapwright";
+    const env = { PATH: process.env.PATH, HOME: "/nonexistent" };
+    const { stdout, stderr } = spawnSync("zsh", ["-fc", `${script("zsh")}\n${ask}`], { encoding: "utf8", env });
+    expect([stdout.split(/\s/), stderr]).toEqual([expect.arrayContaining(["peers", "pods"]), ""]);
   });
 });
 
