@@ -44,14 +44,19 @@ INLINE struct scratch *get_scratch(void)
 	return bpf_map_lookup_elem(&scratches, &zero);
 }
 
-/* Not random, so that a repeated SYN finds the backend and the source port that the first one did. */
-INLINE __u32 hash_flow(const struct flow *flow)
+INLINE __u32 hash_source(const struct flow *flow, __u32 seed)
 {
-	__u32 hash = flow->source_port << 16 | flow->destination_port;
+	__u32 hash = seed;
 
 	for (int i = 0; i < 4; i++)
 		hash = (hash ^ hash >> 15 ^ flow->source.word[i]) * 0x9e3779b1;
 	return hash >> 8;
+}
+
+/* Not random, so that a repeated SYN finds the backend and the source port that the first one did. */
+INLINE __u32 hash_flow(const struct flow *flow)
+{
+	return hash_source(flow, flow->source_port << 16 | flow->destination_port);
 }
 
 /*
@@ -60,11 +65,7 @@ INLINE __u32 hash_flow(const struct flow *flow)
  */
 INLINE __u32 hash_client(const struct flow *flow, const struct affinity *lapsed)
 {
-	__u32 hash = (lapsed ? lapsed->seen : 0) ^ flow->destination.word[3] ^ flow->destination_port;
-
-	for (int i = 0; i < 4; i++)
-		hash = (hash ^ hash >> 15 ^ flow->source.word[i]) * 0x9e3779b1;
-	return hash >> 8;
+	return hash_source(flow, (lapsed ? lapsed->seen : 0) ^ flow->destination.word[3] ^ flow->destination_port);
 }
 
 INLINE const struct endpoint *backend_at(const struct frontend *frontend, __u32 slot)
