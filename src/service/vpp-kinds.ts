@@ -1,13 +1,13 @@
-/** cnat's source addresses, and the ports whose packets go through the loop. */
+/** cnat's source addresses and its nodes on links, and the ports whose packets go through the loop. */
 
 import { CnatSnatPolicyFlags } from "../../vpp-api/generated/types.ts";
 import { FAMILIES, type Family, familyOf, fromBytes, toBytes } from "../model/address.ts";
-import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
+import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
 import { OPERATIONS } from "../vpp/api.ts";
 import { into } from "../vpp/hop.ts";
 import { toFibPath } from "../vpp/paths.ts";
 import type { Vpp } from "../vpp/session.ts";
-import { ignoringRefusal, NONE } from "../vpp/wire.ts";
+import { askInBatches, ignoringRefusal, NONE } from "../vpp/wire.ts";
 
 export const sourceAddress = defineKind<{ table: number; address: string }>(
   "vpp-source-address",
@@ -18,8 +18,48 @@ export const steered = defineKind<{ link: string; family: Family; gate: string |
   ({ link, family }) => `IPv${family} on ${link}`,
 );
 
-/** So many questions are put to VPP at once. */
-const QUESTIONS = 256;
+const ARCS = { lookup: "unicast", input: "unicast", output: "output", writeback: "output" } as const;
+type CnatNode = keyof typeof ARCS;
+
+/** These of cnat's nodes see a link's packets, in both families. */
+export const cnatNodes = defineKind<{ link: string; nodes: readonly CnatNode[] }>("vpp-cnat-nodes", ({ link }) => link);
+
+/** cnat makes the session for a flow's answers as its first packet leaves by such a link. */
+export const notesWayBack = (link: string): Resource => cnatNodes({ link, nodes: ["writeback"] });
+
+/** This comes before the routes, or a flow could pass a link unseen. VPP cannot list features: see `features`. */
+export function cnatNodeHandler(vpp: Vpp): Handler {
+  type Spec = Parameters<typeof cnatNodes>[0];
+  const { api } = vpp;
+  const featuresOf = ({ link, nodes }: Spec): { sw_if_index: number; arc_name: string; feature_name: string }[] =>
+    nodes.flatMap((node) =>
+      FAMILIES.map((family) => ({
+        sw_if_index: vpp.index(link),
+        arc_name: `ip${family}-${ARCS[node]}`,
+        feature_name: `cnat-${node}-ip${family}`,
+      })),
+    );
+  const read = async (spec: Spec): Promise<Spec | undefined> => {
+    if (!vpp.interfaces.has(spec.link)) return undefined;
+    const answers = await Promise.all(featuresOf(spec).map((feature) => api.feature_is_enabled(feature)));
+    return answers.every(({ is_enabled }) => is_enabled) ? spec : undefined;
+  };
+  // VPP would run a node twice that is turned on twice.
+  const turn = (enable: boolean) => (spec: Spec) =>
+    Promise.all(
+      featuresOf(spec).map(async (feature) => {
+        if ((await api.feature_is_enabled(feature)).is_enabled !== enable)
+          await api.feature_enable_disable({ ...feature, enable });
+      }),
+    );
+  return handle(cnatNodes, {
+    list: async (wanted) => (await askInBatches([...wanted], read)).flatMap((each) => each ?? []),
+    get: read,
+    create: turn(true),
+    remove: vpp.unlessGone(turn(false)),
+    showCommand: ({ link }) => `vppctl show interface features ${link}`,
+  });
+}
 
 /**
  * cnat names a table by its place in VPP's pool, which no message gives. A dump lists the pool in order, but for the
@@ -78,13 +118,8 @@ export function steerings(vpp: Vpp): Handler {
     return (await api.feature_is_enabled(feature)).is_enabled;
   };
   const thoseOn = async (places: readonly Spec[]): Promise<Spec[]> => {
-    const found: Spec[] = [];
-    for (let at = 0; at < places.length; at += QUESTIONS) {
-      const some = places.slice(at, at + QUESTIONS);
-      const answers = await Promise.all(some.map(isOn));
-      found.push(...some.filter((_, position) => answers[position]));
-    }
-    return found;
+    const answers = await askInBatches(places, isOn);
+    return places.filter((_, position) => answers[position]);
   };
   return handle(steered, {
     async list() {

@@ -5,6 +5,8 @@
  *   the gates                 send pieces to reassembly; the hop to them takes the TTL down, and their punt keeps it
  *     └─> nat-destination     rewrites the destination; its filter then picks a table, and so a source address
  *           └─> nat-source    rewrites the source, and hands over to table 0
+ *
+ * Any packet can take this way. vpp-express.ts has shorter ones for the most common.
  */
 import { defaultPrefix, FAMILIES, type Family, hostPrefix, ofFamily } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
@@ -13,7 +15,6 @@ import { vppFilter } from "../vpp/classifier/filter-kind.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { hopResources, into } from "../vpp/hop.ts";
-import { vppFeature } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC } from "../vpp/loopback-kind.ts";
 import { type Path, path } from "../vpp/paths.ts";
 import { GUARD_LINK } from "../vpp/reassembly/kinds.ts";
@@ -22,6 +23,7 @@ import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { vppSpan } from "../vpp/span-kind.ts";
 import { mssClamp } from "./vpp-clamp-kind.ts";
+import { cnatNodes } from "./vpp-kinds.ts";
 
 export const GATE = "nat-gate";
 /** With the pods' MTU, so that "too big" is said of a packet as its sender knows it. */
@@ -125,8 +127,6 @@ export function gateFilters(
 }
 
 function familyResources(family: Family): Resource[] {
-  const feature = (link: string, arc: string, node: string): Resource =>
-    vppFeature({ link, arc: `ip${family}-${arc}`, node, on: true });
   const onward = (table: number): Path => {
     if (table === TABLE.SERVED) return path({ type: "drop" });
     if (table === TABLE.CLOSING) return path({ type: "receive", link: CLOSING });
@@ -143,8 +143,6 @@ function familyResources(family: Family): Resource[] {
     ...[...GATES.values(), WHOLE, SERVED, COPIED].map((from) =>
       puntRedirect({ from, family, path: into(DESTINATION, family) }),
     ),
-    ...["lookup", "input"].map((node) => feature(DESTINATION, "unicast", `cnat-${node}-ip${family}`)),
-    ...["output", "writeback"].map((node) => feature(SOURCE, "output", `cnat-${node}-ip${family}`)),
   ];
 }
 
@@ -153,6 +151,8 @@ export function loopResources(wire: string, podMtu: number): Resource[] {
     ...LOOP.flatMap((name, position) =>
       hopResources({ name, number: position + 1, wire, mtu: name === NARROW ? podMtu : undefined }),
     ),
+    cnatNodes({ link: DESTINATION, nodes: ["lookup", "input"] }),
+    cnatNodes({ link: SOURCE, nodes: ["output", "writeback"] }),
     ...FAMILIES.flatMap(familyResources),
     vppSpan({ link: COPIED, to: GUARD_LINK }),
     mssClamp({ link: CLAMP, mss: SAFE_MSS }),

@@ -1,84 +1,138 @@
 /**
- * The shortcut by which packets between pods leave the loop out. A packet to a pod needs cnat only if it is a backend's
+ * How the packets of pods and peers are sorted as they come in. A packet to a pod needs cnat only if it is a backend's
  * answer, and then it comes from a port that some backend has. So one classifier, which all pods' ports share, sends
- * the others to a table that has the pods' routes. The tunnels share another.
+ * the others to a table that has the pods' routes. That is the shortcut. The tunnels share another classifier.
  *
- *   from a backend's port, a SYN, a fragment, or neither TCP nor UDP ──────────────> a gate
- *   the rest ─> the shortcut's table ─┬─ a pod or a peer's range ──────────────────> its port or its tunnel
- *                                     └─ anything else, isolated pods included ────> a gate
+ *   from a backend's port ─┬─ in the middle of a TCP connection ───────────> the lane for segments
+ *                          └─ the rest ────────────────────────────────────> a gate
+ *   a SYN, a fragment, or neither TCP nor UDP ─────────────────────────────> a gate
+ *   the rest ─> a table of the shortcut ─┬─ a pod or a peer's range ───────> its port or its tunnel
+ *                                        ├─ a cluster IP ──────────────────> the lane for requests
+ *                                        └─ anything else, isolated pods too ─> the lane for segments, or a gate
  *
- * A datagram from a peer's host takes the loop too. Otherwise the pod's answer would be masqueraded as a new flow.
- *
- * A SYN takes the loop so that cnat forgets what an earlier connection from the same port left behind.
+ * vpp-express.ts has the two lanes. A SYN takes the loop so that cnat forgets what an earlier connection from the same
+ * port left behind. A datagram from a peer's host takes it too. Otherwise the pod's answer would be masqueraded as a new
+ * flow.
  */
-import { isDeepStrictEqual } from "node:util";
-import { defaultPrefix, FAMILIES, type Family, ofFamily } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
-import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
-import { changeMatches, createChain, deleteChain, type Effects, PASS, readChain } from "../vpp/classifier/chain.ts";
+import { defineKind, type Resource } from "../reconcile/kind.ts";
 import * as match from "../vpp/classifier/match.ts";
 import { type Bits, type Stage, when } from "../vpp/classifier/match.ts";
 import { into } from "../vpp/hop.ts";
 import { type Path, POD_SOURCES, path } from "../vpp/paths.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
-import type { Vpp } from "../vpp/session.ts";
-import { ignoringRefusal, NONE } from "../vpp/wire.ts";
+import { EXPRESS_TABLE, intoSegments, midConnection, withHopsLeft } from "./vpp-express.ts";
 import { GATE, NARROW, TABLE } from "./vpp-loop.ts";
 
-/** A pod is held to its MTU. A peer is not: it sends on whole what it has reassembled. */
-const SENDERS = {
-  pod: { table: 7430, gate: NARROW, gateTable: TABLE.NARROW },
-  peer: { table: 7431, gate: GATE, gateTable: TABLE.GATE },
-} as const;
+/** A pod's packet is looked up in one of these. The last is for those that must stay out of both lanes. */
+const FROM_PODS = { DATAGRAMS: 7430, SEGMENTS: 7438, OTHERS: 7439 } as const;
+const FROM_PEERS = 7431;
 /** A peer's datagrams are looked up here, and so by their source. */
 const PEERS_DATAGRAMS = 7436;
-export type Sender = keyof typeof SENDERS;
 
-interface Place {
+const SENDERS = ["pod", "peer"] as const;
+export type Sender = (typeof SENDERS)[number];
+
+export interface Place {
   readonly from: Sender;
   readonly family: Family;
 }
 
-interface BackendPort {
+export interface BackendPort {
   readonly protocol: number;
   readonly port: number;
 }
 
-const chain = defineKind<Place>("vpp-shortcut-chain", ({ from, family }) => `IPv${family} from a ${from}`);
+export const PLACES: readonly Place[] = SENDERS.flatMap((from) => FAMILIES.map((family) => ({ from, family })));
+
+export const shortcutChain = defineKind<Place>(
+  "vpp-shortcut-chain",
+  ({ from, family }) => `IPv${family} from a ${from}`,
+);
 /** Once made, this lasts as long as VPP, since a connection may outlive the last backend that had the port. */
 export const backendPort = defineKind<BackendPort>("vpp-backend-port", ({ protocol, port }) => `${protocol}/${port}`);
+/** This hangs the sender's classifier on a link. */
 export const shortcut = defineKind<{ link: string; from: Sender }>("vpp-shortcut", ({ link }) => link);
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
-const PLACES = (Object.keys(SENDERS) as Sender[]).flatMap((from) => FAMILIES.map((family) => ({ from, family })));
-/** This leaves room for every port of both protocols. */
-const PORT_BUCKETS = 16_384;
-/** So many questions are put to VPP at once. */
-const QUESTIONS = 256;
-/** No chain is left by its end, since the last table matches all. Next node 0 drops. */
-const EXITS = { pass: PASS, drop: 0, punt: -1, local: -1 };
+const PAGES = Array.from({ length: 0x10000 / match.PORTS_IN_PAGE }, (_, page) => page * match.PORTS_IN_PAGE);
+/** Linux sends with a TTL of 64. */
+const USUAL_TTL = 0x40;
 
-const effectsOf = (family: Family): Effects => ({ exits: EXITS, family, mark: NONE, advance: 0 });
+/** A pod is held to its MTU. A peer is not: it sends on whole what it has reassembled. */
+const gateTable = (from: Sender): number => (from === "pod" ? TABLE.NARROW : TABLE.GATE);
 
-function portStage({ from, family }: Place, { protocol, port }: BackendPort): Stage {
-  const bits = [match.protocol(family, protocol), match.sourcePort(family, port)];
-  return when(SENDERS[from].gateTable, [bits])[0] as Stage;
+/** Only in the loop does VPP cut up again an IPv6 datagram that a peer has sent on whole. */
+function datagramTable({ from, family }: Place, forPods: number): number {
+  if (from === "pod") return forPods;
+  return family === 4 ? PEERS_DATAGRAMS : gateTable(from);
 }
 
-function stagesOf(place: Place): Stage[] {
+const only = (stages: readonly Stage[]): Stage => stages[0] as Stage;
+
+/**
+ * Each table of a classifier costs as much as a route lookup. So its first two list the pages of source ports in which
+ * no backend has a port, and most packets end there.
+ */
+function pagesStage(place: Place, protocol: number, pages: readonly number[]): Stage {
   const { from, family } = place;
-  const packets = (protocol: number, syn: boolean): Bits[] => [
-    ...match.wholeOf(family, protocol),
-    match.synFlag(family, syn),
+  const segments = from === "pod" ? FROM_PODS.SEGMENTS : FROM_PEERS;
+  const packets = [
+    ...(protocol === TCP ? midConnection(family) : match.wholeOf(family, UDP)),
+    ...(from === "pod" ? [match.ttlBits(family, USUAL_TTL, USUAL_TTL)] : []),
   ];
-  // Only in the loop does VPP cut up again an IPv6 datagram that a peer has sent on whole.
-  const datagrams = from === "peer" && family === 6 ? [] : [packets(UDP, false), packets(UDP, true)];
+  const table = protocol === TCP ? segments : datagramTable(place, FROM_PODS.DATAGRAMS);
+  return only(
+    when(
+      table,
+      pages.map((port) => [...packets, match.sourcePage(family, port)]),
+    ),
+  );
+}
+
+const segmentsStage = ({ family }: Place, port: number): Stage =>
+  only(when(EXPRESS_TABLE.SEGMENTS, withHopsLeft(family, [...midConnection(family), match.sourcePort(family, port)])));
+
+const portStage = ({ from, family }: Place, { protocol, port }: BackendPort): Stage =>
+  only(when(gateTable(from), [[match.protocol(family, protocol), match.sourcePort(family, port)]]));
+
+/** The backends' ports change so many tables at the start of a classifier. */
+export const CHANGING_TABLES = 4;
+
+/** Returns a classifier as it is before any backend has a port. */
+export function stagesOf(place: Place): Stage[] {
+  const { from, family } = place;
+  const syn = (protocol: number, isSet: boolean): Bits[] => [
+    ...match.wholeOf(family, protocol),
+    match.synFlag(family, isSet),
+  ];
   return [
+    pagesStage(place, UDP, PAGES),
+    pagesStage(place, TCP, PAGES),
     // A table needs one match to show its verdict.
+    segmentsStage(place, 0),
     portStage(place, { protocol: TCP, port: 0 }),
-    ...when(SENDERS[from].table, [packets(TCP, false), ...(from === "pod" ? datagrams : [])]),
-    ...when(PEERS_DATAGRAMS, from === "peer" ? datagrams : []),
-    ...when(SENDERS[from].gateTable, [[]]),
+    ...when(from === "pod" ? FROM_PODS.OTHERS : FROM_PEERS, [syn(TCP, false)]),
+    ...when(datagramTable(place, FROM_PODS.OTHERS), [match.wholeOf(family, UDP)]),
+    ...when(gateTable(from), [[]]),
+  ];
+}
+
+export interface Change {
+  /** This is the table's position in the classifier. */
+  readonly position: number;
+  readonly stage: Stage;
+  readonly isAdded: boolean;
+}
+
+/** Returns what a backend's port changes in a classifier. */
+export function changesFor(place: Place, spec: BackendPort): Change[] {
+  const { protocol, port } = spec;
+  return [
+    { position: 3, stage: portStage(place, spec), isAdded: true },
+    ...(protocol === TCP ? [{ position: 2, stage: segmentsStage(place, port), isAdded: true }] : []),
+    { position: protocol === TCP ? 1 : 0, stage: pagesStage(place, protocol, [port]), isAdded: false },
   ];
 }
 
@@ -87,163 +141,41 @@ function stagesOf(place: Place): Stage[] {
  * the tables that a chain leads to.
  */
 export const shortcutChains = (): Resource[] => [
-  ...PLACES.map(({ from, family }) => vppTable({ id: SENDERS[from].table, family })),
+  ...[...Object.values(FROM_PODS), FROM_PEERS].flatMap((id) => FAMILIES.map((family) => vppTable({ id, family }))),
   ...[PEERS_DATAGRAMS, POD_SOURCES].map((id) => vppTable({ id, family: 4 })),
-  ...PLACES.map(chain),
+  ...PLACES.map(shortcutChain),
 ];
 
+const route = (table: number, prefix: string, way: Path): Resource => vppRoute({ table, prefix, paths: [way] });
+
 /** `podCidrs` has the pod ranges of the whole cluster. */
-export function shortcutDefaults(podCidrs: readonly string[]): Resource[] {
-  const route = (table: number, prefix: string, way: Path): Resource => vppRoute({ table, prefix, paths: [way] });
+export function shortcutDefaults(podCidrs: readonly string[], serviceCidrs: readonly string[]): Resource[] {
   return [
-    ...PLACES.map(({ from, family }) =>
-      route(SENDERS[from].table, defaultPrefix(family), into(SENDERS[from].gate, family)),
-    ),
+    ...FAMILIES.flatMap((family) => {
+      const everything = defaultPrefix(family);
+      return [
+        route(FROM_PODS.DATAGRAMS, everything, into(NARROW, family)),
+        route(FROM_PODS.SEGMENTS, everything, intoSegments(family)),
+        route(FROM_PODS.OTHERS, everything, path({ table: FROM_PODS.DATAGRAMS })),
+        route(FROM_PEERS, everything, into(GATE, family)),
+      ];
+    }),
+    ...serviceCidrs.flatMap((range) => [
+      route(FROM_PODS.SEGMENTS, range, path({ table: 0 })),
+      route(FROM_PODS.OTHERS, range, into(NARROW, familyOf(range))),
+    ]),
     route(PEERS_DATAGRAMS, defaultPrefix(4), path({ type: "source", table: POD_SOURCES })),
-    route(POD_SOURCES, defaultPrefix(4), into(SENDERS.peer.gate, 4)),
-    ...ofFamily(podCidrs, 4).map((prefix) => route(POD_SOURCES, prefix, path({ table: SENDERS.peer.table }))),
+    route(POD_SOURCES, defaultPrefix(4), into(GATE, 4)),
+    ...ofFamily(podCidrs, 4).map((prefix) => route(POD_SOURCES, prefix, path({ table: FROM_PEERS }))),
   ];
 }
 
 /** Lets packets from these senders reach a prefix without the loop. */
 export const shortcutRoutes = (senders: readonly Sender[], prefix: string, way: Path): Resource[] =>
-  senders.map((from) => vppRoute({ table: SENDERS[from].table, prefix, paths: [way] }));
+  senders
+    .flatMap((from) => (from === "pod" ? [FROM_PODS.DATAGRAMS, FROM_PODS.SEGMENTS] : FROM_PEERS))
+    .map((table) => route(table, prefix, way));
 
-export class Shortcuts {
-  readonly #vpp: Vpp;
-  /** The first table of each chain, and the matches that it had when it was last read. */
-  readonly #firsts = new Map<string, number>();
-  readonly #ports = new Map<string, ReadonlySet<string>>();
-
-  constructor(vpp: Vpp) {
-    this.#vpp = vpp;
-  }
-
-  /** Whether this classifier table starts one of the chains, and so must outlive any one link. */
-  isShared(table: number): boolean {
-    return [...this.#firsts.values()].includes(table);
-  }
-
-  /** These two come before any translation. */
-  chainHandlers(): Handler[] {
-    const vpp = this.#vpp;
-    const showCommand = (): string => "vppctl show classify tables verbose";
-    const has = (spec: BackendPort): boolean =>
-      PLACES.every((place) => this.#ports.get(chain.key(place))?.has(portStage(place, spec).matches[0] ?? ""));
-    return [
-      handle(chain, {
-        list: () => this.#readChains(),
-        create: async (place) => {
-          const wanted = { stages: stagesOf(place), otherwise: "drop" } as const;
-          this.#firsts.set(chain.key(place), await createChain(vpp, wanted, effectsOf(place.family), PORT_BUCKETS));
-        },
-        remove: () => {},
-        showCommand,
-      }),
-      handle(backendPort, {
-        list: async (wanted) => {
-          await this.#readChains();
-          return [...wanted].filter(has);
-        },
-        create: (spec) =>
-          Promise.all(
-            PLACES.map((place) => {
-              const table = { table_index: this.#firstOf(place), is_add: true };
-              return changeMatches(vpp, effectsOf(place.family), table, portStage(place, spec));
-            }),
-          ),
-        remove: () => {},
-        showCommand,
-      }),
-    ];
-  }
-
-  /** This comes before a link is up. `links` names those that may have a shortcut. */
-  linkHandler(links: () => string[]): Handler {
-    const vpp = this.#vpp;
-    return handle(shortcut, {
-      list: async () => {
-        const [all, found] = [links(), [] as Parameters<typeof shortcut>[0][]];
-        for (let at = 0; at < all.length; at += QUESTIONS) {
-          const some = await Promise.all(all.slice(at, at + QUESTIONS).map((link) => this.#readLink(link)));
-          found.push(...some.flatMap((each) => each ?? []));
-        }
-        return found;
-      },
-      get: ({ link }) => (vpp.interfaces.has(link) ? this.#readLink(link) : undefined),
-      create: async ({ link, from }) => {
-        // VPP keeps an interface's tables after it is deleted, and would then not turn the feature on for the next one.
-        const old = await this.#tablesOn(link);
-        await Promise.all(
-          FAMILIES.flatMap((family) => [
-            ...(old[family] === NONE ? [] : [this.#unhang(link, family, old[family])]),
-            this.#hang(link, family, this.#firstOf({ from, family }), true),
-          ]),
-        );
-        for (const table of Object.values(old))
-          if (table !== NONE && !this.isShared(table)) await deleteChain(vpp, table);
-      },
-      remove: vpp.unlessGone(async ({ link }) => {
-        const old = await this.#tablesOn(link);
-        for (const family of FAMILIES) if (this.isShared(old[family])) await this.#unhang(link, family, old[family]);
-      }),
-      showCommand: () => "vppctl show inacl type ip4",
-    });
-  }
-
-  #firstOf(place: Place): number {
-    return this.#firsts.get(chain.key(place)) ?? NONE;
-  }
-
-  /** VPP gives a table no name, so the chains are known by their shape. All tables are searched only if one is missing. */
-  async #readChains(): Promise<Place[]> {
-    const { api } = this.#vpp;
-    const known = [...this.#firsts.values()];
-    this.#ports.clear();
-    for (const table of known) await this.#recognise(table);
-    if (this.#ports.size < PLACES.length) {
-      for (const table_id of (await api.classify_table_ids()).ids)
-        if ((await api.classify_table_info({ table_id })).nbuckets === PORT_BUCKETS) await this.#recognise(table_id);
-    }
-    for (const key of this.#firsts.keys()) if (!this.#ports.has(key)) this.#firsts.delete(key);
-    return PLACES.filter((place) => this.#ports.has(chain.key(place)));
-  }
-
-  async #recognise(table: number): Promise<void> {
-    const [ports, ...rest] = (await readChain(this.#vpp, table, EXITS))?.stages ?? [];
-    const place = PLACES.find((each) => {
-      const [first, ...others] = stagesOf(each);
-      return first?.mask === ports?.mask && isDeepStrictEqual(others, rest);
-    });
-    if (!place || this.#ports.has(chain.key(place))) return;
-    this.#firsts.set(chain.key(place), table);
-    this.#ports.set(chain.key(place), new Set(ports?.matches));
-  }
-
-  async #tablesOn(link: string): Promise<Record<Family, number>> {
-    const row = await this.#vpp.api.classify_table_by_interface({ sw_if_index: this.#vpp.index(link) });
-    return { 4: row.ip4_table_id, 6: row.ip6_table_id };
-  }
-
-  async #readLink(link: string): Promise<{ link: string; from: Sender } | undefined> {
-    const isOn = async (family: Family): Promise<boolean> => {
-      const names = { arc_name: `ip${family}-unicast`, feature_name: `ip${family}-inacl` };
-      return (await this.#vpp.api.feature_is_enabled({ sw_if_index: this.#vpp.index(link), ...names })).is_enabled;
-    };
-    const [tables, ...on] = await Promise.all([this.#tablesOn(link), ...FAMILIES.map(isOn)]);
-    const from = (Object.keys(SENDERS) as Sender[]).find((each) =>
-      FAMILIES.every((family) => tables[family] === this.#firstOf({ from: each, family })),
-    );
-    return from && on.every(Boolean) ? { link, from } : undefined;
-  }
-
-  #hang(link: string, family: Family, table: number, is_add: boolean): Promise<unknown> {
-    const tables = { ip4_table_index: NONE, ip6_table_index: NONE, l2_table_index: NONE };
-    const request = { ...tables, [`ip${family}_table_index`]: table, is_add, sw_if_index: this.#vpp.index(link) };
-    return this.#vpp.api.input_acl_set_interface(request);
-  }
-
-  #unhang(link: string, family: Family, table: number): Promise<unknown> {
-    return ignoringRefusal(["NO_SUCH_TABLE"], this.#hang(link, family, table, false));
-  }
-}
+/** Lets the pods' datagrams for a cluster IP into the lane for requests. `servedRoute` says why each address needs one. */
+export const datagramRoute = (address: string): Resource =>
+  route(FROM_PODS.DATAGRAMS, hostPrefix(address), path({ table: 0 }));

@@ -14,6 +14,14 @@ import { vppRoute } from "../vpp/route-kinds.ts";
 import { ENCRYPTED } from "../vpp/shared-tables.ts";
 import { hostTable, type UplinkView } from "../vpp/uplink-view.ts";
 import { type Frontend, oneListFor } from "./compile.ts";
+import {
+  EXPRESS_TABLE,
+  expressResources,
+  midConnection,
+  RESUMED,
+  segmentsFilter,
+  withHopsLeft,
+} from "./vpp-express.ts";
 import { sourceAddress, steered } from "./vpp-kinds.ts";
 import {
   DESTINATION,
@@ -29,7 +37,7 @@ import {
 } from "./vpp-loop.ts";
 import { Masquerade, type MasqueradeSite } from "./vpp-masquerade.ts";
 import { gateScreen, policyScreen, to, toPort } from "./vpp-screens.ts";
-import { backendPort, shortcutDefaults } from "./vpp-shortcut.ts";
+import { backendPort, datagramRoute, shortcutDefaults } from "./vpp-shortcut.ts";
 import { CLOSED_PORT, translation } from "./vpp-translations.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
@@ -43,6 +51,13 @@ const icmp = (family: Family, type: number): Bits[] => [
   match.protocol(family, ICMP[family].protocol),
   match.firstPayloadByte(type, family),
 ];
+
+/** These match the packets of a pod that has been given itself as the backend. */
+const hairpinsOf = (family: Family, exposed: readonly Frontend[]): Bits[][] =>
+  exposed
+    .flatMap(({ backends }) => backends)
+    .filter(({ address, here }) => here === "pod" && familyOf(address) === family)
+    .map(({ address }) => [match.source(hostPrefix(address)), to(address)]);
 
 /** Sends all that a pod sends into the loop, so that none of it takes the shortcut. */
 export const steering = (link: string): Resource[] => FAMILIES.map((family) => steered({ link, family, gate: NARROW }));
@@ -62,19 +77,21 @@ export class VppServices {
   }
 
   frontend(frontend: Frontend): Resource[] {
-    const { address, port, protocol, affinitySeconds, external } = frontend;
-    const host = this.#nodeAddress(familyOf(address));
+    const { address, port, protocol, affinitySeconds, external, onlyElsewhere } = frontend;
+    // The host refuses a client. One that is to get silence is dropped where its cluster IP comes out of cnat unchanged.
+    const host = onlyElsewhere && !external ? address : this.#nodeAddress(familyOf(address));
     const real = oneListFor(frontend).map((each) => ({ address: each.address, port: each.port }));
     const chosen = real.length > 0 || !host ? real : [{ address: host, port: CLOSED_PORT }];
     if (chosen.length === 0) return [];
     return [
       ...[...new Set(real.map((each) => each.port))].map((each) => backendPort({ protocol, port: each })),
       translation({ address, port, protocol, backends: chosen, sticky: affinitySeconds > 0 }),
-      ...(protocol === UDP && !external ? [servedRoute(address)] : []),
+      ...(protocol === UDP && !external ? [servedRoute(address), datagramRoute(address)] : []),
     ];
   }
 
-  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number): Resource[] {
+  /** `caches` are the host's own addresses in the service ranges. */
+  node(uplinks: readonly [UplinkView, ...UplinkView[]], podMtu: number, caches: readonly string[]): Resource[] {
     const { self } = this.#node;
     const { serviceCidrs } = this.#node.settings;
     const tunnel = (family: Family): string | undefined =>
@@ -82,7 +99,9 @@ export class VppServices {
     return [
       ...loopResources(uplinks[0].wire, podMtu),
       ...this.masquerade.resources(uplinks[0].wire),
-      ...shortcutDefaults(this.#node.podCidrs),
+      ...expressResources(uplinks[0].wire, serviceCidrs, caches),
+      ...caches.map(servedRoute),
+      ...shortcutDefaults(this.#node.podCidrs, serviceCidrs),
       ...FAMILIES.flatMap((family) => tunnel(family) ?? []).map((address) =>
         sourceAddress({ table: TABLE.AS_TUNNEL, address }),
       ),
@@ -96,7 +115,7 @@ export class VppServices {
           place: "input",
           family,
           link: SOURCE,
-          stages: [...dropReminders(family), ...stages, ...this.#toEncryptedHosts(family), ...when("pass", [[]])],
+          stages: [...dropReminders(family), ...stages, ...this.#toEncryptedHosts(family)],
           otherwise: "pass",
         });
       }),
@@ -116,17 +135,24 @@ export class VppServices {
   filters(exposed: readonly Frontend[], policy: CompiledPolicy, detour?: number): Resource[] {
     const filter = (family: Family, link: string, stages: Stage[]): Resource =>
       vppFilter({ place: "input", family, link, stages, otherwise: "drop" });
-    return FAMILIES.flatMap((family) => [
-      ...gateFilters(
-        family,
-        gateScreen(family, exposed, this.#node.self.podCidrs),
-        this.#node.settings.serviceCidrs,
-        this.#ownErrors(family),
-      ),
-      // JUDGED has its filter before any pod needs the detour. Without it a packet would circle, and VPP would abort.
-      ...(this.#node.settings.kubernetes ? [filter(family, JUDGED, this.#sources(family, exposed, policy))] : []),
-      filter(family, DESTINATION, detour === undefined ? this.#sources(family, exposed, policy) : when(detour, [[]])),
-    ]);
+    const { self, settings } = this.#node;
+    return FAMILIES.flatMap((family) => {
+      const sources = this.#sources(family, exposed, policy);
+      return [
+        ...gateFilters(
+          family,
+          gateScreen(family, exposed, self.podCidrs),
+          settings.serviceCidrs,
+          this.#ownErrors(family),
+        ),
+        // JUDGED has its filter before any pod needs the detour. Without it a packet would circle, and VPP would abort.
+        ...(settings.kubernetes ? [filter(family, JUDGED, sources)] : []),
+        ...[DESTINATION, RESUMED].map((link) =>
+          filter(family, link, detour === undefined ? sources : when(detour, [[]])),
+        ),
+        segmentsFilter(family, self.podCidrs, hairpinsOf(family, exposed), detour !== undefined),
+      ];
+    });
   }
 
   /** What enters the loop from the wire: whatever may be for a pod, or an answer to a translated flow. */
@@ -136,11 +162,11 @@ export class VppServices {
     const floating = [...new Set(frontends.map(({ address }) => address))].filter((address) => !own.includes(address));
     const node = [this.#nodeAddress(family) ?? [], this.masquerade.sources[family]].flat().map(to);
     const whole = match.whole(family);
-    const ports = (protocol: number): Bits[][] =>
+    const ports = (protocol: number, more = whole): Bits[][] =>
       [
         ...frontends.filter((each) => each.protocol === protocol).map((each) => toPort(each, protocol)),
         ...node.map((address) => [address, match.protocol(family, protocol), match.highPort(family, 2)]),
-      ].map((bits) => [...bits, ...whole]);
+      ].map((bits) => [...bits, ...more]);
     const errors = [...own, ...floating].flatMap((address) =>
       ICMP[family].errors.map((type) => [to(address), ...icmp(family, type), ...whole]),
     );
@@ -165,6 +191,10 @@ export class VppServices {
     return [
       // First, since most packets end here, and since the overlay's port may be a high one.
       ...when("pass", this.#node.hasPeers ? overlay : []),
+      ...when(
+        EXPRESS_TABLE.SEGMENTS,
+        ports(TCP, midConnection(family)).flatMap((bits) => withHopsLeft(family, bits)),
+      ),
       ...when(TABLE.NARROW, [...pods, ...narrow]),
       ...when(TABLE.CLAMP, clamped),
       ...when(TABLE.GATE, [...wide, ...errors, ...echoes]),
@@ -229,9 +259,6 @@ export class VppServices {
     // The answer to a masqueraded packet would come from a peer's host in the clear.
     const encrypted = (this.#node.encryption?.addresses ?? []).map(hostPrefix);
     const inside = [...host, ...ranges([...podCidrs, ...masquerade.except, ...encrypted])];
-    const hairpins = backends
-      .filter(({ here }) => here === "pod")
-      .map(({ address }) => [match.source(hostPrefix(address)), to(address)]);
     const masqueraded: Stage[] = [
       // As this node, it would pass for tunnel traffic with any source inside.
       ...when(TABLE.AS_IS, fromPods([match.protocol(family, UDP), match.destinationPort(family, overlay.port)])),
@@ -243,7 +270,7 @@ export class VppServices {
       ...when(TABLE.AS_NODE, fromPods([])),
     ];
     return [
-      ...when(TABLE.AS_TUNNEL, hairpins),
+      ...when(TABLE.AS_TUNNEL, hairpinsOf(family, exposed)),
       ...when(TABLE.AS_IS, [
         ...ranges([...self.podCidrs, ...serviceCidrs]).map((bits) => [bits]),
         ...fromPods(...(masquerade.enabled ? inside.map((bits) => [bits]) : [[]])),

@@ -6,7 +6,8 @@ import { familyOf } from "../model/address.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { Settings } from "../model/settings.ts";
 import type { DesiredState } from "../reconcile/desired-state.ts";
-import { vppAddress, vppFeature, vppLink, vppLinkUp, vppUnnumbered } from "./link-kinds.ts";
+import { vppAddress, vppLink, vppLinkUp, vppUnnumbered } from "./link-kinds.ts";
+import { vppLoopback } from "./loopback-kind.ts";
 import { ipWord, vppNeighbour, vppRoute } from "./route-kinds.ts";
 import { findProgram } from "./startup.ts";
 import { HOST_HOP } from "./uplink-view.ts";
@@ -55,7 +56,7 @@ export async function checkWithVppctl({ vpp }: Settings, paths: RunPaths, desire
     }),
     // Only the set of plugins settles this order, which matters where addresses are translated.
     await check("show features verbose", (output) =>
-      (desired.all(vppFeature).some(({ node }) => node.startsWith("cnat")) ? ["ip4", "ip6"] : []).flatMap((ip) =>
+      (desired.all(vppLoopback).some(({ name }) => name.startsWith("nat-")) ? ["ip4", "ip6"] : []).flatMap((ip) =>
         [
           [`${ip}-rx-urpf-strict`, `l3xc-input-${ip}`],
           [`cnat-input-${ip}`, `${ip}-inacl`],

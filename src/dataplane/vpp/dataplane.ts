@@ -21,6 +21,7 @@ import { readDenials } from "../../policy/isolation-vpp.ts";
 import { SORTER } from "../../punt/multicast.ts";
 import type { Stage } from "../../reconcile/kind.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
+import { EXPRESS_LINKS } from "../../service/vpp-express.ts";
 import { translatedFlows } from "../../service/vpp-flows.ts";
 import { LOOP } from "../../service/vpp-loop.ts";
 import { MASQUERADE_LINKS } from "../../service/vpp-masquerade.ts";
@@ -208,7 +209,13 @@ export class VppDataplane implements Dataplane {
     if (!vpp.client.connected) return { working: false, reason: "VPP died" };
     if (!this.#started) return { working: true };
     // Too much in VPP hangs on these to be mended piece by piece.
-    const essential = [SORTER, ...LOOP, ...MASQUERADE_LINKS, ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap])];
+    const essential = [
+      SORTER,
+      ...LOOP,
+      ...EXPRESS_LINKS,
+      ...MASQUERADE_LINKS,
+      ...this.#uplinks.flatMap(({ wire, tap }) => [wire, tap]),
+    ];
     const vanished = essential.find((name) => vpp.vanished.has(name));
     if (vanished) return { working: false, reason: `${vanished} has been removed from VPP` };
     const lost = this.#uplinks.find(({ position }) => !local.takeover.standing(position, parking));

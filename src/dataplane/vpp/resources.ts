@@ -6,7 +6,7 @@ import { forwarding } from "../../linux/forwarding.ts";
 import type { Host } from "../../linux/host.ts";
 import { masqueradePods } from "../../linux/masquerade.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
-import { addressOf, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
+import { addressOf, contains, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
 import { tunnelAddress } from "../../model/cluster.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
@@ -26,7 +26,9 @@ import { puntResources, wireFilters } from "../../punt/resources.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import { cacheAddresses } from "../../service/local-addresses.ts";
 import { steering, VppServices } from "../../service/vpp.ts";
-import { FROM_GATES, JUDGED, loopTables, servedRoute } from "../../service/vpp-loop.ts";
+import { backendRoute, expressTables, INTO_REQUESTS } from "../../service/vpp-express.ts";
+import { notesWayBack } from "../../service/vpp-kinds.ts";
+import { FROM_GATES, JUDGED, loopTables } from "../../service/vpp-loop.ts";
 import { masqueradeTables } from "../../service/vpp-masquerade.ts";
 import { shortcut, shortcutChains, shortcutRoutes } from "../../service/vpp-shortcut.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
@@ -134,19 +136,27 @@ const untranslated = (node: NodeView): NodeView => ({
   settings: { ...node.settings, serviceCidrs: [], masquerade: { enabled: false, except: [] } },
 });
 
-function peerShortcut(peer: CompiledPeer, site: VppPeerSite): Resource[] {
+/**
+ * A flow whose first packet is lost before cnat has noted the way back gets no answers. So requests go straight only
+ * into a VXLAN tunnel, which has no neighbour to wait for, and only if it takes all that a pod can send.
+ */
+function peerShortcut(peer: CompiledPeer, site: VppPeerSite, podMtu: number): Resource[] {
+  const link = tunnelName(peer.name);
   return [
-    ...(hasVxlan(peer) ? [shortcut({ link: tunnelName(peer.name), from: "peer" })] : []),
-    ...peer.routes.flatMap((route) =>
-      shortcutRoutes(["pod"], route.prefix, wayTo(peer, route, site) ?? path({ table: 0 })),
-    ),
+    ...(hasVxlan(peer) ? [shortcut({ link, from: "peer" }), notesWayBack(link)] : []),
+    ...peer.routes.flatMap((route) => {
+      const way = wayTo(peer, route, site) ?? path({ table: 0 });
+      const isStraight = route.path === "vxlan" && peer.mtu >= podMtu;
+      return [...shortcutRoutes(["pod"], route.prefix, way), ...(isStraight ? [backendRoute(route.prefix, way)] : [])];
+    }),
   ];
 }
 
 /** An isolated pod's packets take the loop both ways, since that is where they are judged. */
 function podShortcut({ pod, routes, isolation }: CompiledPod, wire: string): Resource[] {
   if (isolation) return [...isolationResources(pod, isolation, wire), ...linksOf(pod).flatMap(steering)];
-  return routes.flatMap(({ prefix }) => shortcutRoutes(["pod", "peer"], prefix, wayToPod(pod)));
+  const way = wayToPod(pod);
+  return routes.flatMap(({ prefix }) => [...shortcutRoutes(["pod", "peer"], prefix, way), backendRoute(prefix, way)]);
 }
 
 export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, site: VppSite): ResourceBuilder {
@@ -157,8 +167,6 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
   const mirror = new Mirror(host, uplinks);
   const uplinkMtu = Math.min(...uplinks.map((uplink) => uplink.mtu));
   const podMtu = uplinkMtu - node.overhead;
-  // Without these, a packet for an address that nothing holds would follow the default route out of the node.
-  const unassigned = [...self.podCidrs, ...settings.serviceCidrs];
   const policing = isEnforced(policy);
   const police = (link: string): Resource[] => (policing ? [policed({ link })] : []);
   const offloaded = !node.encapsulates && uplinks.every(({ driver }) => driver === "af_packet");
@@ -188,9 +196,9 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ...masqueradeTables(),
         ...wireguardTables(),
         ...memifTables(),
+        ...expressTables(),
         ...shortcutChains(),
-        ...(services ? [...services.node(uplinks, podMtu), CNAT_PORTS] : []),
-        ...(services ? cacheAddresses(node, host).map(servedRoute) : []),
+        ...(services ? [...services.node(uplinks, podMtu, cacheAddresses(node, host)), CNAT_PORTS] : []),
         ...(judges ? isolationTables(own, JUDGED) : []),
       ],
       wireguard: identity
@@ -215,7 +223,9 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
         ),
       ],
       routes: [
-        ...unassigned.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
+        // Without these, a packet for an address that nothing holds would follow the default route out of the node.
+        ...self.podCidrs.map((prefix) => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] })),
+        ...settings.serviceCidrs.map((prefix) => vppRoute({ table: 0, prefix, paths: [INTO_REQUESTS] })),
         ...clusterRoutes(node, main, host, uplinkMtu),
         ...fenceResources(node, main.ipv6),
       ],
@@ -250,13 +260,13 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
     peer: (peer) => [
       ...peerResources(node, peer, main.wire, podMtu, peerSite),
       ...(policing && !services && hasVxlan(peer) ? [screened({ link: tunnelName(peer.name) })] : []),
-      ...(services ? peerShortcut(peer, peerSite) : []),
+      ...(services ? peerShortcut(peer, peerSite, podMtu) : []),
     ],
     pod(compiled) {
       const { pod, isolation } = compiled;
       const links = linksOf(pod);
       const inLoop = (): Resource[] => [
-        ...links.flatMap((link) => [shortcut({ link, from: "pod" }), dropPunted(pod, link)]),
+        ...links.flatMap((link) => [shortcut({ link, from: "pod" }), notesWayBack(link), dropPunted(pod, link)]),
         ...podShortcut(compiled, main.wire),
       ];
       return [
@@ -267,7 +277,8 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
       ];
     },
     mirror: (prefix) => [
-      ...mirror.routes(prefix),
+      // A routing daemon may have routes to cluster IPs. Their copies would take the pods' requests past cnat.
+      ...(settings.serviceCidrs.some((range) => contains(range, prefix)) ? [] : mirror.routes(prefix)),
       ...(services?.masquerade.routes(prefix, otherExits.surround(prefix)) ?? []),
     ],
     alsoMirror: (changed) => otherExits.update(host, changed, (link) => indexes.includes(link)),

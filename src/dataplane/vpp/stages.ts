@@ -17,9 +17,10 @@ import { multicastRoutes } from "../../punt/multicast.ts";
 import type { Handler, Stage } from "../../reconcile/kind.ts";
 import { handoverHandlers } from "../../service/handover.ts";
 import { mssClamps } from "../../service/vpp-clamp-kind.ts";
-import { sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
+import { RESUMED } from "../../service/vpp-express.ts";
+import { cnatNodeHandler, sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
 import { DESTINATION, JUDGED } from "../../service/vpp-loop.ts";
-import { Shortcuts } from "../../service/vpp-shortcut.ts";
+import { Shortcuts } from "../../service/vpp-shortcut-kinds.ts";
 import { translations } from "../../service/vpp-translations.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
@@ -95,6 +96,7 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
         lists.handler(),
         ...policyBindings(vpp, lists),
         isolationBindings(vpp, lists),
+        ...translating(cnatNodeHandler(vpp)),
         shortcuts.linkHandler(() => [...podLinkNames(), ...tunnelNames(vpp), ...wireguardNames(vpp)]),
       ],
     },
@@ -148,7 +150,7 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
       ],
     },
     // A pod's port comes up only now that all which filters and judges its packets is in place.
-    { name: "pods", handlers: [linksUp(vpp, (link) => (isIsolated(vpp, link) ? [DESTINATION] : []))] },
+    { name: "pods", handlers: [linksUp(vpp, (link) => (isIsolated(vpp, link) ? [DESTINATION, RESUMED] : []))] },
     { name: "peers", handlers: [wireguardPeers(vpp, () => state.wireguardSource()), tunnelFinishers(parking)] },
     { name: "routes", handlers: [linuxNeighbours(), linuxRoutes(), fences(), podBandwidths(), podLinks()] },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.

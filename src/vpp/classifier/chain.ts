@@ -52,12 +52,12 @@ export function changeMatches(
   );
 }
 
-/** Returns the first table, which has at least `firstBuckets` buckets. */
+/** Returns the first table. The first `roomy.tables` tables have at least `roomy.buckets` buckets. */
 export async function createChain(
   vpp: Vpp,
   { stages, otherwise }: Chain,
   effects: Effects,
-  firstBuckets = 0,
+  roomy = { tables: 0, buckets: 0 },
 ): Promise<number> {
   let next = NONE;
   for (const stage of stages.toReversed()) {
@@ -68,7 +68,7 @@ export async function createChain(
     // VPP aborts when a table's memory runs out. There is memory for a match in each bucket, and room to double.
     const nbuckets = Math.max(
       16,
-      stage === stages[0] ? firstBuckets : 0,
+      stages.indexOf(stage) < roomy.tables ? roomy.buckets : 0,
       2 ** Math.ceil(Math.log2(stage.matches.length * 2)),
     );
     const { new_table_index } = await vpp.api.classify_add_del_table({
@@ -124,10 +124,16 @@ export async function updateChain(
   return true;
 }
 
-export async function readChain({ api }: Vpp, first: number, exits: Exits): Promise<Chain | undefined> {
+/** `tables` has the index of each stage's table. */
+export async function readChain(
+  { api }: Vpp,
+  first: number,
+  exits: Exits,
+): Promise<(Chain & { tables: number[] }) | undefined> {
   const verdictOf = (index: number | undefined): Exit =>
     (Object.keys(exits) as Exit[]).find((verdict) => exits[verdict] === index) ?? "drop";
   const stages: Stage[] = [];
+  const tables: number[] = [];
   for (let table_id = first; stages.length < 1000; ) {
     const table = await ignoringRefusal(["CLASSIFY_TABLE_NOT_FOUND"], api.classify_table_info({ table_id }));
     if (!table) break;
@@ -137,7 +143,8 @@ export async function readChain({ api }: Vpp, first: number, exits: Exits): Prom
     const matches = sessions.map(({ match }) => hex(match)).sort();
     const { opaque_index: id = NONE, hit_next_index } = sessions[0] ?? {};
     stages.push({ mask: hex(table.mask), matches, verdict: id <= MAX_TABLE_ID ? id : verdictOf(hit_next_index) });
-    if (table.next_table_index === NONE) return { stages, otherwise: verdictOf(table.miss_next_index) };
+    tables.push(table_id);
+    if (table.next_table_index === NONE) return { stages, tables, otherwise: verdictOf(table.miss_next_index) };
     table_id = table.next_table_index;
   }
   return undefined;

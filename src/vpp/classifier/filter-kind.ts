@@ -49,7 +49,9 @@ class Filters {
       first === NONE || this.#isShared(first)
         ? undefined
         : await readChain(this.#vpp, first, await this.#exitsOf(spec));
-    return chain && (await this.#isHanging(spec)) ? [{ ...spec, ...chain }] : [];
+    return chain && (await this.#isHanging(spec))
+      ? [{ ...spec, stages: chain.stages, otherwise: chain.otherwise }]
+      : [];
   }
 
   async put(spec: Filter, current?: Filter): Promise<void> {
@@ -87,6 +89,7 @@ class Filters {
       pass: PASS,
       drop: await exit("drop"),
       punt: await exit("punt"),
+      redirect: await exit("punt-redirect"),
       local: await exit("local"),
     });
     if (!this.#exits.has(node_name)) this.#exits.set(node_name, ask());

@@ -8,7 +8,8 @@ export interface Bits {
   readonly mask: Uint8Array;
 }
 
-export type Exit = "pass" | "punt" | "drop" | "local";
+/** "redirect" is a punt that leaves out the filter of punted packets. */
+export type Exit = "pass" | "punt" | "redirect" | "drop" | "local";
 /** A number is a table, in which the packet is then looked up. */
 export type Verdict = Exit | number;
 
@@ -41,6 +42,13 @@ export const protocol = (family: Family, value: number): Bits =>
   exact(IP + (family === 4 ? 9 : 6), Uint8Array.of(value));
 export const sourcePort = (family: Family, port: number): Bits => exact(PAYLOAD[family], u16(port));
 export const destinationPort = (family: Family, port: number): Bits => exact(PAYLOAD[family] + 2, u16(port));
+export const PORTS_IN_PAGE = 2048;
+/** The source port is in the same page as `port`. */
+export const sourcePage = (family: Family, port: number): Bits => ({
+  at: PAYLOAD[family],
+  value: u16(port),
+  mask: u16(0x10000 - PORTS_IN_PAGE),
+});
 /** The 256 ports from `first`, which is a multiple of 256. */
 export const destinationPorts256 = (family: Family, first: number): Bits =>
   exact(PAYLOAD[family] + 2, Uint8Array.of(first >> 8));
@@ -65,6 +73,17 @@ export const synFlag = (family: Family, isSet: boolean): Bits =>
 export const destinationRemainders = (family: Family, divisor: number, address: number, port: number): Bits[] => [
   { at: PAYLOAD[family] - 1, value: Uint8Array.of(address), mask: Uint8Array.of(divisor - 1) },
   { at: PAYLOAD[family] + 3, value: Uint8Array.of(port), mask: Uint8Array.of(divisor - 1) },
+];
+/** Of the bits in `among`, the TTL or hop limit has exactly those in `set`. */
+export const ttlBits = (family: Family, set: number, among: number): Bits => ({
+  at: IP + (family === 4 ? 8 : 7),
+  value: Uint8Array.of(set),
+  mask: Uint8Array.of(among),
+});
+/** Of the bits in `among`, the last bytes of the source and the destination have exactly those in `from` and `to`. */
+export const addressEnds = (family: Family, among: number, from: number, to: number): Bits[] => [
+  { at: PAYLOAD[family] - (family === 4 ? 5 : 17), value: Uint8Array.of(from), mask: Uint8Array.of(among) },
+  { at: PAYLOAD[family] - 1, value: Uint8Array.of(to), mask: Uint8Array.of(among) },
 ];
 /** An ICMP type, or the protocol that a fragment header names. */
 export const firstPayloadByte = (value: number, family: Family = 6): Bits =>
