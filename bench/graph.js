@@ -1,6 +1,6 @@
 /** What a packet costs inside VPP, by its own packet generator and clock counters. The drivers are left out. */
 import { cluster, derivedMac, kernelNode, kernelPod } from "../test/rig/kernel-node.js";
-import { frame, ip, udp, vxlan } from "../test/rig/packets.js";
+import { frame, ip, tcp, udp, vxlan } from "../test/rig/packets.js";
 import { afPacket, bareVpp, vppctlAt } from "./bare-vpp.js";
 import { inLab, inTurns, ratio } from "./measure.js";
 
@@ -10,6 +10,9 @@ const POD_MAC = "02:ca:11:c0:fe:01";
 
 export const datagram = (from, to, port, sourcePort = 4000) =>
   ip(udp({ from, to }, sourcePort, port, Buffer.alloc(18)));
+
+const ACK = 0x10;
+const segment = (from, to, port, sourcePort) => ip(tcp({ from, to }, sourcePort, port, ACK, Buffer.alloc(6)));
 
 /** Gives what runs commands in a node's VPP. The agent is stopped, or it would remove the generator's interface. */
 export async function vppOf(node) {
@@ -89,7 +92,7 @@ export const graph = () =>
     const serving = (name, address, backend) => ({
       name,
       clusterIPs: [address],
-      ports: [{ protocol: "udp", port: 53, backends: [`${backend}:5353`] }],
+      ports: ["udp", "tcp"].map((protocol) => ({ protocol, port: 53, backends: [`${backend}:5353`] })),
     });
     lab.nodes = [a, b];
     await cluster(lab, ["vpp", "kernel"], {
@@ -106,11 +109,15 @@ export const graph = () =>
     const between = (vppctl, packet) => fromPod(lab, vppctl, "tun1", "tun2", packet);
     // The second pod is a backend. Here it becomes a client too.
     await fromPod(lab, usual, "tun2", "tun1", datagram("10.244.1.3", "10.96.0.11", 53))();
-    const [base, pods, service, ours, theirs] = await inTurns(
+    const back = (packet) => fromPod(lab, usual, "tun2", "tun1", packet);
+    const [base, pods, service, request, answer, datagramAnswer, ours, theirs] = await inTurns(
       ROUNDS,
       between(plain, datagram("10.244.3.2", "10.244.3.3", 5000)),
       between(usual, datagram("10.244.1.2", "10.244.1.3", 5000)),
       between(usual, datagram("10.244.1.2", "10.96.0.10", 53)),
+      between(usual, segment("10.244.1.2", "10.96.0.10", 53, 4000)),
+      back(segment("10.244.1.3", "10.244.1.2", 4000, 5353)),
+      back(datagram("10.244.1.3", "10.244.1.2", 4000, 5353)),
       bothWays(lab, usual, "tun1", a, b),
       bothWays(lab, byHand, "host-pod", d, e),
     );
@@ -119,6 +126,9 @@ export const graph = () =>
         atMost: 1.5,
       }),
       ratio("VPP: to a service / plain forwarding", [service, base], "clocks", { atMost: 3 }),
+      ratio("VPP: to a service by TCP / plain forwarding", [request, base], "clocks", { atMost: 3 }),
+      ratio("VPP: a backend's answer by TCP / plain forwarding", [answer, base], "clocks"),
+      ratio("VPP: a backend's answer by UDP / plain forwarding", [datagramAnswer, base], "clocks"),
       ratio("VPP: into and out of the overlay / a tunnel set up by hand", [ours, theirs], "clocks", { atMost: 1.5 }),
     ];
   });

@@ -159,7 +159,8 @@ export const outside = () =>
     const compared = async (work, endsOf) =>
       ratio(
         `VPP: ${work} / ${LAST_RELEASE}`,
-        await inTurns(15, ...nodes.map((node) => () => throughput(lab, ...endsOf(node)))),
+        // The two differ by far less than one round does from the next.
+        await inTurns(45, ...nodes.map((node) => () => throughput(lab, ...endsOf(node)))),
         "Gbit/s",
         { atLeast: 1 },
       );

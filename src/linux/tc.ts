@@ -48,12 +48,24 @@ export function ensureQueue(netlink: Netlink, link: number): void {
   netlink.request("add a queue", RTM.NEWQDISC, CREATE | REPLACE, request);
 }
 
-function filters(netlink: Netlink, link: number, direction: Direction): { ours: boolean; program: number }[] {
-  return netlink.dump("list filters", RTM.GETTFILTER, u32(0, link, 0, CLSACT[direction], 0), (body) => ({
-    ours: body.readUInt32LE(8) === HANDLE && body.readUInt32LE(16) === INFO,
-    program: new Attributes(body, 20).nested(TCA.OPTIONS).u32(TCA_BPF.ID) ?? 0,
-  }));
+function filters(
+  netlink: Netlink,
+  link: number,
+  direction: Direction,
+): { ours: boolean; program: number; name: string | undefined }[] {
+  return netlink.dump("list filters", RTM.GETTFILTER, u32(0, link, 0, CLSACT[direction], 0), (body) => {
+    const options = new Attributes(body, 20).nested(TCA.OPTIONS);
+    return {
+      ours: body.readUInt32LE(8) === HANDLE && body.readUInt32LE(16) === INFO,
+      program: options.u32(TCA_BPF.ID) ?? 0,
+      name: options.text(TCA_BPF.NAME),
+    };
+  });
 }
+
+/** The name that our filter's program was given. */
+export const filterName = (netlink: Netlink, link: number, direction: Direction): string | undefined =>
+  filters(netlink, link, direction).find(({ ours }) => ours)?.name;
 
 /** The id of the program in our filter. Classic instructions have 0. */
 export const filterProgram = (netlink: Netlink, link: number, direction: Direction): number | undefined =>
@@ -67,11 +79,17 @@ export function ensureClsact(netlink: Netlink, link: number): void {
 }
 
 /** Adds the filter, or swaps its program between two packets. `program` is a descriptor, or classic instructions. */
-export function putFilter(netlink: Netlink, link: number, direction: Direction, program: number | Buffer): void {
+export function putFilter(
+  netlink: Netlink,
+  link: number,
+  direction: Direction,
+  program: number | Buffer,
+  name = "tapwright",
+): void {
   ensureClsact(netlink, link);
   const code =
     typeof program === "number"
-      ? join(u32Attribute(TCA_BPF.FD, program), textAttribute(TCA_BPF.NAME, "tapwright"))
+      ? join(u32Attribute(TCA_BPF.FD, program), textAttribute(TCA_BPF.NAME, name))
       : join(attribute(TCA_BPF.OPS_LENGTH, Uint8Array.of(program.length / 8, 0)), attribute(TCA_BPF.OPS, program));
   const options = nested(TCA.OPTIONS, code, u32Attribute(TCA_BPF.FLAGS, DIRECT_ACTION));
   netlink.request(

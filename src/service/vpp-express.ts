@@ -35,7 +35,7 @@ export const EXPRESS_LINKS = [REQUESTS, SEGMENTS, ONWARD, RESUMED];
 const FIRST_LOOPBACK = 30;
 
 export const EXPRESS_TABLE = {
-  SEGMENTS: 7460,
+  SEGMENTS: 7415,
   /** This has the backends that a request may go straight to. */
   BACKENDS: 7461,
   /** Both of these lead to ONWARD. The first takes the TTL down, which a segment has had done on its way in. */

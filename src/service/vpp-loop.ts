@@ -22,27 +22,38 @@ import { GUARD_TABLE, type Return } from "../vpp/reassembly/resources.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { vppSpan } from "../vpp/span-kind.ts";
-import { mssClamp } from "./vpp-clamp-kind.ts";
 import { cnatNodes } from "./vpp-kinds.ts";
 
 export const GATE = "nat-gate";
 /** With the pods' MTU, so that "too big" is said of a packet as its sender knows it. */
 export const NARROW = "nat-narrow";
-/** cnat does not translate IPv6's "packet too big", so TCP with the outside is held to what every path carries. */
-const CLAMP = "nat-clamp";
-const SAFE_MSS = 1220;
 /** What a gate has sent to reassembly comes back here. */
 const WHOLE = "nat-whole";
 export const DESTINATION = "nat-destination";
 export const SOURCE = "nat-source";
-/** A FIN or an RST comes here from a gate. Its punt keeps the TTL on the way to COPIED, which copies it for vpp-reminders.ts. */
-const CLOSING = "nat-closing";
+/**
+ * A FIN, an RST or IPv6's "packet too big" comes here from a gate. Its punt keeps the TTL on the way to COPIED, which
+ * copies it for vpp-reminders.ts or vpp-too-big.ts.
+ */
+const TO_COPY = "nat-to-copy";
 const COPIED = "nat-copied";
 /** UDP for a cluster IP comes here from a gate if that address has a UDP service. */
 const SERVED = "nat-served";
 /** While any pod is isolated, packets come here from NetworkPolicy, and this link's filter picks their source address. */
 export const JUDGED = "nat-judged";
-export const LOOP = [GATE, NARROW, CLAMP, DESTINATION, SOURCE, WHOLE, CLOSING, SERVED, JUDGED, COPIED] as const;
+/** These are the links, with the numbers of their loopbacks. */
+const NUMBERS = {
+  [GATE]: 1,
+  [NARROW]: 2,
+  [DESTINATION]: 4,
+  [SOURCE]: 5,
+  [WHOLE]: 6,
+  [TO_COPY]: 7,
+  [SERVED]: 8,
+  [JUDGED]: 9,
+  [COPIED]: 10,
+};
+export const LOOP = Object.keys(NUMBERS);
 
 /**
  * Each has a default route. cnat chooses a source address by the table that a packet was last looked up in.
@@ -54,11 +65,10 @@ export const TABLE = {
   AS_IS: 7412,
   GATE: 7413,
   NARROW: 7414,
-  CLAMP: 7415,
   WHOLE: 7416,
   // 7417 is the reassembly guard's.
   SERVED: 7418,
-  CLOSING: 7419,
+  COPY: 7419,
 } as const;
 
 /** Pieces of other IPv6 protocols go on as they are, since cnat would not translate the whole either. */
@@ -67,7 +77,6 @@ const TRANSLATED6 = [PROTOCOLS.tcp, PROTOCOLS.udp, PROTOCOLS.icmpv6];
 const GATES = new Map<number, string>([
   [TABLE.GATE, GATE],
   [TABLE.NARROW, NARROW],
-  [TABLE.CLAMP, CLAMP],
 ]);
 
 /** Where a datagram goes on whose pieces came from a gate. */
@@ -93,8 +102,8 @@ const segments = (family: Family, flags: number, among: number): Bits[] => [
 export const dropReminders = (family: Family): Stage[] => when("drop", [segments(family, 0, 0xff)]);
 
 /**
- * A punt takes a packet on into the loop. `screen` comes first, and must match whole packets only. `bypass` may pass
- * packets by the loop. It is not for WHOLE, where a packet that passed would be looked up in that table again, for ever.
+ * A punt takes a packet on into the loop. `screen` comes first, and must match whole packets only. `bypass` may take
+ * packets another way. It is not for WHOLE, where a packet that passed would be looked up in that table again, for ever.
  */
 export function gateFilters(
   family: Family,
@@ -121,7 +130,7 @@ export function gateFilters(
       otherwise: "punt",
     });
   return [
-    ...[...GATES.values()].map((link) => filter(link, when(TABLE.CLOSING, closing), [...bypass, ...sorting])),
+    ...[...GATES.values()].map((link) => filter(link, when(TABLE.COPY, closing), [...bypass, ...sorting])),
     filter(WHOLE, [], when("punt", [[]])),
   ];
 }
@@ -129,15 +138,15 @@ export function gateFilters(
 function familyResources(family: Family): Resource[] {
   const onward = (table: number): Path => {
     if (table === TABLE.SERVED) return path({ type: "drop" });
-    if (table === TABLE.CLOSING) return path({ type: "receive", link: CLOSING });
+    if (table === TABLE.COPY) return path({ type: "receive", link: TO_COPY });
     return table === TABLE.WHOLE ? path({ type: "receive", link: WHOLE }) : into(GATES.get(table) ?? SOURCE, family);
   };
   return [
     ...Object.values(TABLE)
       .filter((table) => table !== TABLE.AS_NODE)
       .map((table) => vppRoute({ table, prefix: defaultPrefix(family), paths: [onward(table)] })),
-    puntRedirect({ from: CLOSING, family, path: into(COPIED, family) }),
-    ...[SERVED, CLOSING, COPIED].map((link) =>
+    puntRedirect({ from: TO_COPY, family, path: into(COPIED, family) }),
+    ...[SERVED, TO_COPY, COPIED].map((link) =>
       vppFilter({ place: "input", family, link, stages: when("punt", [[]]), otherwise: "punt" }),
     ),
     ...[...GATES.values(), WHOLE, SERVED, COPIED].map((from) =>
@@ -148,13 +157,12 @@ function familyResources(family: Family): Resource[] {
 
 export function loopResources(wire: string, podMtu: number): Resource[] {
   return [
-    ...LOOP.flatMap((name, position) =>
-      hopResources({ name, number: position + 1, wire, mtu: name === NARROW ? podMtu : undefined }),
+    ...Object.entries(NUMBERS).flatMap(([name, number]) =>
+      hopResources({ name, number, wire, mtu: name === NARROW ? podMtu : undefined }),
     ),
     cnatNodes({ link: DESTINATION, nodes: ["lookup", "input"] }),
     cnatNodes({ link: SOURCE, nodes: ["output", "writeback"] }),
     ...FAMILIES.flatMap(familyResources),
     vppSpan({ link: COPIED, to: GUARD_LINK }),
-    mssClamp({ link: CLAMP, mss: SAFE_MSS }),
   ];
 }

@@ -38,13 +38,14 @@ import {
 import { Masquerade, type MasqueradeSite } from "./vpp-masquerade.ts";
 import { gateScreen, policyScreen, to, toPort } from "./vpp-screens.ts";
 import { backendPort, datagramRoute, shortcutDefaults } from "./vpp-shortcut.ts";
+import { copyTooBig, restoreTooBig, TOO_BIG } from "./vpp-too-big.ts";
 import { CLOSED_PORT, translation } from "./vpp-translations.ts";
 
 const { tcp: TCP, udp: UDP } = PROTOCOLS;
 const ECHO_REPLY = 0;
 const ICMP = {
   4: { protocol: PROTOCOLS.icmp, errors: [3, 11, 12] },
-  6: { protocol: PROTOCOLS.icmpv6, errors: [1, 3, 4] },
+  6: { protocol: PROTOCOLS.icmpv6, errors: [1, TOO_BIG, 3, 4] },
 } as const;
 
 const icmp = (family: Family, type: number): Bits[] => [
@@ -115,7 +116,7 @@ export class VppServices {
           place: "input",
           family,
           link: SOURCE,
-          stages: [...dropReminders(family), ...stages, ...this.#toEncryptedHosts(family)],
+          stages: [...dropReminders(family), ...restoreTooBig(family), ...stages, ...this.#toEncryptedHosts(family)],
           otherwise: "pass",
         });
       }),
@@ -139,12 +140,10 @@ export class VppServices {
     return FAMILIES.flatMap((family) => {
       const sources = this.#sources(family, exposed, policy);
       return [
-        ...gateFilters(
-          family,
-          gateScreen(family, exposed, self.podCidrs),
-          settings.serviceCidrs,
-          this.#ownErrors(family),
-        ),
+        ...gateFilters(family, gateScreen(family, exposed, self.podCidrs), settings.serviceCidrs, [
+          ...this.#ownErrors(family),
+          ...copyTooBig(family),
+        ]),
         // JUDGED has its filter before any pod needs the detour. Without it a packet would circle, and VPP would abort.
         ...(settings.kubernetes ? [filter(family, JUDGED, sources)] : []),
         ...[DESTINATION, RESUMED].map((link) =>
@@ -184,7 +183,7 @@ export class VppServices {
       );
     const pods = ofFamily(this.#node.self.podCidrs, family).map((range) => [match.destination(range)]);
     // TCP keeps to the pod's MSS. Reassembled IPv6 could not be told from a packet that is too big.
-    const [narrow, wide, clamped] = family === 4 ? [ports(UDP), ports(TCP), []] : [[], ports(UDP), ports(TCP)];
+    const [narrow, wide] = family === 4 ? [ports(UDP), ports(TCP)] : [[], [...ports(UDP), ...ports(TCP)]];
     const overlay = own.flatMap((address) =>
       tunnelPorts(this.#node.settings).map((port) => [...toPort({ address, port }, UDP), ...whole]),
     );
@@ -196,7 +195,6 @@ export class VppServices {
         ports(TCP, midConnection(family)).flatMap((bits) => withHopsLeft(family, bits)),
       ),
       ...when(TABLE.NARROW, [...pods, ...narrow]),
-      ...when(TABLE.CLAMP, clamped),
       ...when(TABLE.GATE, [...wide, ...errors, ...echoes]),
       ...when("punt", family === 4 ? [...own, ...floating].map((address) => [to(address), ...whole]) : []),
       // What is for the node's own addresses is reassembled, and the whole comes by here again.

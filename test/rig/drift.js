@@ -48,6 +48,7 @@ export const DRIFT = {
     ["vpp-span", vppctl("set interface span nat-copied destination fragments0 disable")],
     ["vpp-steering", vppctl("l3xc add ip6 tun1 via fe80::ca:11c0:1 nat-narrow")],
     ["vpp-shortcut", vppctl("set interface feature tun1 ip6-inacl arc ip6-unicast disable")],
+    ["vpp-cnat-nodes", vppctl("set interface feature tun1 cnat-writeback-ip6 arc ip6-output disable")],
     ["vpp-source-check", vppctl("set urpf ip4 rx off tun1")],
     ["vpp-local-stack", vppctl("set ip neighbor-config ip4 age 0")],
     ["vpp-acl-binding", vppctl("set acl-plugin interface tun1 input acl 0 del")],

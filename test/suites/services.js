@@ -181,8 +181,6 @@ export function serviceSuite(boot, kinds, { bulk = 5_000_000, core = false } = {
             `ip route replace default via ${["203.0.113.1", "2001:db8::1"][family]} mtu 1300 advmss 1440`,
           );
           expect(await lab.visit(...target, { size: 1_000_000 })).toMatchObject({ intact: true });
-          // A VPP node lowers the MSS of IPv6 instead.
-          if (kinds[0] === "vpp" && family === 1) continue;
           const { client } = await lab.visit(...target);
           expect(await lab.sh(sender, `ip route get ${sender === "client" ? Lab.EXT[family] : client}`)).toContain(
             "mtu 1300",

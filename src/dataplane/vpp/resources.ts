@@ -31,6 +31,7 @@ import { notesWayBack } from "../../service/vpp-kinds.ts";
 import { FROM_GATES, JUDGED, loopTables } from "../../service/vpp-loop.ts";
 import { masqueradeTables } from "../../service/vpp-masquerade.ts";
 import { shortcut, shortcutChains, shortcutRoutes } from "../../service/vpp-shortcut.ts";
+import { RESTORED } from "../../service/vpp-too-big.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
 import type { Announcements } from "../../uplink/announcements.ts";
@@ -207,7 +208,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
             shortcut({ link: wireguardName(identity), from: "peer" }),
           ]
         : [],
-      reassembly: reassemblyResources(uplinks, [FROM_GATES]),
+      reassembly: reassemblyResources(uplinks, [FROM_GATES, RESTORED]),
       uplinks: [...mirror.uplinks(), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
       policy: policing ? [...policyResources(policy), ...uplinks.flatMap(({ tap }) => police(tap))] : [],
       taps: [

@@ -2,7 +2,8 @@
  * The fragment guard: a tc program on the Linux end of a VPP port. VPP sends it the fragments (RFC 791, RFC 8200)
  * that it is about to reassemble, and gets back only pieces that it can hold safely. resources.ts says why.
  *
- * Whole packets end here. They are copies, which the agent has read by then.
+ * It also helps IPv6's "packet too big" through cnat, as too-big.h explains. Other whole packets end here. They are
+ * copies, which the agent has read by then.
  * It has no maps and calls no functions of its own, so its instructions load as they are, without libbpf.
  */
 #include <linux/bpf.h>
@@ -14,6 +15,8 @@
 
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
+
+#include "too-big.h"
 
 #define MORE_FRAGMENTS 1
 #define OFFSET_BITS 0xfff8
@@ -85,8 +88,10 @@ static __always_inline int prepare_ipv6(struct __sk_buff *skb)
 {
 	struct headers headers;
 
-	if (bpf_skb_load_bytes(skb, ETH_HLEN, &headers, sizeof(headers)) || headers.ip.nexthdr != IPPROTO_FRAGMENT)
+	if (bpf_skb_load_bytes(skb, ETH_HLEN, &headers, sizeof(headers)))
 		return -1;
+	if (headers.ip.nexthdr != IPPROTO_FRAGMENT)
+		return headers.ip.nexthdr != IPPROTO_ICMPV6 || convert_too_big(skb);
 	__u32 length = ETH_HLEN + sizeof(headers.ip) + bpf_ntohs(headers.ip.payload_len);
 	__u32 offset = bpf_ntohs(headers.fragment.offset_and_more) & OFFSET_BITS;
 	__u32 more = bpf_ntohs(headers.fragment.offset_and_more) & MORE_FRAGMENTS;

@@ -1,9 +1,10 @@
 /** The port that leads to the fragment guard, and the guard's program on its Linux end. */
+import { createHash } from "node:crypto";
 import { closeSync, readFileSync } from "node:fs";
 import { loadTcProgram } from "../../linux/bpf-program.ts";
 import { changeLink, findLink, IFF, isUp, requireLink } from "../../linux/link.ts";
 import type { Namespace } from "../../linux/namespace.ts";
-import { filterProgram, putFilter } from "../../linux/tc.ts";
+import { filterName, putFilter } from "../../linux/tc.ts";
 import { packaged } from "../../model/paths.ts";
 import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
 import type { Ports } from "../ports.ts";
@@ -25,7 +26,10 @@ const GUARD_TAG = `${TAG} fragment guard`;
 export const guardPort = defineKind<{ name: string }>("fragment-port", ({ name }) => name);
 const guardProgram = defineKind<{ link: string }>("fragment-guard", ({ link }) => link);
 
-/** A node works without it, but loses the datagrams that VPP would have had to reassemble. */
+/**
+ * A node works without it. But it loses the datagrams that VPP would have had to reassemble, and IPv6's "packet too big"
+ * about translated flows.
+ */
 export const GUARD_PROGRAM = guardProgram({ link: LINUX_END.name });
 
 export function guardHandlers(vpp: Vpp, ports: Ports, parking: Namespace): Handler[] {
@@ -45,17 +49,20 @@ export function guardHandlers(vpp: Vpp, ports: Ports, parking: Namespace): Handl
     remove: ({ name }) => ports.remove(name),
     showCommand: ({ name }) => `vppctl show interface ${name}`,
   });
+  const instructions = readFileSync(packaged("dist/native/guard.bin"));
+  // The port outlives the agent, so a new release must see that the program on it is an older one.
+  const programName = `${TAG} ${createHash("sha256").update(instructions).digest("hex").slice(0, 12)}`;
   const isAttached = ({ link }: { link: string }): boolean => {
     const found = findLink(netlink, link);
-    return found !== undefined && isUp(found) && filterProgram(netlink, found.index, "ingress") !== undefined;
+    return found !== undefined && isUp(found) && filterName(netlink, found.index, "ingress") === programName;
   };
   const program = handle(guardProgram, {
     list: (wanted) => [...wanted].filter(isAttached),
     create({ link }) {
       const found = requireLink(netlink, link);
-      const descriptor = loadTcProgram(readFileSync(packaged("dist/native/guard.bin")));
+      const descriptor = loadTcProgram(instructions);
       try {
-        putFilter(netlink, found.index, "ingress", descriptor);
+        putFilter(netlink, found.index, "ingress", descriptor, programName);
       } finally {
         closeSync(descriptor);
       }

@@ -1,0 +1,265 @@
+/** The short ways through a VPP node's loop. They must be taken, and no client may be able to tell. */
+import { describe, expect, it } from "vitest";
+import { namespaces, sharedLab } from "../rig/fixtures.js";
+import { cluster } from "../rig/kernel-node.js";
+import { Lab } from "../rig/lab.js";
+import { frame, icmp, ip, udp } from "../rig/packets.js";
+import { RANGES } from "../rig/paths.js";
+import { describeWithVpp } from "../rig/requirements.js";
+import { killVpp } from "../suites/crashes.js";
+
+const PORT = 8080;
+const FAMILIES = [0, 1];
+const NAMES = ["local", "remote", "host", "outside"];
+const vips = (name) => [`10.96.0.${NAMES.indexOf(name) + 1}`, `fd10:96::${NAMES.indexOf(name) + 1}`];
+const nodePort = (name) => 30_001 + NAMES.indexOf(name);
+const endpoints = ([v4, v6], port = PORT) => [`${v4}:${port}`, `[${v6}]:${port}`];
+
+const serving = (name, addresses, more = {}) => ({
+  name,
+  clusterIPs: vips(name),
+  ports: ["tcp", "udp"].map((protocol) => ({
+    protocol,
+    port: 80,
+    nodePort: nodePort(name),
+    backends: endpoints(addresses),
+  })),
+  ...more,
+});
+
+/** Returns the protocol and the TTL of a frame of this family, and whether it has this port at either end. */
+function fieldsOf(bytes, family, port) {
+  if (bytes.readUInt16BE(12) !== [0x0800, 0x86dd][family]) return {};
+  const [protocol, ttl, ports] = family ? [bytes[20], bytes[21], 54] : [bytes[23], bytes[22], 34];
+  return { protocol, ttl, hasPort: [0, 2].some((at) => bytes.readUInt16BE(ports + at) === port) };
+}
+
+function suite(dataplane) {
+  const shared = sharedLab(namespaces, { nodes: ["a", "b"] }, async (lab) => {
+    const [a, b] = await cluster(lab, [dataplane, "kernel"], { cluster: RANGES });
+    const client = await a.addPod("client");
+    for (const name of ["a", "a-pod", "b-pod", "ext"]) await lab.backend(name, PORT);
+    const backends = { local: a.pod.addresses, remote: b.pod.addresses, host: a.addresses, outside: Lab.EXT };
+    const services = NAMES.map((name) => serving(name, backends[name]));
+    await a.reload({ services });
+    for (const address of [...b.pod.addresses, ...Lab.EXT]) await lab.until(() => lab.pings("client", address));
+    return { a, b, client, services };
+  });
+  const onVpp = it.runIf(dataplane === "vpp");
+
+  /** Replaces the service that has the name of `changed` while `action` runs. */
+  async function withService(changed, action) {
+    const { a, services } = shared;
+    await a.reload({ services: services.map((each) => (each.name === changed.name ? changed : each)) });
+    await action().finally(() => a.reload({ services }));
+  }
+
+  /** Returns the number of packets that each link of the loop receives during `action`. */
+  async function loopDuring(action) {
+    const read = async () => {
+      const blocks = (await shared.a.vppctl("show interface")).split(/^(?=\S)/m).filter((each) => /^nat-/.test(each));
+      const received = (block) =>
+        [...block.matchAll(/ ip[46] +(\d+)/g)].reduce((sum, [, count]) => sum + Number(count), 0);
+      return Object.fromEntries(blocks.map((block) => [/^nat-(\S+)/.exec(block)[1], received(block)]));
+    };
+    const before = await read();
+    await action();
+    return Object.fromEntries(Object.entries(await read()).map(([name, count]) => [name, count - before[name]]));
+  }
+
+  describe.each(FAMILIES)("family %i", (family) => {
+    onVpp("sends a pod's datagrams straight to another pod, and only their answers through the loop", async () => {
+      for (const name of ["local", "remote"]) {
+        const flow = await shared.lab.dial("client", vips(name)[family], 80, { udp: true });
+        const passed = await loopDuring(async () => {
+          for (let round = 0; round < 100; round++) expect(await flow.chat()).toMatchObject({ intact: true });
+        });
+        expect(passed, name).toMatchObject({ requests: 100, onward: 0 });
+        // Neighbour discovery and the peer's greetings may add a few.
+        expect(passed.source, name).toBeGreaterThanOrEqual(100);
+        expect(passed.source, name).toBeLessThan(150);
+      }
+    });
+
+    onVpp("keeps the middle of a TCP connection away from the gates", async () => {
+      const ways = [
+        ["client", vips("local")[family], 80],
+        ["client", vips("remote")[family], 80],
+        ["client", Lab.EXT[family], PORT],
+        ["ext", shared.a.addresses[family], nodePort("local")],
+        ["ext", shared.a.addresses[family], nodePort("remote")],
+      ];
+      for (const way of ways) {
+        const connection = await shared.lab.dial(...way);
+        await connection.chat();
+        const passed = await loopDuring(async () => {
+          for (let round = 0; round < 100; round++) expect(await connection.chat()).toMatchObject({ intact: true });
+        });
+        await connection.close();
+        expect(passed.segments, way.join()).toBeGreaterThanOrEqual(100);
+        expect(passed.gate + passed.narrow, way.join()).toBeLessThan(50);
+      }
+    });
+
+    it("takes one off the TTL of every packet of a flow, whichever way that packet takes", async () => {
+      const { lab, a } = shared;
+      // Each way has the number of routers between its client and its backend.
+      const ways = [
+        ["client", vips("local")[family], 80, "a-pod", 1],
+        ["client", vips("remote")[family], 80, "b-pod", 2],
+        ["client", vips("outside")[family], 80, "ext", 2],
+        ["client", Lab.EXT[family], PORT, "ext", 2],
+        ["ext", a.addresses[family], nodePort("local"), "a-pod", 2],
+      ];
+      for (const [client, address, port, backend, routers] of ways) {
+        const captures = [await lab.capture(backend, "eth0"), await lab.capture(client, "eth0")];
+        for (const isUdp of [false, true])
+          expect(await lab.visit(client, address, port, { udp: isUdp })).toMatchObject({ backend, intact: true });
+        for (const [position, frames] of captures.entries()) {
+          const seen = (await frames()).map((each) => fieldsOf(each, family, [PORT, port][position]));
+          const ttls = (protocol) => [
+            ...new Set(seen.filter((each) => each.hasPort && each.protocol === protocol).map(({ ttl }) => ttl)),
+          ];
+          expect([ttls(6), ttls(17)], `${client} to ${address}`).toEqual([[64 - routers], [64 - routers]]);
+        }
+      }
+    });
+
+    it("says that a request's TTL has run out so that its socket hears of it", async () => {
+      for (const tcp of [false, true]) {
+        const error = await shared.lab.provoke("client", vips("local")[family], { port: 80, ttl: 1, tcp });
+        expect(error, `tcp ${tcp}`).toMatchObject({ error: "EHOSTUNREACH" });
+      }
+    });
+
+    it("serves a client whose source port is a backend's, or next to it", async () => {
+      for (const bind of [PORT, PORT + 1]) {
+        for (const [name, backend] of [
+          ["local", "a-pod"],
+          ["remote", "b-pod"],
+        ]) {
+          for (const isUdp of [false, true]) {
+            const options = { udp: isUdp, bind, size: isUdp ? 1000 : 500_000 };
+            const result = await shared.lab.visit("client", vips(name)[family], 80, options);
+            expect(result, `${name} from ${bind}`).toMatchObject({ backend, port: bind, intact: true });
+          }
+        }
+      }
+    });
+
+    it("keeps a pod's connection to itself after the pod has left the service", async () => {
+      const { lab, b } = shared;
+      const connection = await lab.dial("a-pod", vips("local")[family], 80);
+      expect(await connection.chat()).toMatchObject({ backend: "a-pod" });
+      await withService(serving("local", b.pod.addresses), async () => {
+        expect(await connection.chat(500_000)).toMatchObject({ backend: "a-pod", intact: true });
+      });
+    });
+
+    it("translates a cluster IP to which a routing daemon has given the host a route", async () => {
+      const { lab, a } = shared;
+      const route = `${vips("local")[family]} via ${Lab.RTR[family]} proto bird`;
+      await a.sh(`ip route add ${route}`);
+      try {
+        await a.resyncAndWait();
+        for (const isUdp of [false, true])
+          expect(await lab.visit("client", vips("local")[family], 80, { udp: isUdp })).toMatchObject({ intact: true });
+      } finally {
+        await a.sh(`ip route del ${route}`);
+      }
+    });
+
+    it("is silent at a port whose backends are elsewhere, beside one that is served here", async () => {
+      const { lab, a, b } = shared;
+      const ports = [a, b].map(({ pod }, n) => ({ protocol: "udp", port: 80 + n, backends: endpoints(pod.addresses) }));
+      await withService(serving("local", [], { ports, internalTrafficPolicy: "local" }), async () => {
+        const visit = (port) => lab.visit("client", vips("local")[family], port, { udp: true, timeout: 0.5 });
+        expect([await visit(80), await visit(81)]).toMatchObject([{ backend: "a-pod" }, { error: "timeout" }]);
+      });
+    });
+
+    onVpp("lets no packet for a port that no service has go round", async () => {
+      const { lab } = shared;
+      const passed = await loopDuring(async () => {
+        for (const [client, isUdp] of [
+          ["client", true],
+          ["client", false],
+          ["a", true],
+          ["a", false],
+        ]) {
+          const result = await lab.visit(client, vips("local")[family], 81, { udp: isUdp, timeout: 0.3 });
+          expect(result).toEqual({ error: "timeout" });
+        }
+      });
+      expect(passed.requests).toBe(1);
+    });
+
+    onVpp("lets no connection hang that cnat has forgotten in a restart", async () => {
+      const { lab, a, b } = shared;
+      const ways = [
+        ...NAMES.map((name) => ["client", vips(name)[family], 80]),
+        ["a-pod", a.addresses[family], nodePort("local")],
+        ["ext", a.addresses[family], nodePort("remote")],
+      ];
+      const connections = await Promise.all(ways.map((way) => lab.dial(...way)));
+      for (const each of connections) expect(await each.chat()).toMatchObject({ intact: true });
+      await (await killVpp(a))();
+      for (const address of [...b.pod.addresses, ...Lab.EXT]) await lab.until(() => lab.pings("client", address));
+      for (const [position, each] of connections.entries()) {
+        const { error = "none" } = await each.chat();
+        expect(["ECONNRESET", "none"], ways[position].join()).toContain(error);
+      }
+    });
+  });
+
+  it('gives the host and a pod one "packet too big" about a flow that is not translated', async () => {
+    const { lab, a, client } = shared;
+    for (const { name, addresses } of [a, client]) {
+      const ends = { from: addresses[1], to: "2001:db8:9::9" };
+      const message = icmp(
+        { from: Lab.RTR[1], to: addresses[1] },
+        2,
+        0,
+        ip(udp(ends, 4000, 9, Buffer.alloc(64))),
+        1300,
+      );
+      const seen = await lab.capture(name, "eth0");
+      await lab.send("rtr", "eth0", [frame(a.nicMac, ip(message))]);
+      const errors = (await seen(0.3)).filter((each) => each[20] === 58 && each[54] <= 4);
+      expect(
+        errors.map((each) => each.subarray(54)),
+        name,
+      ).toEqual([message.segment]);
+    }
+  });
+
+  it("tells a masqueraded pod and a backend that an IPv6 datagram was too big, and their flows go on", async () => {
+    const { lab, a } = shared;
+    const ways = [
+      { sender: "client", target: ["client", Lab.EXT[1], PORT] },
+      { sender: "client", target: ["client", vips("outside")[1], 80] },
+      { sender: "b-pod", target: ["ext", a.addresses[1], nodePort("remote")] },
+    ];
+    await lab.sh("rtr", "ip link set eth1 mtu 1300");
+    await lab.sh("ext", "ip -6 route replace default via 2001:db8::1 mtu 1300");
+    try {
+      for (const { sender, target } of ways) {
+        const flow = await lab.dial(...target, { udp: true, timeout: 0.5 });
+        const { client } = await flow.chat();
+        expect(await flow.chat(1350)).toHaveProperty("error");
+        const receiver = sender === "client" ? target[1] : client;
+        expect(await lab.sh(sender, `ip route get ${receiver}`), target.join()).toContain("mtu 1300");
+        // VPP puts a datagram's pieces together, and cuts it up again by the uplink's MTU. See docs/differences.md.
+        for (const size of dataplane === "vpp" ? [1200] : [1200, 1350])
+          expect(await flow.chat(size), target.join()).toMatchObject({ intact: true });
+      }
+    } finally {
+      await lab.sh("rtr", "ip link set eth1 mtu 1500");
+      await lab.sh("ext", "ip -6 route replace default via 2001:db8::1");
+      for (const name of ["client", "b-pod"]) await lab.sh(name, "ip -6 route flush cache");
+    }
+  });
+}
+
+describe("the ways of translated packets on eBPF", () => suite("ebpf"));
+describeWithVpp("the ways of translated packets on VPP", () => suite("vpp"));
