@@ -21,6 +21,8 @@ interface Access {
   options(): Promise<RequestOptions>;
 }
 
+export const NOT_FOUND = 404;
+
 export class ApiError extends Error {
   readonly status: number;
 

@@ -2,11 +2,10 @@
 import { json } from "node:stream/consumers";
 import type { V1Pod } from "@kubernetes/client-node";
 import type { PodSpec, Workload } from "../model/pod.ts";
-import { ApiError } from "./client.ts";
+import { ApiError, NOT_FOUND } from "./client.ts";
 import type { ClusterFollower } from "./follow.ts";
 
 const ANSWER_MS = 2000;
-const NOT_FOUND = 404;
 
 /** A pod is connected without these if the API server does not have it, as is the case at first for a static pod. */
 export async function podSpecOf(

@@ -4,7 +4,7 @@ import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { KubernetesListObject, KubernetesObject } from "@kubernetes/client-node";
 import { forEachInSlices, nextSlice, sliceIsOver } from "../model/slices.ts";
-import { type ApiClient, ApiError } from "./client.ts";
+import { type ApiClient, ApiError, NOT_FOUND } from "./client.ts";
 import { slimKubeadmConfig, slimNode, slimService, slimServiceCidr, slimSlice } from "./objects.ts";
 import { slimNamespace, slimPod, slimPolicy } from "./policy-objects.ts";
 import { type ClusterState, type Collection, FOR_POLICY, type Slim } from "./state.ts";
@@ -20,7 +20,6 @@ const MAX_PAUSE_MS = 10_000;
 const ABSENT_PAUSE_MS = 300_000;
 const EXPIRED = 410;
 const FORBIDDEN = 403;
-const NOT_FOUND = 404;
 
 interface Source<Name extends Collection = Collection> {
   readonly collection: Name;

@@ -52,10 +52,20 @@ export function removeFences(): void {
   for (const spec of readFences()) remove(spec);
 }
 
-export const fences = (): Handler =>
-  handle(fence, {
-    list: readFences,
-    create: (spec) => addRoute(Namespace.own.netlink, toRoute(spec), "exclusive"),
+export function fences(): Handler {
+  /** Reading them means reading all of the host's routes, which most nodes never need. */
+  let mayExist = true;
+  return handle(fence, {
+    list(wanted) {
+      const found = mayExist || [...wanted].length > 0 ? readFences() : [];
+      mayExist = found.length > 0;
+      return found;
+    },
+    create(spec) {
+      mayExist = true;
+      addRoute(Namespace.own.netlink, toRoute(spec), "exclusive");
+    },
     remove,
     showCommand: ({ prefix }) => `ip -${familyOf(prefix)} route show ${prefix}`,
   });
+}

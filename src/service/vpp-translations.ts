@@ -6,13 +6,13 @@ import {
   IpFlowHashConfigV2,
 } from "../../vpp-api/generated/types.ts";
 import type { Init } from "../../vpp-api/index.ts";
-import { fromBytes } from "../model/address.ts";
+import { fromBytes, hostPrefix } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { type Endpoint, endpointText, frontendKey } from "../model/service.ts";
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { OPERATIONS } from "../vpp/api.ts";
 import type { Vpp } from "../vpp/session.ts";
-import { fromAddress, NONE, toAddress } from "../vpp/wire.ts";
+import { fromAddress, ignoringRefusal, NONE, toAddress, toPrefix } from "../vpp/wire.ts";
 
 interface Translation extends Endpoint {
   readonly protocol: number;
@@ -36,17 +36,24 @@ const toEndpoint = ({ address, port }: Endpoint): Init<CnatEndpoint> => ({
   port,
 });
 
+const draining = (staying: readonly Endpoint[], leaving: readonly Endpoint[]): (readonly Endpoint[])[] => [
+  [...staying, ...leaving, ...leaving],
+  [...staying, ...leaving],
+  staying,
+];
+
 /**
  * cnat has a record for each backend of a translation, and ends a record's sessions when it frees it. If a backend is
  * listed twice and then once, cnat loses the first record without freeing it, and so those sessions live on. Returns
- * the lists to give cnat, one after the other. On a VPP without this quirk they do no harm.
+ * the lists to give cnat, one after the other. On a VPP without this quirk they do no harm, and
+ * `DrainCheck` names what is lost.
  */
 function listsOnTheWay(wanted: Translation, current: Translation): (readonly Endpoint[])[] {
   const staying = new Set(wanted.backends.map(endpointText));
   const leaving = current.backends.filter((each) => !staying.has(endpointText(each)) && each.port !== CLOSED_PORT);
   // A UDP flow is meant to move.
   if (wanted.protocol !== PROTOCOLS.tcp || leaving.length === 0) return [wanted.backends];
-  return [[...wanted.backends, ...leaving, ...leaving], [...wanted.backends, ...leaving], wanted.backends];
+  return draining(wanted.backends, leaving);
 }
 
 /**
@@ -61,27 +68,66 @@ const placeholder = (slot: number): Translation => ({
   sticky: false,
 });
 
+async function putTranslation({ api }: Vpp, spec: Translation): Promise<number> {
+  const { protocol, backends, sticky } = spec;
+  const { id } = await api.cnat_translation_update({
+    translation: {
+      vip: toEndpoint(spec),
+      ip_proto: protocol,
+      is_real_ip: 1,
+      // Without a route of cnat's own.
+      flags: CnatTranslationFlags.CNAT_TRANSLATION_NO_CLIENT,
+      lb_type: sticky ? CONSISTENT : SPREAD,
+      flow_hash_config: sticky ? IpFlowHashConfigV2.IP_API_V2_FLOW_HASH_SRC_IP : 0,
+      paths: backends.map((backend) => ({ dst_ep: toEndpoint(backend), src_ep: { sw_if_index: NONE } })),
+    },
+  });
+  return id;
+}
+
+/** No packet is ever for this backend. */
+const WITNESS: Endpoint = { address: "127.255.255.254", port: 0 };
+const LAST_SLOT = 0xffffff;
+
+/** Finds out whether this VPP has the quirk that `listsOnTheWay` leans on. It is asked when the first backend leaves. */
+export class DrainCheck {
+  readonly #vpp: Vpp;
+  #checked: Promise<void> | undefined;
+  #isLacking = false;
+
+  constructor(vpp: Vpp) {
+    this.#vpp = vpp;
+  }
+
+  get warnings(): string[] {
+    const lost =
+      "this VPP ends the TCP connections to a backend as soon as that leaves its service. VPP 26.06 keeps them.";
+    return this.#isLacking ? [lost] : [];
+  }
+
+  run(): Promise<void> {
+    return (this.#checked ??= this.#check());
+  }
+
+  /** A record keeps an entry in table 0 for its backend, so a lost one shows there. */
+  async #check(): Promise<void> {
+    const request = { table_id: 0, exact: 1, prefix: toPrefix(hostPrefix(WITNESS.address)) };
+    const isKept = async (): Promise<boolean> =>
+      (await ignoringRefusal(["NO_SUCH_ENTRY"], this.#vpp.api.ip_route_lookup_v2(request))) !== undefined;
+    if (await isKept()) return;
+    const spec = placeholder(LAST_SLOT);
+    for (const backends of [[WITNESS], ...draining(spec.backends, [WITNESS])])
+      await putTranslation(this.#vpp, { ...spec, backends });
+    this.#isLacking = !(await isKept());
+  }
+}
+
 /** A translation can carry no mark, so all count as ours. */
-export function translations(vpp: Vpp): Handler {
+export function translations(vpp: Vpp, drainCheck: DrainCheck): Handler {
   const { api } = vpp;
   const slots = new Map<string, number>();
   let spareSlots: number[] = [];
-  const put = async (spec: Translation): Promise<number> => {
-    const { protocol, backends, sticky } = spec;
-    const { id } = await api.cnat_translation_update({
-      translation: {
-        vip: toEndpoint(spec),
-        ip_proto: protocol,
-        is_real_ip: 1,
-        // Without a route of cnat's own.
-        flags: CnatTranslationFlags.CNAT_TRANSLATION_NO_CLIENT,
-        lb_type: sticky ? CONSISTENT : SPREAD,
-        flow_hash_config: sticky ? IpFlowHashConfigV2.IP_API_V2_FLOW_HASH_SRC_IP : 0,
-        paths: backends.map((backend) => ({ dst_ep: toEndpoint(backend), src_ep: { sw_if_index: NONE } })),
-      },
-    });
-    return id;
-  };
+  const put = (spec: Translation): Promise<number> => putTranslation(vpp, spec);
   /** The two requests go out together, and VPP fills the slot that it has freed last. */
   const putInto = async (id: number | undefined, spec: Translation): Promise<number> =>
     (await Promise.all([id === undefined ? undefined : api.cnat_translation_del({ id }), put(spec)]))[1];
@@ -112,8 +158,13 @@ export function translations(vpp: Vpp): Handler {
     async update(spec, current) {
       const key = frontendKey(spec);
       // How backends are chosen is fixed when a translation is made.
-      if (spec.sticky !== current.sticky) slots.set(key, await putInto(slots.get(key), spec));
-      else await Promise.all(listsOnTheWay(spec, current).map((backends) => put({ ...spec, backends })));
+      if (spec.sticky !== current.sticky) {
+        slots.set(key, await putInto(slots.get(key), spec));
+        return;
+      }
+      const lists = listsOnTheWay(spec, current);
+      await Promise.all(lists.map((backends) => put({ ...spec, backends })));
+      if (lists.length > 1) await drainCheck.run();
     },
     async remove(spec) {
       const slot = slots.get(frontendKey(spec));

@@ -204,7 +204,8 @@ function suite(dataplane) {
       expect(await connection.chat()).toMatchObject({ backend: "leaving", intact: true });
     for (const target of targets) expect(await lab.visit(...target)).toMatchObject({ backend: "b-pod" });
 
-    const { vpp } = await a.status();
+    const { vpp, warnings } = await a.status();
+    expect(warnings.join()).not.toContain("ends the TCP connections");
     await change([]);
     await a.removePod(leaving);
     await a.removePod(await a.addPod("successor"));

@@ -26,6 +26,7 @@ import { translatedFlows } from "../../service/vpp-flows.ts";
 import { LOOP } from "../../service/vpp-loop.ts";
 import { MASQUERADE_LINKS } from "../../service/vpp-masquerade.ts";
 import { remindOfHalfClosed } from "../../service/vpp-reminders.ts";
+import { DrainCheck } from "../../service/vpp-translations.ts";
 import { Announcements } from "../../uplink/announcements.ts";
 import { Carriers, watchNics } from "../../uplink/carrier.ts";
 import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
@@ -77,6 +78,7 @@ export class VppDataplane implements Dataplane {
   readonly #announcements: Announcements;
   readonly #lists: AclLists;
   readonly #memifs: MemifPorts;
+  readonly #drainCheck: DrainCheck;
   readonly #plans: UplinkPlan[] = [];
   #uplinks: readonly UplinkView[] = [];
   /** What Linux had learned on each NIC. VPP drops the packet that makes it ask, so it is told beforehand. */
@@ -94,12 +96,14 @@ export class VppDataplane implements Dataplane {
     this.#carriers = new Carriers(vpp, local.takeover, parking);
     this.#announcements = new Announcements(parts.context?.stale);
     this.#memifs = new MemifPorts(vpp);
+    this.#drainCheck = new DrainCheck(vpp);
     this.replaceableDrivers = replaceableOf(settings, parts.selected);
     this.stages = vppStages(parts, {
       lists: this.#lists,
       carriers: this.#carriers,
       announcements: this.#announcements,
       memifs: this.#memifs,
+      drainCheck: this.#drainCheck,
       macOf: (position) => this.#uplinks[position]?.mac ?? "",
       planOf: (position) => this.#plans[position] as UplinkPlan,
       leading: () => this.#leading,
@@ -259,6 +263,7 @@ export class VppDataplane implements Dataplane {
         ...(mode.pods === "veth" ? [VETH_WARNING] : []),
         ...(local.guard.warning ? [local.guard.warning] : []),
         ...managerWarnings(manager),
+        ...this.#drainCheck.warnings,
         ...unmirrored,
         ...unfollowed,
         ...beyondFrames,

@@ -20,7 +20,7 @@ import { RESUMED } from "../../service/vpp-express.ts";
 import { cnatNodeHandler, sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
 import { DESTINATION, JUDGED } from "../../service/vpp-loop.ts";
 import { Shortcuts } from "../../service/vpp-shortcut-kinds.ts";
-import { translations } from "../../service/vpp-translations.ts";
+import { type DrainCheck, translations } from "../../service/vpp-translations.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
 import type { Announcements } from "../../uplink/announcements.ts";
@@ -49,6 +49,7 @@ export interface StageState {
   readonly carriers: Carriers;
   readonly announcements: Announcements;
   readonly memifs: MemifPorts;
+  readonly drainCheck: DrainCheck;
   macOf(position: number): string;
   planOf(position: number): UplinkPlan;
   leading(): ReadonlySet<string> | undefined;
@@ -77,7 +78,10 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
     { name: "tables", handlers: [taps, localStacks(vpp), proxyArps(vpp), tables(vpp), loopbacks(vpp)] },
     {
       name: "translations",
-      handlers: [...shortcuts.chainHandlers(), ...translating(sourceAddresses(vpp), translations(vpp))],
+      handlers: [
+        ...shortcuts.chainHandlers(),
+        ...translating(sourceAddresses(vpp), translations(vpp, state.drainCheck)),
+      ],
     },
     {
       name: "ports",

@@ -17,7 +17,7 @@ export type Exits = Readonly<Record<Exit, number>>;
 export const PASS = 0xffff;
 const TABLE_MEMORY = 256 * 1024;
 const MATCH_MEMORY = 2048;
-/** A table compares at most this many vectors. A longer mask must start with zeros, which the table then skips. */
+/** A table compares at most this many vectors. It skips those at the start of its mask that are all zeros. */
 const MAX_VECTORS = 5;
 /** A dump does not show the table that a match leads to, so its id stands in place of the mark. Marks are larger. */
 const MAX_TABLE_ID = 0xffff;
@@ -62,8 +62,8 @@ export async function createChain(
   let next = NONE;
   for (const stage of stages.toReversed()) {
     const bytes = Buffer.from(stage.mask, "hex");
-    const skipped = Math.max(0, bytes.length / VECTOR - MAX_VECTORS);
-    if (bytes.subarray(0, skipped * VECTOR).some(Boolean))
+    const skipped = Math.floor(Math.max(0, bytes.findIndex(Boolean)) / VECTOR);
+    if (bytes.length / VECTOR - skipped > MAX_VECTORS)
       throw new RangeError(`the mask ${stage.mask} is too long for VPP`);
     // VPP aborts when a table's memory runs out. There is memory for a match in each bucket, and room to double.
     const nbuckets = Math.max(
