@@ -31,7 +31,8 @@ export const notesWayBack = (link: string): Resource => cnatNodes({ link, nodes:
 export function cnatNodeHandler(vpp: Vpp): Handler {
   type Spec = Parameters<typeof cnatNodes>[0];
   const { api } = vpp;
-  const featuresOf = ({ link, nodes }: Spec): { sw_if_index: number; arc_name: string; feature_name: string }[] =>
+  type Feature = { sw_if_index: number; arc_name: string; feature_name: string };
+  const featuresOf = ({ link, nodes }: Spec): Feature[] =>
     nodes.flatMap((node) =>
       FAMILIES.map((family) => ({
         sw_if_index: vpp.index(link),
@@ -39,17 +40,22 @@ export function cnatNodeHandler(vpp: Vpp): Handler {
         feature_name: `cnat-${node}-ip${family}`,
       })),
     );
-  const read = async (spec: Spec): Promise<Spec | undefined> => {
-    if (!vpp.interfaces.has(spec.link)) return undefined;
-    const answers = await Promise.all(featuresOf(spec).map((feature) => api.feature_is_enabled(feature)));
-    return answers.every(({ is_enabled }) => is_enabled) ? spec : undefined;
+  /**
+   * VPP calls every feature of an arc enabled on a link whose index is beyond all that the arc has been used with. That
+   * happens to the output arc. Its last node is never enabled, and so shows whether an answer can be believed.
+   */
+  const isOn = async (feature: Feature): Promise<boolean> => {
+    const control = feature.arc_name.endsWith("output") ? [{ ...feature, feature_name: "interface-output" }] : [];
+    const [asked, last] = await Promise.all([feature, ...control].map((each) => api.feature_is_enabled(each)));
+    return asked?.is_enabled === true && !last?.is_enabled;
   };
+  const read = async (spec: Spec): Promise<Spec | undefined> =>
+    vpp.interfaces.has(spec.link) && (await Promise.all(featuresOf(spec).map(isOn))).every(Boolean) ? spec : undefined;
   // VPP would run a node twice that is turned on twice.
   const turn = (enable: boolean) => (spec: Spec) =>
     Promise.all(
       featuresOf(spec).map(async (feature) => {
-        if ((await api.feature_is_enabled(feature)).is_enabled !== enable)
-          await api.feature_enable_disable({ ...feature, enable });
+        if ((await isOn(feature)) !== enable) await api.feature_enable_disable({ ...feature, enable });
       }),
     );
   return handle(cnatNodes, {

@@ -14,7 +14,7 @@
  * port left behind. A datagram from a peer's host takes it too. Otherwise the pod's answer would be masqueraded as a new
  * flow.
  */
-import { defaultPrefix, FAMILIES, type Family, familyOf, hostPrefix, ofFamily } from "../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, familyOf, hostPrefix, ofFamily, within } from "../model/address.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { defineKind, type Resource } from "../reconcile/kind.ts";
 import * as match from "../vpp/classifier/match.ts";
@@ -148,8 +148,15 @@ export const shortcutChains = (): Resource[] => [
 
 const route = (table: number, prefix: string, way: Path): Resource => vppRoute({ table, prefix, paths: [way] });
 
-/** `podCidrs` has the pod ranges of the whole cluster. */
-export function shortcutDefaults(podCidrs: readonly string[], serviceCidrs: readonly string[]): Resource[] {
+/**
+ * `podCidrs` has the pod ranges of the whole cluster. Table 0 has routes of its own to the uplinks' `addresses`, so one
+ * that is in a service range must keep out of the lane for requests.
+ */
+export function shortcutDefaults(
+  podCidrs: readonly string[],
+  serviceCidrs: readonly string[],
+  addresses: readonly string[],
+): Resource[] {
   return [
     ...FAMILIES.flatMap((family) => {
       const everything = defaultPrefix(family);
@@ -164,6 +171,9 @@ export function shortcutDefaults(podCidrs: readonly string[], serviceCidrs: read
       route(FROM_PODS.SEGMENTS, range, path({ table: 0 })),
       route(FROM_PODS.OTHERS, range, into(NARROW, familyOf(range))),
     ]),
+    ...addresses
+      .filter(within(serviceCidrs))
+      .map((each) => route(FROM_PODS.SEGMENTS, hostPrefix(each), intoSegments(familyOf(each)))),
     route(PEERS_DATAGRAMS, defaultPrefix(4), path({ type: "source", table: POD_SOURCES })),
     route(POD_SOURCES, defaultPrefix(4), into(GATE, 4)),
     ...ofFamily(podCidrs, 4).map((prefix) => route(POD_SOURCES, prefix, path({ table: FROM_PEERS }))),

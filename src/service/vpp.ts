@@ -84,10 +84,12 @@ export class VppServices {
     const real = oneListFor(frontend).map((each) => ({ address: each.address, port: each.port }));
     const chosen = real.length > 0 || !host ? real : [{ address: host, port: CLOSED_PORT }];
     if (chosen.length === 0) return [];
+    const isServedUdp = protocol === UDP && !external;
     return [
       ...[...new Set(real.map((each) => each.port))].map((each) => backendPort({ protocol, port: each })),
       translation({ address, port, protocol, backends: chosen, sticky: affinitySeconds > 0 }),
-      ...(protocol === UDP && !external ? [servedRoute(address), datagramRoute(address)] : []),
+      ...(isServedUdp ? [servedRoute(address)] : []),
+      ...(isServedUdp && !this.#addresses.includes(address) ? [datagramRoute(address)] : []),
     ];
   }
 
@@ -102,7 +104,7 @@ export class VppServices {
       ...this.masquerade.resources(uplinks[0].wire),
       ...expressResources(uplinks[0].wire, serviceCidrs, caches),
       ...caches.map(servedRoute),
-      ...shortcutDefaults(this.#node.podCidrs, serviceCidrs),
+      ...shortcutDefaults(this.#node.podCidrs, serviceCidrs, this.#addresses),
       ...FAMILIES.flatMap((family) => tunnel(family) ?? []).map((address) =>
         sourceAddress({ table: TABLE.AS_TUNNEL, address }),
       ),

@@ -40,8 +40,9 @@ export class Mirror {
     this.#connected = new Set(prefixes.flatMap((prefix) => [networkOf(prefix), hostPrefix(addressOf(prefix))]));
   }
 
-  uplinks(): Resource[] {
-    const elsewhere = this.#host.localPrefixes().filter((prefix) => !this.#connected.has(prefix));
+  /** The host's addresses for which `isLeftOut` holds get no route. */
+  uplinks(isLeftOut: (prefix: string) => boolean = () => false): Resource[] {
+    const elsewhere = this.#host.localPrefixes().filter((prefix) => !this.#connected.has(prefix) && !isLeftOut(prefix));
     return [
       ...this.#uplinks.flatMap((uplink) => this.#uplink(uplink)),
       ...elsewhere.map((prefix) => vppRoute({ table: 0, prefix, paths: [toHost(this.#uplinks[0], familyOf(prefix))] })),

@@ -35,7 +35,7 @@ function fieldsOf(bytes, family, port) {
 }
 
 function suite(dataplane) {
-  const shared = sharedLab(namespaces, { nodes: ["a", "b"] }, async (lab) => {
+  const shared = sharedLab(namespaces, { nodes: ["a", "b"], periodicPass: false }, async (lab) => {
     const [a, b] = await cluster(lab, [dataplane, "kernel"], { cluster: RANGES });
     const client = await a.addPod("client");
     for (const name of ["a", "a-pod", "b-pod", "ext"]) await lab.backend(name, PORT);
@@ -169,6 +169,22 @@ function suite(dataplane) {
       }
     });
 
+    it("translates a cluster IP that the uplink has too", async () => {
+      const { lab, a } = shared;
+      const address = `${vips("local")[family]} dev eth0`;
+      await a.sh(`ip address add ${address} ${family ? "nodad preferred_lft 0" : ""}`);
+      try {
+        await a.resyncAndWait();
+        for (const isUdp of [false, true]) {
+          const result = await lab.visit("client", vips("local")[family], 80, { udp: isUdp });
+          expect(result).toMatchObject({ backend: "a-pod", intact: true });
+        }
+      } finally {
+        await a.sh(`ip address del ${address} 2>/dev/null`);
+        await a.resyncAndWait();
+      }
+    });
+
     it("is silent at a port whose backends are elsewhere, beside one that is served here", async () => {
       const { lab, a, b } = shared;
       const ports = [a, b].map(({ pod }, n) => ({ protocol: "udp", port: 80 + n, backends: endpoints(pod.addresses) }));
@@ -209,6 +225,18 @@ function suite(dataplane) {
         const { error = "none" } = await each.chat();
         expect(["ECONNRESET", "none"], ways[position].join()).toContain(error);
       }
+    });
+  });
+
+  it("answers the first datagram to a backend whose pod is newer than the service", async () => {
+    const { lab, a } = shared;
+    const expected = ["10.244.1.4", "fd10:244:0:1::4"];
+    await withService(serving("local", expected), async () => {
+      const pod = await a.addPod("late");
+      expect(pod.addresses).toEqual(expected);
+      await lab.backend("late", PORT);
+      for (const vip of vips("local"))
+        expect(await lab.visit("client", vip, 80, { udp: true })).toMatchObject({ backend: "late", intact: true });
     });
   });
 

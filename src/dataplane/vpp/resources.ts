@@ -185,6 +185,8 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
   const routing = { host, uplinks: indexes, exitFor: (prefix: string) => mirror.exitFor(prefix) };
   const services = translates(settings) || judges || wireguard ? new VppServices(node, addresses, routing) : undefined;
   const rules = followedRules(host, indexes);
+  // The host may have cluster IPs, or a routing daemon's routes to them. Copies would take the pods' requests past cnat.
+  const isForServices = (prefix: string): boolean => settings.serviceCidrs.some((range) => contains(range, prefix));
   return {
     cannotTranslate,
     uplinkMtu,
@@ -209,7 +211,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
           ]
         : [],
       reassembly: reassemblyResources(uplinks, [FROM_GATES, RESTORED]),
-      uplinks: [...mirror.uplinks(), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
+      uplinks: [...mirror.uplinks(isForServices), ...uplinks.flatMap((uplink) => driverResources(node, uplink))],
       policy: policing ? [...policyResources(policy), ...uplinks.flatMap(({ tap }) => police(tap))] : [],
       taps: [
         ...uplinks.flatMap((uplink) => [...segment(uplink.name), ...tapResources(uplink, host, ports.host)]),
@@ -278,8 +280,7 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
       ];
     },
     mirror: (prefix) => [
-      // A routing daemon may have routes to cluster IPs. Their copies would take the pods' requests past cnat.
-      ...(settings.serviceCidrs.some((range) => contains(range, prefix)) ? [] : mirror.routes(prefix)),
+      ...(isForServices(prefix) ? [] : mirror.routes(prefix)),
       ...(services?.masquerade.routes(prefix, otherExits.surround(prefix)) ?? []),
     ],
     alsoMirror: (changed) => otherExits.update(host, changed, (link) => indexes.includes(link)),
