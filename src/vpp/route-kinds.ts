@@ -6,6 +6,7 @@ import { FAMILIES, type Family, familyOf, hostPrefix, macFromBytes, macToBytes }
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import { OPERATIONS } from "./api.ts";
 import { fromFibPath, type Path, sortPaths, toFibPath } from "./paths.ts";
+import { RoutesByLink } from "./routes-by-link.ts";
 import { TAG, type Vpp } from "./session.ts";
 import { wireName } from "./uplink-view.ts";
 import { af, fromAddress, fromPrefix, ignoringRefusal, NONE, toAddress, toPrefix } from "./wire.ts";
@@ -77,6 +78,8 @@ export function tables(vpp: Vpp): Handler {
 function routes(vpp: Vpp): Handler {
   const { api } = vpp;
   const sources = new Map<string, number>();
+  const byLink = new RoutesByLink();
+  let clearedAt: string | undefined;
   let allocating: Promise<unknown> | undefined;
   const sourceOf = ({ paths }: VppRoute): string => (isOnLink(paths) ? "API" : TAG);
   const allocate = async (): Promise<unknown> =>
@@ -84,12 +87,17 @@ function routes(vpp: Vpp): Handler {
   const change = async (is_add: boolean, spec: VppRoute): Promise<void> => {
     const { table, prefix, paths } = spec;
     if (!sources.has(TAG)) await (allocating ??= allocate());
+    // These requests go out before the route's own. Links come and go in earlier stages, so one look a pass will do.
+    const mayShare = is_add && clearedAt !== vpp.generation && paths.some(({ link = "" }) => vpp.unrouted.has(link));
+    if (mayShare) clearedAt = vpp.generation;
+    const orphans = mayShare ? byLink.orphans((link) => vpp.interfaces.has(link)) : [];
     for (const { link = "" } of paths) vpp.unrouted.delete(link);
     const wire = is_add ? paths.map((each) => toFibPath(vpp, each, familyOf(prefix))) : [];
-    await api.ip_route_add_del_v2({
-      is_add,
-      route: { table_id: table, prefix: toPrefix(prefix), src: sources.get(sourceOf(spec)), paths: wire },
-    });
+    const route = { table_id: table, prefix: toPrefix(prefix), src: sources.get(sourceOf(spec)), paths: wire };
+    const cleared = orphans.map((each) => change(false, each));
+    if (is_add) byLink.note(spec);
+    else byLink.forget(spec);
+    await Promise.all([...cleared, api.ip_route_add_del_v2({ is_add, route })]);
   };
   /** Gives `undefined` for a route that is not ours. */
   const fromWire = (source: string, route: IpRouteV2): VppRoute | undefined => {
@@ -121,7 +129,9 @@ function routes(vpp: Vpp): Handler {
       const read = async (source: string, request: Init<IpRouteV2Dump>): Promise<void> => {
         for await (const { route } of api.ip_route_v2_dump(request)) {
           const spec = fromWire(source, route);
-          if (spec) found.push(spec);
+          if (!spec) continue;
+          found.push(spec);
+          byLink.note(spec);
         }
       };
       await Promise.all((await dumps()).map(({ source, request }) => read(source, request)));
@@ -144,6 +154,7 @@ function routes(vpp: Vpp): Handler {
       if (dead) await change(false, current);
       await change(true, spec);
       if (!dead && sourceOf(spec) !== sourceOf(current)) await change(false, current);
+      byLink.note(spec);
     },
     remove: (spec) => change(false, spec),
     showCommand: ({ table, prefix }) => `vppctl show ${ipWord(familyOf(prefix))} fib table ${table} ${prefix}`,
