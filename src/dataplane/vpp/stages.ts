@@ -16,6 +16,7 @@ import { localStacks } from "../../punt/local-stack.ts";
 import { multicastRoutes } from "../../punt/multicast.ts";
 import type { Handler, Stage } from "../../reconcile/kind.ts";
 import { handoverHandlers } from "../../service/handover.ts";
+import { mssClamps } from "../../service/vpp-clamp-kind.ts";
 import { RESUMED } from "../../service/vpp-express.ts";
 import { cnatNodeHandler, sourceAddresses, steerings } from "../../service/vpp-kinds.ts";
 import { DESTINATION, JUDGED } from "../../service/vpp-loop.ts";
@@ -140,7 +141,7 @@ export function vppStages(parts: VppParts, state: StageState): Stage[] {
         spans(vpp),
         multicastRoutes(vpp),
         features(vpp),
-        ...translating(steerings(vpp)),
+        ...translating(mssClamps(vpp), steerings(vpp)),
       ],
     },
     {
