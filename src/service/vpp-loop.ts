@@ -35,7 +35,7 @@ export const SOURCE = "nat-source";
  * A FIN, an RST or IPv6's "packet too big" comes here from a gate. Its punt keeps the TTL on the way to COPIED, which
  * copies it for vpp-reminders.ts or vpp-too-big.ts.
  */
-const TO_COPY = "nat-to-copy";
+const TO_COPY = "nat-closing";
 const COPIED = "nat-copied";
 /** UDP for a cluster IP comes here from a gate if that address has a UDP service. */
 const SERVED = "nat-served";
