@@ -41,7 +41,7 @@ export class Mirror {
   }
 
   /** The host's addresses for which `isLeftOut` holds get no route. */
-  uplinks(isLeftOut: (prefix: string) => boolean = () => false): Resource[] {
+  uplinks(isLeftOut: (prefix: string) => boolean): Resource[] {
     const elsewhere = this.#host.localPrefixes().filter((prefix) => !this.#connected.has(prefix) && !isLeftOut(prefix));
     return [
       ...this.#uplinks.flatMap((uplink) => this.#uplink(uplink)),

@@ -2,31 +2,25 @@
  * A new interface gets the index of a deleted one. While any route still has a path by the old one, VPP gives that dead
  * path to each new route that asks for the same gateway on that index. So such routes must go before a new one is made.
  */
-import type { Path } from "./paths.ts";
+import type { VppRoute } from "./route-kinds.ts";
 import { wireName } from "./uplink-view.ts";
 
-interface Route {
-  readonly table: number;
-  readonly prefix: string;
-  readonly paths: readonly Path[];
-}
-
-const keyOf = ({ table, prefix }: Route): string => `${table} ${prefix}`;
+const keyOf = ({ table, prefix }: VppRoute): string => `${table} ${prefix}`;
 
 /** Knows which routes lead into each pod's port, tunnel and loopback. The uplinks' many routes are left out. */
 export class RoutesByLink {
-  readonly #routes = new Map<string, Map<string, Route>>();
+  readonly #routes = new Map<string, Map<string, VppRoute>>();
   readonly #links = new Map<string, string>();
 
-  note(route: Route): void {
+  note(route: VppRoute): void {
     this.forget(route);
     const link = route.paths[0]?.link;
     if (link === undefined || link.startsWith(wireName(""))) return;
-    this.#routes.set(link, (this.#routes.get(link) ?? new Map<string, Route>()).set(keyOf(route), route));
+    this.#routes.set(link, (this.#routes.get(link) ?? new Map<string, VppRoute>()).set(keyOf(route), route));
     this.#links.set(keyOf(route), link);
   }
 
-  forget(route: Route): void {
+  forget(route: VppRoute): void {
     const link = this.#links.get(keyOf(route));
     if (link === undefined) return;
     this.#links.delete(keyOf(route));
@@ -36,7 +30,7 @@ export class RoutesByLink {
   }
 
   /** Returns the routes whose link no longer exists. */
-  orphans(exists: (link: string) => boolean): Route[] {
+  orphans(exists: (link: string) => boolean): VppRoute[] {
     return [...this.#routes].flatMap(([link, routes]) => (exists(link) ? [] : [...routes.values()]));
   }
 }

@@ -6,7 +6,7 @@ import { forwarding } from "../../linux/forwarding.ts";
 import type { Host } from "../../linux/host.ts";
 import { masqueradePods } from "../../linux/masquerade.ts";
 import { readSysctl } from "../../linux/sysctl.ts";
-import { addressOf, contains, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
+import { addressOf, contains, familyOf, hostPrefix, isLinkLocal6, within } from "../../model/address.ts";
 import { tunnelAddress } from "../../model/cluster.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { Pod } from "../../model/pod.ts";
@@ -185,8 +185,10 @@ export function vppResourceBuilder(wanted: NodeView, policy: CompiledPolicy, sit
   const routing = { host, uplinks: indexes, exitFor: (prefix: string) => mirror.exitFor(prefix) };
   const services = translates(settings) || judges || wireguard ? new VppServices(node, addresses, routing) : undefined;
   const rules = followedRules(host, indexes);
+  const isServiceAddress = within(settings.serviceCidrs);
   // The host may have cluster IPs, or a routing daemon's routes to them. Copies would take the pods' requests past cnat.
-  const isForServices = (prefix: string): boolean => settings.serviceCidrs.some((range) => contains(range, prefix));
+  const isForServices = (prefix: string): boolean =>
+    isServiceAddress(addressOf(prefix)) && settings.serviceCidrs.some((range) => contains(range, prefix));
   return {
     cannotTranslate,
     uplinkMtu,
