@@ -106,7 +106,11 @@ export class DrainCheck {
   }
 
   run(): Promise<void> {
-    return (this.#checked ??= this.#check());
+    return (this.#checked ??= this.#check().catch((error: unknown) => {
+      // The failed update is tried again, and must not get the same answer for ever.
+      this.#checked = undefined;
+      throw error;
+    }));
   }
 
   /** A record keeps an entry in table 0 for its backend, so a lost one shows there. */

@@ -18,3 +18,11 @@ it("names what a VPP loses that keeps no entry for a drained backend, and asks o
   expect(check.warnings).toEqual([expect.stringContaining("ends the TCP connections to a backend")]);
   expect(lookups).toBe(2);
 });
+
+it("asks again after VPP has failed to answer", async () => {
+  const answers = [() => Promise.reject(new Error("no answer")), () => Promise.resolve({})];
+  const check = new DrainCheck({ api: { ip_route_lookup_v2: () => answers.shift()() } });
+  await expect(check.run()).rejects.toThrow("no answer");
+  await check.run();
+  expect([answers, check.warnings]).toEqual([[], []]);
+});
