@@ -205,14 +205,16 @@ def stream_stop(handle):
 
 
 def send_frames(source, link, frames, pause=0, cpus=False):
-    """With `cpus`, each frame is sent, and so received, on the next CPU, all at once."""
+    """Sends frames on one CPU, which also receives them, as a NIC keeps a flow on one queue.
+
+    With `cpus`, each frame is sent, and so received, on the next CPU, all at once.
+    """
     with inside(source):
         sender = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
-    allowed = sorted(os.sched_getaffinity(0)) if cpus else [None]
+    allowed = sorted(os.sched_getaffinity(0)) if cpus else [libc.sched_getcpu()]
 
     def send(position):
-        if cpus:
-            os.sched_setaffinity(0, {allowed[position]})
+        os.sched_setaffinity(0, {allowed[position]})
         for frame in frames[position::len(allowed)]:
             sender.send(bytes.fromhex(frame))
             time.sleep(pause)
