@@ -137,7 +137,11 @@ export class Cluster {
       const { items } = await this.get("nodes,pods", "--namespace=kube-system");
       const isReady = ({ status }) =>
         status.conditions?.some((each) => each.type === "Ready" && each.status === "True");
-      const waiting = items.filter((item) => !isReady(item)).map(({ kind, metadata }) => `${kind} ${metadata.name}`);
+      // A node loses these taints some time after it is ready. Until then, new pods would all go to the others.
+      const isTainted = ({ spec }) => spec.taints?.some(({ key }) => /\/(not-ready|network-unavailable)$/.test(key));
+      const waiting = items
+        .filter((item) => !isReady(item) || isTainted(item))
+        .map(({ kind, metadata }) => `${kind} ${metadata.name}`);
       if (!items.some(({ metadata }) => metadata.name.startsWith("coredns"))) waiting.push("CoreDNS");
       if (waiting.length > 0) throw new Error(`not ready: ${waiting.join(", ")}`);
     };
