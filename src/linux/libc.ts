@@ -91,6 +91,9 @@ export const libc = {
   syscallWith: call<[number: number, command: number, request: Buffer, size: number]>(
     "long syscall(long, long, void *, size_t)",
   ),
+  syscallOnNumbers: call<[number: number, first: number, second: number, third: number]>(
+    "long syscall(long, long, long, long)",
+  ),
   _exit: call<[status: number]>("int _exit(int)"),
 };
 

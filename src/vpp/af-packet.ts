@@ -1,8 +1,10 @@
 import { AfPacketFlags, AfPacketMode } from "../../vpp-api/generated/types.ts";
 import { requireLink } from "../linux/link.ts";
 import type { Namespace } from "../linux/namespace.ts";
+import { filterSocketsOf } from "../linux/packet-sockets.ts";
 import { ensureQueue } from "../linux/tc.ts";
 import { macToBytes } from "../model/address.ts";
+import { ENDING_CHAINS } from "./af-packet-filter.ts";
 import type { Vpp } from "./session.ts";
 
 /** Holds a whole 64 kB offloaded segment with its headers. VPP drops what does not fit. */
@@ -23,12 +25,14 @@ export interface AfPacket {
 }
 
 /** The link must be up, and `parking` is its namespace. */
-export async function createAfPacket({ api }: Vpp, parking: Namespace, wanted: AfPacket): Promise<number> {
+export async function createAfPacket(vpp: Vpp, parking: Namespace, wanted: AfPacket): Promise<number> {
+  const { api } = vpp;
   const { link, mac, frames, txFrames = frames, rxQueues = 1, txQueues = 1 } = wanted;
-  await deleteAfPacket({ api }, link);
+  const [{ vpe_pid }] = await Promise.all([api.control_ping(), deleteAfPacket(vpp, link)]);
+  const { index } = requireLink(parking.netlink, link);
   // Linux keeps a frame that the device refuses at the head of the ring, and tries it again at every send. One frame
   // above a veth's MTU would stop the port for good. With a queue in between, the refusal never reaches the ring.
-  ensureQueue(parking.netlink, requireLink(parking.netlink, link).index);
+  ensureQueue(parking.netlink, index);
   const { sw_if_index } = await api.af_packet_create_v3({
     mode: AfPacketMode.AF_PACKET_API_MODE_ETHERNET,
     host_if_name: link,
@@ -42,6 +46,14 @@ export async function createAfPacket({ api }: Vpp, parking: Namespace, wanted: A
     // Version 3 holds packets back for up to a millisecond to fill a block.
     flags: AfPacketFlags.AF_PACKET_API_FLAG_VERSION_2 | AfPacketFlags.AF_PACKET_API_FLAG_CKSUM_GSO,
   });
+  try {
+    filterSocketsOf(vpe_pid, index, ENDING_CHAINS);
+  } catch (error) {
+    // A port without the filter is better than none.
+    vpp.warnings.add(
+      `VPP's packet sockets cannot be filtered, so a forged frame can crash it: ${(error as Error).message}.`,
+    );
+  }
   return sw_if_index;
 }
 

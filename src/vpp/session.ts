@@ -46,6 +46,8 @@ export class Vpp {
   readonly unrouted = new Set<string>();
   /** The interfaces that this session has known, and that someone else has deleted. */
   readonly vanished = new Set<string>();
+  /** What this VPP runs without, in words for `status`. */
+  readonly warnings = new Set<string>();
   readonly #names = new Map<number, string>();
   #generation = 0;
   #interfacesDigest: string | undefined;

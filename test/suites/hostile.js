@@ -4,7 +4,17 @@ import { labPerTest } from "../rig/fixtures.js";
 import { HostileStream } from "../rig/hostile.js";
 import { cluster, derivedMac } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
-import { fragments, frame, tagged, vxlanDatagram } from "../rig/packets.js";
+import {
+  fragments,
+  frame,
+  ip,
+  OFFLOAD,
+  offloaded,
+  tagged,
+  udp,
+  vxlanDatagram,
+  withExtensionHeaders,
+} from "../rig/packets.js";
 import { Random } from "../rig/random.js";
 
 const POD_MAC = "02:ca:11:c0:fe:01";
@@ -80,6 +90,37 @@ function entrances({ a, b, sender, ports }, random, underlay) {
 /** For each seed, sends `count` packets by each way. Odd seeds run the overlay over IPv6, and every third has a worker. */
 export function hostileSuite(boot, { seeds, count }) {
   const build = labPerTest(boot);
+
+  it("keeps from VPP the chains of IPv6 headers that do not end in its first buffer", async (context) => {
+    const { lab, a, sender, ports } = await exposedNode(build);
+    if (ports !== "veth") context.skip("only af_packet follows such chains");
+    const datagram = udp({ from: sender.addresses[1], to: a.pod.addresses[1] }, 4000, 7000, Buffer.alloc(3000));
+    const chain = (...lengths) =>
+      ip(
+        withExtensionHeaders(
+          datagram,
+          lengths.map((length) => [60, length]),
+        ),
+      );
+    // Zeros read as one hop-by-hop header after another.
+    const zeros = (length) => ip({ ...datagram, protocol: 0, segment: Buffer.alloc(length) });
+    const tags = [[], [0x8100], [0x88a8, 0x8100], [0x9100, 0x8100]].map((types) => types.map((type) => [type, 0]));
+    const forms = (packet) => tags.map((each) => tagged(frame(POD_MAC, packet, POD_MAC), ...each));
+    const received = async () =>
+      [...(await a.vppctl("show interface")).matchAll(/^(?:host-)?tun\d+ .* rx packets +(\d+)/gm)].reduce(
+        (sum, [, count]) => sum + Number(count),
+        0,
+      );
+    const endless = [zeros(40), zeros(3000), chain(2048, 8), chain(1024, 1024, 8)].flatMap(forms);
+    const ending = [chain(8), chain(2048), chain(16, 1400), chain(...Array(8).fill(8))].flatMap(forms);
+    const before = await received();
+    const frames = [...Array(20).fill(endless).flat(), ...ending];
+    expect(await lab.sendHostile(sender.name, frames)).toBe(frames.length);
+    await lab.until(async () => (await received()) >= before + ending.length);
+    // The pods may have sent a few packets of their own, but not one for each round.
+    expect((await received()) - before - ending.length).toBeLessThan(20);
+    expect((await a.status()).warnings.join()).not.toContain("cannot be filtered");
+  });
 
   it.each(seeds)(
     `outlives ${count} packets each from a pod, the wire and the tunnel, with seed %i`,

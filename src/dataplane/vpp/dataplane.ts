@@ -264,6 +264,7 @@ export class VppDataplane implements Dataplane {
         ...(local.guard.warning ? [local.guard.warning] : []),
         ...managerWarnings(manager),
         ...this.#drainCheck.warnings,
+        ...this.#parts.vpp.warnings,
         ...unmirrored,
         ...unfollowed,
         ...beyondFrames,

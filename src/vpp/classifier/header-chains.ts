@@ -13,7 +13,7 @@ import { type Bits, FRAGMENT, type Stage, when } from "./match.ts";
 
 const [HOP_BY_HOP, ROUTING, OPTIONS] = [0, 43, 60];
 /** The headers that VPP steps over. The last three are those of mobility, HIP and Shim6. */
-const EXTENSIONS = [HOP_BY_HOP, ROUTING, OPTIONS, 135, 139, 140];
+export const EXTENSIONS = [HOP_BY_HOP, ROUTING, OPTIONS, 135, 139, 140];
 const TRANSPORTS = [PROTOCOLS.tcp, PROTOCOLS.udp, PROTOCOLS.icmpv6];
 const MAX_HEADERS = 5;
 /** A header's length field counts 8 bytes, less one. With this bit the header is above 1,024 bytes. */
