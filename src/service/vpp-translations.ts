@@ -36,24 +36,36 @@ const toEndpoint = ({ address, port }: Endpoint): Init<CnatEndpoint> => ({
   port,
 });
 
+/**
+ * cnat has a record for each backend of a translation, and ends a record's sessions when it frees it. If a backend is
+ * listed twice and then once, cnat loses the first record without freeing it, and so those sessions live on. Returns
+ * the lists to give cnat, one after the other. On a VPP without this quirk they do no harm, and `DrainCheck` names
+ * what is lost.
+ */
 const draining = (staying: readonly Endpoint[], leaving: readonly Endpoint[]): (readonly Endpoint[])[] => [
   [...staying, ...leaving, ...leaving],
   [...staying, ...leaving],
   staying,
 ];
 
-/**
- * cnat has a record for each backend of a translation, and ends a record's sessions when it frees it. If a backend is
- * listed twice and then once, cnat loses the first record without freeing it, and so those sessions live on. Returns
- * the lists to give cnat, one after the other. On a VPP without this quirk they do no harm, and
- * `DrainCheck` names what is lost.
- */
-function listsOnTheWay(wanted: Translation, current: Translation): (readonly Endpoint[])[] {
+/** Gives the backends whose connections are to be spared. A UDP flow is meant to move. */
+function leavingBackends(wanted: Translation, current: Translation): Endpoint[] {
+  if (wanted.protocol !== PROTOCOLS.tcp) return [];
   const staying = new Set(wanted.backends.map(endpointText));
-  const leaving = current.backends.filter((each) => !staying.has(endpointText(each)) && each.port !== CLOSED_PORT);
-  // A UDP flow is meant to move.
-  if (wanted.protocol !== PROTOCOLS.tcp || leaving.length === 0) return [wanted.backends];
-  return draining(wanted.backends, leaving);
+  return current.backends.filter((each) => !staying.has(endpointText(each)) && each.port !== CLOSED_PORT);
+}
+
+/**
+ * The second record is freed in the end, so no connection may open while it exists. VPP forwards packets between two
+ * requests, unless it happens to read them together. Only its command line takes several updates in one request.
+ */
+async function drain({ api }: Vpp, spec: Translation, leaving: readonly Endpoint[]): Promise<void> {
+  const frontend = `proto TCP real ${spec.address} ${spec.port} noclient ${spec.sticky ? "maglev" : "default"}`;
+  // The command leaves the source as garbage unless it is given.
+  const paths = (backends: readonly Endpoint[]): string =>
+    backends.map(({ address, port }) => `to 0.0.0.0 0->${address} ${port}`).join(" ");
+  const commands = draining(spec.backends, leaving).map((list) => `cnat translation add ${frontend} ${paths(list)}`);
+  await api.cli_inband({ cmd: commands.join("\n") });
 }
 
 /**
@@ -89,7 +101,7 @@ async function putTranslation({ api }: Vpp, spec: Translation): Promise<number> 
 const WITNESS: Endpoint = { address: "127.255.255.254", port: 0 };
 const LAST_SLOT = 0xffffff;
 
-/** Finds out whether this VPP has the quirk that `listsOnTheWay` leans on. It is asked when the first backend leaves. */
+/** Finds out whether this VPP has the quirk that `draining` leans on. It is asked when the first backend leaves. */
 export class DrainCheck {
   readonly #vpp: Vpp;
   #checked: Promise<void> | undefined;
@@ -166,9 +178,13 @@ export function translations(vpp: Vpp, drainCheck: DrainCheck): Handler {
         slots.set(key, await putInto(slots.get(key), spec));
         return;
       }
-      const lists = listsOnTheWay(spec, current);
-      await Promise.all(lists.map((backends) => put({ ...spec, backends })));
-      if (lists.length > 1) await drainCheck.run();
+      const leaving = leavingBackends(spec, current);
+      if (leaving.length === 0) {
+        await put(spec);
+        return;
+      }
+      await drain(vpp, spec, leaving);
+      await drainCheck.run();
     },
     async remove(spec) {
       const slot = slots.get(frontendKey(spec));

@@ -3,6 +3,8 @@ import contextlib
 import errno
 import itertools
 import os
+import resource
+import selectors
 import socket
 import struct
 import threading
@@ -148,4 +150,33 @@ def connection_rate(source, sink, address, port, backend_port, seconds):
         return count / spent
 
 
-OPERATIONS = [backend_start, dial, chat, hang_up, reach, visits, connection_rate]
+def hold_connections(source, sink, address, port, backend_ports, count):
+    """Opens TCP connections as fast as it can, leaves them idle for 3 s, and counts those that then carry no answer."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with contextlib.ExitStack() as sockets, selectors.DefaultSelector() as listeners:
+        for backend_port in backend_ports:
+            listener = sockets.enter_context(open_socket(sink, address, socket.SOCK_STREAM))
+            listener.bind(("", backend_port))
+            listener.listen()
+            listeners.register(listener, selectors.EVENT_READ)
+        clients = [sockets.enter_context(open_socket(source, address, socket.SOCK_STREAM)) for _ in range(count)]
+        servers = []
+        for client in clients:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            client.connect((address, port))
+            servers.append(sockets.enter_context(listeners.select(5)[0][0].fileobj.accept()[0]))
+        time.sleep(3)
+        lost = 0
+        # They take turns, since a burst of answers would overflow a port's ring.
+        for client, server in zip(clients, servers):
+            server.send(b"x")
+            client.settimeout(0.01 if lost else 5)
+            try:
+                lost += client.recv(1) != b"x"
+            except OSError:
+                lost += 1
+        return {"lost": lost, "backends": len({server.getsockname() for server in servers})}
+
+
+OPERATIONS = [backend_start, dial, chat, hang_up, reach, visits, connection_rate, hold_connections]
