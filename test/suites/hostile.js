@@ -4,17 +4,7 @@ import { labPerTest } from "../rig/fixtures.js";
 import { HostileStream } from "../rig/hostile.js";
 import { cluster, derivedMac } from "../rig/kernel-node.js";
 import { Lab } from "../rig/lab.js";
-import {
-  fragments,
-  frame,
-  ip,
-  OFFLOAD,
-  offloaded,
-  tagged,
-  udp,
-  vxlanDatagram,
-  withExtensionHeaders,
-} from "../rig/packets.js";
+import { fragments, frame, ip, tagged, udp, vxlanDatagram, withExtensionHeaders } from "../rig/packets.js";
 import { Random } from "../rig/random.js";
 
 const POD_MAC = "02:ca:11:c0:fe:01";
