@@ -59,9 +59,9 @@ export function readFrames(fd: number, take: (frame: Buffer) => void): () => voi
   };
 }
 
-/** Gives the packet sockets on a link in a process's network namespace, as the targets of their links in /proc. */
-function socketsOn(link: number, pid: number | "self"): Set<string> {
-  const rows = (ignoring(["ENOENT"], () => readFileSync(`/proc/${pid}/net/packet`, "utf8")) ?? "")
+/** Gives the packet sockets on a link of the current network namespace, as the targets of their links in /proc. */
+function socketsOn(link: number): Set<string> {
+  const rows = (ignoring(["ENOENT"], () => readFileSync("/proc/self/net/packet", "utf8")) ?? "")
     .split("\n")
     .map((row) => row.trim().split(/\s+/));
   return new Set(rows.filter((row) => Number(row[4]) === link).map((row) => `socket:[${row[8]}]`));
@@ -70,16 +70,15 @@ function socketsOn(link: number, pid: number | "self"): Set<string> {
 const targetOf = (pid: number | string, fd: number | string): string =>
   ignoring(UNREADABLE, () => readlinkSync(`/proc/${pid}/fd/${fd}`)) ?? "";
 
-/** Gives a filter to the packet sockets that another process has on a link. That takes the right to trace it. */
+/** Gives a filter to the packet sockets that another process has on a link here. That takes the right to trace it. */
 export function filterSocketsOf(pid: number, link: number, filter: Buffer): void {
-  const sockets = socketsOn(link, pid);
+  const sockets = socketsOn(link);
   const total = sockets.size;
   const owner = libc.syscallOnNumbers(SYS_PIDFD_OPEN, pid, 0, 0);
   try {
+    const descriptors = readdirSync(`/proc/${pid}/fd`).map(Number);
     // The newest sockets mostly have the highest numbers, so the search ends early.
-    for (const fd of readdirSync(`/proc/${pid}/fd`)
-      .map(Number)
-      .sort((one, other) => other - one)) {
+    for (const fd of descriptors.sort((one, other) => other - one)) {
       if (sockets.size === 0) break;
       if (!sockets.delete(targetOf(pid, fd))) continue;
       const copy = libc.syscallOnNumbers(SYS_PIDFD_GETFD, owner, fd, 0);
@@ -97,7 +96,7 @@ export function filterSocketsOf(pid: number, link: number, filter: Buffer): void
 
 /** The programs that have a packet socket bound to a link, each as "name (pid N)", as far as /proc shows them. */
 export function packetSocketOwners(link: number): string[] {
-  const sockets = socketsOn(link, "self");
+  const sockets = socketsOn(link);
   const holds = (pid: string): boolean => readdirSync(`/proc/${pid}/fd`).some((fd) => sockets.has(targetOf(pid, fd)));
   const pids = sockets.size === 0 ? [] : readdirSync("/proc").filter((name) => /^\d+$/.test(name));
   return pids.flatMap(

@@ -47,7 +47,7 @@ export async function createAfPacket(vpp: Vpp, parking: Namespace, wanted: AfPac
     flags: AfPacketFlags.AF_PACKET_API_FLAG_VERSION_2 | AfPacketFlags.AF_PACKET_API_FLAG_CKSUM_GSO,
   });
   try {
-    filterSocketsOf(vpe_pid, index, ENDING_CHAINS);
+    parking.run(() => filterSocketsOf(vpe_pid, index, ENDING_CHAINS));
   } catch (error) {
     // A port without the filter is better than none.
     vpp.warnings.add(

@@ -32,7 +32,9 @@ describeInOrder("in a guest", () => {
         ],
       });
       await lab.backend(b.pod.name, 8080);
-      expect(await a.status()).toMatchObject({ vpp: { ports: "tap", hostPort: "tap" }, problems: [] });
+      const status = await a.status();
+      expect(status).toMatchObject({ vpp: { ports: "tap", hostPort: "tap" }, problems: [] });
+      expect(status.warnings.join()).not.toContain("cannot be filtered");
       const ext = { name: "ext", addresses: Lab.EXT };
       for (const family of [0, 1]) {
         for (const [source, sink] of [

@@ -144,6 +144,14 @@ function story(options, short) {
     for (const node of cluster.nodes) await expectServed((script) => node.sh(script), clusterIP, servers);
   });
 
+  it.runIf(options.dataplanes.includes("vpp"))(
+    "can filter VPP's packet sockets from the agent's container",
+    async () => {
+      for (const node of cluster.nodes)
+        expect((await node.status()).warnings.join()).not.toContain("cannot be filtered");
+    },
+  );
+
   it("answers DNS from a pod, for a Service and for a name outside", async () => {
     const { clusterIPs } = (await cluster.get("service/web")).spec;
     for (const client of await readyPods("client")) {
