@@ -29,12 +29,22 @@ export function carriageOf(frame) {
   return { 4789: "vxlan", 51820: "wireguard" }[frame.readUInt16BE(transport + 2)];
 }
 
+/**
+ * Agents send hellos, which are empty datagrams to UDP port 9, for some seconds after a peer changes. The peer's host
+ * refuses each from its tunnel address. That address is in a pod range, but the packet is not a pod's.
+ */
+function refusesHello(frame) {
+  const isPortUnreachable = frame.length === 70 && frame[23] === 1 && frame.readUInt16BE(34) === 0x0303;
+  return frame.readUInt16BE(12) === 0x0800 && isPortUnreachable && frame[51] === 17 && frame.readUInt16BE(64) === 9;
+}
+
 /** Returns the ways in which pods' packets left `nodes` while `action` ran, but for those to the node `except`. */
 export async function carriagesDuring(lab, nodes, action, except) {
   const captures = await Promise.all(nodes.map(({ name }) => lab.capture("wire", `to-${name}`)));
   await action();
   const frames = (await Promise.all(captures.map((frames) => frames()))).flat();
-  const counted = frames.filter((frame) => frame.toString("hex", 0, 6) !== except?.nicMac.replaceAll(":", ""));
+  const isExcepted = (frame) => frame.toString("hex", 0, 6) === except?.nicMac.replaceAll(":", "");
+  const counted = frames.filter((frame) => !isExcepted(frame) && !refusesHello(frame));
   return [...new Set(counted.map(carriageOf).filter(Boolean))].sort((one, other) => one.localeCompare(other));
 }
 
