@@ -25,6 +25,18 @@ async function heapOf(node) {
   return Number(number) * 1024 ** ("KMG".indexOf(unit) + 1);
 }
 
+/**
+ * The agent reloads one file twice if it sees the change before the signal. The second reload's line in the log can then
+ * pass for that of the next file, so this also waits until the agent notes that it runs another config.
+ */
+async function changeServices(lab, node, services) {
+  const running = () => lab.machine.sh(`cat ${node.runDir}/config.json`);
+  const before = await running();
+  expect(await node.reload({ services })).toContain("reloaded");
+  await lab.until(async () => (await running()) !== before);
+  expect(await running()).not.toContain("refusal");
+}
+
 function suite(dataplane) {
   const build = labPerTest();
 
@@ -44,7 +56,7 @@ function suite(dataplane) {
     while (pods.length < PODS) pods.push(await newPod());
     const numbers = Array.from({ length: SERVICES }, (_, position) => position + 1);
     const services = new Map(numbers.map((number) => [number, { pods: [b.pod], affinity: "none" }]));
-    const apply = async () => expect(await a.reload({ services: [...services].map(serviceOf) })).toContain("reloaded");
+    const apply = () => changeServices(lab, a, [...services].map(serviceOf));
     const assign = (number, chosen) => {
       const { pods: before = [], affinity } = services.get(number) ?? { affinity: random.pick(["none", "clientIP"]) };
       if (!services.has(number)) allowed += FRONTENDS * (affinity === "none" ? HEAP.frontend : HEAP.stickyFrontend);
