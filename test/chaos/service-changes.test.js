@@ -30,7 +30,7 @@ async function heapOf(node) {
  * pass for that of the next file, so this also waits until the agent notes that it runs another config.
  */
 async function changeServices(lab, node, services) {
-  const running = () => lab.machine.sh(`cat ${node.runDir}/config.json`);
+  const running = () => lab.machine.call("read", { path: `${node.runDir}/config.json` });
   const before = await running();
   expect(await node.reload({ services })).toContain("reloaded");
   await lab.until(async () => (await running()) !== before);
