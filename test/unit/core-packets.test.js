@@ -118,6 +118,23 @@ describe.each([
     }
   });
 
+  it("leaves SCTP's CRC at 0 for the NIC, and updates it in a first fragment, in the BPF build", async () => {
+    const core = await BpfTestCore.start();
+    onTestFinished(() => core.object.close());
+    await core.setFrontend({ address: VIP[family], port: 80, protocol: 132 }, [{ address: other, port: 8080 }]);
+    const chunk = (size) =>
+      Buffer.concat([Buffer.of(0, 0, size >> 8, size & 0xff), payloadOf(4 * Math.ceil(size / 4) - 4)]);
+    const chunks = Buffer.concat([chunk(28), chunk(3001)]);
+    const [request, translated] = [
+      sctp({ from: pod, to: VIP[family] }, 5000, 80, 0, chunks),
+      sctp(ends, 5000, 8080, 0, chunks),
+    ];
+    const firstPiece = (packet) => fragments(packet, 1280, { id: 1 })[0];
+    expect(core.decide(WAY.pod(0), firstPiece(request)).bytes).toEqual(firstPiece(translated));
+    for (const { segment } of [request, translated]) segment.writeUInt32LE(0, 8);
+    expect(core.decide(WAY.pod(0), ip(request)).bytes).toEqual(ip(translated));
+  });
+
   it("masquerades two pods' echoes with one id, and a protocol without ports", async () => {
     const [core, node, outside] = [await NativeCore.start(), NODE[family], OUTSIDE[family]];
     await core.masquerade();

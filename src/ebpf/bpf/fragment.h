@@ -229,6 +229,13 @@ fail:
 	return drop(skb, work, reason);
 }
 
+/* A router may have cut this up anywhere, and new ports need its length. See `sctp_length`. */
+INLINE bool is_needed_whole(const struct work *work)
+{
+	return work->packet.tuple.protocol == PROTOCOL_SCTP && work->packet.version == 4 &&
+	       work->arrival.origin == FROM_UPLINK;
+}
+
 enum { NOT_HELD = -4, HAS_VERDICT = -5 };
 
 /* Returns one of the two above, or else as `hold` does. The size of the largest piece is then in `skb->cb[CB_MTU]`. */
@@ -237,9 +244,9 @@ OWN_FRAME int sort_piece(struct __sk_buff *skb, struct work *work, __u64 lifetim
 	struct piece_key key = piece_key_of(work);
 	struct datagram *datagram = bpf_map_lookup_elem(&datagrams, &key);
 	if (!datagram) {
-		if (!work->packet.fragment_offset)
+		if (!work->packet.fragment_offset && !is_needed_whole(work))
 			return NOT_HELD;
-		if (follow_first_piece(work))
+		if (work->packet.fragment_offset && follow_first_piece(work))
 			return HAS_VERDICT;
 		enum drop_reason reason = check_source(work, false);
 		if (reason)

@@ -134,9 +134,14 @@ INLINE __u32 frame_length(struct __sk_buff *skb)
 	return skb->len;
 }
 
+/* SCTP's segments differ in size, and Linux gives this in place of one. */
+#define SIZES_VARY 0xffff
+#define SCTP_HEADERS_AT_MOST (ETH_HLEN + 40 + 12)
+
+/* Where the sizes vary, their mean stands in. */
 INLINE __u32 segment_size(struct __sk_buff *skb)
 {
-	return skb->gso_size;
+	return skb->gso_size == SIZES_VARY ? (skb->len - SCTP_HEADERS_AT_MOST) / skb->gso_segs : skb->gso_size;
 }
 
 INLINE struct work *start_work(enum worker worker)

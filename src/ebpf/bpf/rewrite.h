@@ -36,13 +36,35 @@ INLINE int replace_ports(struct __sk_buff *skb, __u32 at, __u32 checksum_at, __u
 	       bpf_l4_csum_replace(skb, checksum_at, before, after, flags | sizeof(after));
 }
 
-/* A checksum that is left to the NIC is made anew from the whole packet, so changing it does no harm. */
+#define MAX_CHUNKS_IN_FIRST_PIECE 4
+
+/*
+ * The CRC depends on the length of the whole SCTP packet, which a first fragment does not state. A sender fragments
+ * only for the sake of a chunk that exceeds the path's MTU, and bundles nothing behind it (RFC 9260, section 6.10). So
+ * the packet ends with the chunk that runs past this piece. What a router may have cut up is reassembled beforehand.
+ */
+INLINE __u32 sctp_length(struct __sk_buff *skb, const struct packet *packet)
+{
+	__u32 in_hand = ETH_HLEN + packet->length - packet->transport_at, length = SCTP_HEADER;
+	if (!packet->is_fragment)
+		return in_hand;
+	for (int count = 0; count < MAX_CHUNKS_IN_FIRST_PIECE; count++) {
+		__be16 chunk[2];
+		if (bpf_skb_load_bytes(skb, packet->transport_at + length, chunk, sizeof(chunk)))
+			break;
+		length += (net16(chunk[1]) + 3) & ~3;
+	}
+	return length;
+}
+
+/* Linux leaves 0 in a checksum that the NIC is to compute, and the computation relies on that. */
 INLINE int replace_sctp_ports(struct __sk_buff *skb, const struct packet *packet, const struct ends *to)
 {
 	__u32 header[3], ports = to->source_port | (__u32)to->destination_port << 16;
 	if (bpf_skb_load_bytes(skb, packet->transport_at, header, sizeof(header)))
 		return -1;
-	header[2] ^= sctp_checksum_change(header[0] ^ ports, ETH_HLEN + packet->length - packet->transport_at);
+	if (header[2])
+		header[2] ^= sctp_checksum_change(header[0] ^ ports, sctp_length(skb, packet));
 	header[0] = ports;
 	return bpf_skb_store_bytes(skb, packet->transport_at, header, sizeof(header), BPF_F_RECOMPUTE_CSUM);
 }

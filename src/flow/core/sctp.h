@@ -7,6 +7,7 @@
 
 #define CRC32C_POLYNOMIAL 0x82f63b78U
 #define SCTP_CHECKSUM_AT 8
+#define SCTP_HEADER 12
 
 STEP __u32 multiply_polynomials(__u32 a, __u32 b)
 {
