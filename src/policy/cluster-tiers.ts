@@ -38,6 +38,16 @@ export const userName = (policy: string): string => ` ${policy}`;
 const byPrecedence = (a: Entry, b: Entry): number =>
   a.policy.priority - b.policy.priority || (a.name < b.name ? -1 : 1);
 
+const denials = new WeakMap<readonly Permit[], readonly Permit[]>();
+
+/** Behind NetworkPolicies in audit mode, a tier still denies, and what it accepts is logged as their denial. */
+export function denialsOf(tier: readonly Permit[]): readonly Permit[] {
+  const found =
+    denials.get(tier) ?? tier.map((rule): Permit => (rule.action === "Accept" ? { ...rule, action: "Pass" } : rule));
+  denials.set(tier, found);
+  return found;
+}
+
 export class ClusterTiers {
   readonly #directory: Directory;
   readonly #entries = new Map<string, Entry>();

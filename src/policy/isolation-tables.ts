@@ -50,7 +50,10 @@ const NO_RULES: readonly Permit[] = [];
 function permitsOf(direction: Direction, restriction: Restriction, sharers: unknown): Permits {
   const { admin = NO_RULES, permits: own, baseline = NO_RULES } = restriction;
   const rules = own.map(({ policy, rule, ports }) => [policy, rule, ports]);
-  const ofCluster = admin.length + baseline.length > 0 ? [summaryOf(admin).id, summaryOf(baseline).id, sharers] : [];
+  const ofCluster =
+    admin.length + baseline.length > 0
+      ? [summaryOf(admin).id, summaryOf(baseline).id, restriction.audited, sharers]
+      : [];
   return {
     id: digest(JSON.stringify([direction, rules, ...ofCluster])),
     tiers: { admin, own: own.map(({ peers, ports }) => ({ peers, ports })), baseline },

@@ -25,7 +25,7 @@ import {
 } from "../model/network-policy.ts";
 import { excluding, merged } from "../model/prefixes.ts";
 import { TunnelAddresses } from "../model/tunnel-addresses.ts";
-import { ClusterTiers, userName } from "./cluster-tiers.ts";
+import { ClusterTiers, denialsOf, userName } from "./cluster-tiers.ts";
 import type { Member } from "./directory.ts";
 import { Directory, type Group } from "./directory.ts";
 import type { Resolver } from "./rule.ts";
@@ -218,7 +218,7 @@ export class Isolations {
     return sides.length > 0 ? { epoch: local.epoch, ...Object.fromEntries(sides) } : undefined;
   }
 
-  /** Puts the NetworkPolicies between the two tiers of the cluster's. Any of them leaves the Baseline tier out. */
+  /** Puts the NetworkPolicies between the two tiers of the cluster's. Any that is enforced leaves the Baseline tier out. */
   #restrict(key: string, local: Local, direction: Direction): Restriction | undefined {
     const { pod } = local;
     const own = this.#byNetworkPolicies(key, local, direction);
@@ -235,7 +235,8 @@ export class Isolations {
     const { admin, baseline, pairs, ownPorts } = tiers;
     if (pairs > MAX_CLUSTER_PAIRS)
       return closed(`its ClusterNetworkPolicies come to more than ${MAX_CLUSTER_PAIRS} pairs of a peer and a port`);
-    return { ...(middle ?? { policies: [], permits: [], baseline, open: true }), admin, ...(ownPorts && { ownPorts }) };
+    const rest = middle ?? { policies: [], permits: [], baseline, open: true };
+    return { ...rest, admin, ...(middle?.audited && { baseline: denialsOf(baseline) }), ...(ownPorts && { ownPorts }) };
   }
 
   #byNetworkPolicies(key: string, local: Local, direction: Direction): Restriction | undefined {

@@ -44,7 +44,10 @@ export function rulingFor(
     const { action, policy, rule, name } = permit;
     return { direction, verdict: action === "Deny" ? "denied" : "allowed", tier, policy, rule, ...(name && { name }) };
   };
-  const decided = by("Admin", admin.find(matches)) ?? by("NetworkPolicy", permits.find(matches));
-  if (decided || open) return decided ?? by("Baseline", baseline.find(matches));
+  const decided =
+    by("Admin", admin.find(matches)) ??
+    by("NetworkPolicy", permits.find(matches)) ??
+    by("Baseline", baseline.find(matches));
+  if (decided || open) return decided;
   return { direction, verdict: audited ? "audited" : "denied", tier: "NetworkPolicy", policy: policies.join(", ") };
 }

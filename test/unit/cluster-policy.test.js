@@ -64,6 +64,23 @@ it("lets audit mode weaken a NetworkPolicy, and never the Admin tier", () => {
   expect([judge("192.0.2.1").verdict, judge("198.51.100.1").verdict]).toEqual(["denied", "audited"]);
 });
 
+it("keeps the Baseline tier's denials in audit mode, and logs what only that tier accepts", () => {
+  const egress = [
+    { action: "Accept", to: [{ networks: ["192.0.2.1/32"] }] },
+    { action: "Deny", to: [{ networks: ["192.0.2.0/24"] }] },
+  ];
+  const prepare = (isolations) => {
+    isolations.setNamespace("x", {}, true);
+    isolations.setPolicy("x/closed", DENY_EGRESS);
+  };
+  const judge = podUnder({ tier: "Baseline", egress }, { prepare });
+  expect(["192.0.2.1", "192.0.2.2", "198.51.100.1"].map((peer) => judge(peer))).toMatchObject([
+    { verdict: "audited" },
+    { verdict: "denied", tier: "Baseline" },
+    { verdict: "audited" },
+  ]);
+});
+
 it("opens the addresses of a name, and takes a wildcard for one or more whole labels", () => {
   const names = ["example.com", "www.example.com", "a.b.example.com", "badexample.com", "exact.test", "sub.exact.test"];
   const resolved = names.map((name, place) => ({ name, address: `192.0.2.${place}` }));
