@@ -18,9 +18,11 @@ import { describeInOrder, describeWithKubernetes } from "../rig/requirements.js"
 const role = (name) => ({ pods: { namespaceSelector: {}, podSelector: { matchLabels: { role: name } } } });
 const port = (number) => ["tcp", "udp"].map((protocol) => ({ [protocol]: { destinationPort: { number } } }));
 const outside = (host) => [`203.0.113.${host}`, `2001:db8::${host}`];
-const HOSTS = { edge: 11, stream: 12, other: 13, unasked: 14, forged: 15, late: 16 };
+const HOSTS = { edge: 11, stream: 12, other: 13, unasked: 14, forged: 15, late: 16, large: 17 };
 const ZONE = [
   "www.good CNAME edge.cdn",
+  // These make an answer too large for one packet.
+  ...Array.from({ length: 100 }, (_, n) => [`large.good A 198.18.0.${n}`, `large.good AAAA 2001:db8:f::${n}`]).flat(),
   ...Object.entries(HOSTS).flatMap(([name, host]) => {
     const owner = { edge: "edge.cdn", other: "other" }[name] ?? `${name}.good`;
     return [`${owner} A ${outside(host)[0]}`, `${owner} AAAA ${outside(host)[1]}`];
@@ -191,6 +193,7 @@ function story() {
       for (const [family, type] of ["A", "AAAA"].entries()) {
         expect(await lookUp(DNS[family], "udp", type, "www.good.test")).toEqual([true, true]);
         expect(await lookUp(DNS[family], "tcp", type, "stream.good.test")).toEqual([true, true]);
+        expect(await lookUp(DNS[family], "udp", type, "large.good.test")).toEqual([true, true]);
       }
       expect(await lookUp(DNS[0], "udp", "A", "other.test")).toEqual([false, false]);
       expect(await lookUp(Lab.RTR[0], "udp", "A", "forged.good.test")).toEqual([false, false]);

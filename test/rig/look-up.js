@@ -10,7 +10,12 @@ import { connect, isIPv6 } from "node:net";
 import { decode, encode, streamDecode, streamEncode } from "dns-packet";
 
 const [server, transport, type, name, port] = process.argv.slice(2);
-const query = { type: "query", id: 1, questions: [{ type, name }] };
+const query = {
+  type: "query",
+  id: 1,
+  questions: [{ type, name }],
+  additionals: [{ type: "OPT", name: ".", udpPayloadSize: 4096 }],
+};
 const within = (ms) => ({ signal: AbortSignal.timeout(ms) });
 
 async function ask() {

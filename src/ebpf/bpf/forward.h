@@ -104,8 +104,8 @@ MAP(answer_lease, ARRAY, __u32, __u32, 1, 0);
 STEP int hold_answer(struct __sk_buff *skb, struct work *work, __u32 pod_mtu)
 {
 	const __u32 *link = element(&answer_tun, 0), *lease = element(&answer_lease, 0);
-	if (!work || !link || !lease || *lease < work->now || work->packet.is_fragment ||
-	    wire_length(skb, ETH_HLEN, &work->packet) > pod_mtu || !is_held_answer(work))
+	if (!work || !link || !lease || *lease < work->now || wire_length(skb, ETH_HLEN, &work->packet) > pod_mtu ||
+	    !is_held_answer(work))
 		return GO_ON;
 	if (work->verdict.flags & FLOW_TRANSLATED && rewrite(skb, work))
 		return drop(skb, work, DROP_KERNEL_REFUSED);

@@ -5,7 +5,7 @@
 /* Beyond this a pod's answers pass unseen, so that it cannot keep the agent from the others'. */
 #define HELD_A_SECOND 5000
 
-/* Ask this for each whole packet whose verdict has FLOW_WATCHED, while an agent takes answers. */
+/* Ask this for each packet whose verdict has FLOW_WATCHED, while an agent takes answers. */
 STEP int is_held_answer(struct work *work)
 {
 	if (!work)

@@ -5,6 +5,7 @@ import { parseAddress } from "../../model/address.ts";
 import type { Flow } from "../../model/flow.ts";
 import { flowText } from "../../model/flow.ts";
 import { PROTOCOLS } from "../../model/policy.ts";
+import { pieceIn, Reassembly } from "./fragments.ts";
 
 /** The addresses that one answer gives for the name that was asked. */
 export interface NameAnswer {
@@ -53,9 +54,15 @@ interface Stream {
 /** Finds the messages in the packets for one pod, in their order. */
 export class MessageReader {
   readonly #streams = new Map<string, Stream>();
+  readonly #reassembly = new Reassembly();
 
   /** Returns the messages that this packet completes. */
   read(packet: Buffer, flow: Flow): Buffer[] {
+    const piece = pieceIn(packet);
+    if (piece) {
+      const datagram = this.#reassembly.add(piece);
+      return datagram ? [datagram.subarray(UDP_HEADER)] : [];
+    }
     const transport = packet.subarray(packet.readUInt8() >> 4 === 4 ? (packet.readUInt8() & 15) * 4 : 40);
     if (flow.protocol === PROTOCOLS.udp) return [transport.subarray(UDP_HEADER)];
     return flow.protocol === PROTOCOLS.tcp ? this.#follow(transport, flowText(flow)) : [];

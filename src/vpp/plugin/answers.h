@@ -26,14 +26,19 @@ static bool send_to_agent(void *unused, const u8 *headers, u32 headers_size, con
 static bool hold_answer(struct worker *worker)
 {
 	struct work *work = &worker->work;
-	if (plugin.answer_lease < work->now ||
-	    wire_length(&worker->frame, 0, &work->packet) > worker->settings->pod_mtu || !is_held_answer(work))
+	if (plugin.answer_lease < work->now || !is_held_answer(work))
 		return false;
 	if (worker->frame.segment_size) {
+		if (wire_length(&worker->frame, 0, &work->packet) > worker->settings->pod_mtu)
+			return false;
 		cut_into_segments(flatten(worker), &work->packet, worker->frame.segment_size, send_to_agent, NULL);
 	} else {
+		u32 mtu = clib_min(worker->settings->pod_mtu, worker->pieces.largest ?: ~0U);
 		finish_checksum(worker);
-		send_to_agent(NULL, flatten(worker), work->packet.length, NULL, 0);
+		if (work->packet.length <= mtu)
+			send_to_agent(NULL, flatten(worker), work->packet.length, NULL, 0);
+		else if (cut_into_fragments(flatten(worker), &work->packet, &worker->pieces, mtu, send_to_agent, NULL))
+			return false;
 	}
 	/* The agent has gone, and DNS must go on without it. */
 	if (!plugin.answer_lease)
