@@ -9,7 +9,7 @@ const CORE = {
   include: ["src/flow/core/question.h", "src/flow/native/flow-file.h"],
   flags: ["-D_GNU_SOURCE"],
   structs: `prefix settings pod source node uplink frontend source_range group_key group policy isolation peer_key
-    port_key flow flow_shape account drop_event log_entry question port_id network member_key network_port
+    port_key memif_key flow flow_shape account drop_event log_entry question port_id network member_key network_port
     station_key station_address`,
   enums: "drop_reason origin flow_state opener flow_flag exit owner shortage ticket_status ruling tier peer_path",
   constants: `TABLE_LAYOUT GROUP_SIZE BUCKET_SIZE OWNERS ACCOUNTS_AT LOG_AT LOG_ENTRIES FLOWS_AT HANDSHAKE_SECONDS TCP_SECONDS

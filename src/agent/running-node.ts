@@ -211,6 +211,7 @@ export class RunningNode {
     const { host, paths, records } = local;
     const cni = new CniKeeper({ paths, records, log, wanted: () => model.settings.cni.chained });
     this.#closers.push(() => cni.stop());
+    const interfaceStore = new InterfaceStore(records, model.interfaces);
     let warned = false;
     const agent: Agent = new Agent({
       model,
@@ -221,7 +222,7 @@ export class RunningNode {
       recordFormerRanges: formerRangesRecorder(records, model),
       key: local.key,
       store: new PodStore(records, model.pods),
-      interfaceStore: new InterfaceStore(records, model.interfaces),
+      interfaceStore,
       isolation: new IsolationKeeper(model, records),
       providers: { vpp: new VppProvider(local, log), ebpf: new EbpfProvider(local, log) },
       cluster: follower && {
@@ -234,6 +235,8 @@ export class RunningNode {
         },
       },
       async preflight() {
+        // The dataplane that follows may be another one, and the devices go with the old.
+        await interfaceStore.noteRoutes();
         await host.refresh(true);
         // A config that VPP could not start with is refused here, where that leaves a working VPP untouched.
         const unfit =

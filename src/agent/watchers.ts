@@ -14,7 +14,7 @@ const LEASE_MS = 1000;
 const ROUNDS_KEPT = 10;
 
 interface Watch {
-  readonly uplink: string | undefined;
+  readonly port: string | undefined;
   readonly rounds: (Recording<object> & { readonly number: number })[];
   askedAt: number;
   state: "opening" | "recording" | "ending";
@@ -34,15 +34,15 @@ export class Watchers {
     this.#dataplane = dataplane;
   }
 
-  answer({ uplink, after }: WatchRequest): WatchAnswer<object> {
+  answer({ port, after }: WatchRequest): WatchAnswer<object> {
     const dataplane = this.#dataplane();
     if (!dataplane) return paused("no dataplane is running");
-    if (!this.#watch) void this.#record(dataplane, uplink);
+    if (!this.#watch) void this.#record(dataplane, port);
     const watch = this.#watch as Watch;
-    if (watch.uplink !== uplink) {
+    if (watch.port !== port) {
       // A capture is short and wanted now, so it goes before the drops.
-      if (watch.uplink === undefined) watch.state = "ending";
-      return paused(watch.uplink ? `VPP has one packet recorder, which is capturing ${watch.uplink}` : "");
+      if (watch.port === undefined) watch.state = "ending";
+      return paused(watch.port ? `VPP has one packet recorder, which is capturing ${watch.port}` : "");
     }
     watch.askedAt = performance.now();
     if (watch.state !== "recording") return paused(this.#failure ?? "");
@@ -55,13 +55,13 @@ export class Watchers {
     };
   }
 
-  async #record(dataplane: Dataplane, uplink: string | undefined): Promise<void> {
-    const watch: Watch = { uplink, rounds: [], askedAt: performance.now(), state: "opening" };
+  async #record(dataplane: Dataplane, port: string | undefined): Promise<void> {
+    const watch: Watch = { port, rounds: [], askedAt: performance.now(), state: "opening" };
     const isWanted = (): boolean =>
       watch.state !== "ending" && performance.now() - watch.askedAt < LEASE_MS && this.#dataplane() === dataplane;
     this.#watch = watch;
     try {
-      const recorder = await this.#open(dataplane, uplink);
+      const recorder = await this.#open(dataplane, port);
       if (watch.state === "opening") watch.state = "recording";
       this.#failure = undefined;
       try {
@@ -82,9 +82,9 @@ export class Watchers {
   }
 
   /** The items of this recorder are ready to be sent as JSON. */
-  async #open(dataplane: Dataplane, uplink: string | undefined): Promise<Recorder<object>> {
-    if (uplink !== undefined)
-      return converting(await dataplane.diagnosis.recordUplink(uplink), (packets) =>
+  async #open(dataplane: Dataplane, port: string | undefined): Promise<Recorder<object>> {
+    if (port !== undefined)
+      return converting(await dataplane.diagnosis.recordPort(port), (packets) =>
         packets.map((packet) => ({ ...packet, bytes: packet.bytes.toString("base64") })),
       );
     return converting(await dataplane.diagnosis.recordDrops(), (drops) => drops.map(this.#describe));

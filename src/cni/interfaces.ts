@@ -115,9 +115,12 @@ export class Interfaces {
     return this.#parts.blockers().join(" ") || lack;
   }
 
-  /** A pod whose namespace has gone may never get its DEL. Call this from within the writer. */
-  async forgetVanished(): Promise<void> {
-    for (const each of await this.#parts.store.vanished()) this.#parts.store.remove(each);
+  /** Brings the records up to date. A pod whose namespace has gone may never get its DEL. Call this from within the writer. */
+  async followPods(isFirstPass = false): Promise<void> {
+    const { store } = this.#parts;
+    for (const each of await store.vanished()) store.remove(each);
+    await store.noteRoutes();
+    if (isFirstPass) store.takeUpRoutes();
   }
 
   #running(): RunningNetworks {

@@ -6,9 +6,9 @@ import type { FlowFilter, FlowRecord } from "../model/flow-history.ts";
 import { ownVersion, RunPaths } from "../model/paths.ts";
 import type { Knowledge } from "./knowledge.ts";
 import type { NodeStatus } from "./status.ts";
-/** Without an uplink, the drops are watched. `after` is the `cursor` of the last answer. */
+/** Without a port, the drops are watched. `after` is the `cursor` of the last answer. */
 export interface WatchRequest {
-  readonly uplink?: string | undefined;
+  readonly port?: string | undefined;
   readonly after?: number | undefined;
 }
 

@@ -14,8 +14,10 @@ import { isCalled, podKey, podName } from "../model/pod.ts";
 import { PROTOCOLS } from "../model/policy.ts";
 import { ConfigProblems } from "../model/problems.ts";
 import { tunnelPorts } from "../model/settings.ts";
+import { interfacePortName } from "../network/vpp.ts";
 import { InterfaceStore } from "../pod/interface-store.ts";
 import { PodStore } from "../pod/store.ts";
+import { memifName } from "../pod/vpp-memif.ts";
 import type { Source } from "./recordings.ts";
 import { askingAgent } from "./recordings.ts";
 import type { Survey } from "./survey.ts";
@@ -47,19 +49,24 @@ function only(accepts: (packet: CapturedPacket) => boolean, capture: Capture): C
   return { ...capture, source };
 }
 
-/** Linux does not see what VPP sends on a NIC, so VPP records that. */
-function captureVppUplink({ local }: Survey, name: string, filter: string | undefined): Capture {
-  const compiled = filter === undefined ? undefined : compileFilter(filter, "ethernet");
+/** Linux does not see what VPP sends on a NIC or a memif, so VPP records that. */
+function captureInVpp(
+  { local }: Survey,
+  name: string,
+  filter: string | undefined,
+  type: LinkType = "ethernet",
+): Capture {
+  const compiled = filter === undefined ? undefined : compileFilter(filter, type);
   const fromAgent = askingAgent<Omit<CapturedPacket, "bytes"> & { bytes: string }>(local.paths, name);
   const source: Source<CapturedPacket> = async () => {
     const answer = await fromAgent();
-    if (!answer) throw new Error("a VPP node's uplink can be captured only while its agent runs");
+    if (!answer) throw new Error("VPP's own ports can be captured only while the agent runs");
     return {
       ...answer,
       items: answer.items.map((packet) => ({ ...packet, bytes: Buffer.from(packet.bytes, "base64") })),
     };
   };
-  return only((packet) => compiled?.accepts(packet) ?? true, { type: "ethernet", source });
+  return only((packet) => compiled?.accepts(packet) ?? true, { type, source });
 }
 
 /** An eBPF node's host has no port of its own. This takes from all links what a VPP node's tap would carry. */
@@ -81,22 +88,27 @@ export async function openCapture(file: string, where: string, filter: string | 
   const isVpp = local.takeover.record !== undefined;
   if (where === "host") return isVpp ? captureIn(Namespace.own, uplinks[0], filter) : captureEbpfHost(surveyed, filter);
   const uplink = where === "uplink" ? uplinks[0] : uplinks.find((name) => name === where);
-  if (uplink) return isVpp ? captureVppUplink(surveyed, uplink, filter) : captureIn(Namespace.own, uplink, filter);
+  if (uplink) return isVpp ? captureInVpp(surveyed, uplink, filter) : captureIn(Namespace.own, uplink, filter);
   const further = [...new InterfaceStore(local.records, model.interfaces).interfaces.values()].find(
     (each) => interfaceName(each) === where || podKey(each) === where,
   );
-  if (further?.isMemif) throw new ConfigProblems([`${where} is a memif, whose frames do not pass Linux.`]);
+  if (further?.isMemif) return captureInVpp(surveyed, interfacePortName(further), filter);
   const ofInterface = further && inPod(further, (namespace) => captureIn(namespace, further.ifName, filter));
   if (ofInterface) return ofInterface;
   const pods = [...new PodStore(local.records, model.pods).pods.values()];
-  const pod = pods.find((each) => isCalled(each, where) || each.addresses.includes(parseAddress(where) ?? ""));
+  const name = where.replace(/:memif$/, "");
+  const pod = pods.find((each) => isCalled(each, name) || each.addresses.includes(parseAddress(name) ?? ""));
   if (!pod)
     throw new ConfigProblems([
       `${JSON.stringify(where)} is no pod of this node. Give uplink, host, or a name or an address that \`tapwright status pods\` or \`networks\` lists.`,
     ]);
+  if (name !== where) {
+    if (!pod.memif) throw new ConfigProblems([`the pod ${podName(pod)} has no memif.`]);
+    return captureInVpp(surveyed, memifName(pod), filter, pod.memif.layer === 2 ? "ethernet" : "ip");
+  }
   const capture = inPod(pod, (namespace) => captureIn(namespace, pod.ifName, filter));
   if (!capture) throw new Error(`the network namespace of ${podName(pod)} is gone`);
   return pod.memif
-    ? { ...capture, gap: "the packets of this pod's memif port do not pass Linux, and are not captured" }
+    ? { ...capture, gap: `this leaves out the pod's memif. Give ${podName(pod)}:memif for that` }
     : capture;
 }

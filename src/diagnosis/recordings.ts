@@ -12,10 +12,10 @@ import { lockFile } from "../store/lock.ts";
 export type Source<Item> = () => Promise<Recording<Item> & { readonly paused?: string }>;
 
 /** The function that this returns gives `undefined` while no agent records for the node. */
-export function askingAgent<Item>(paths: RunPaths, uplink?: string): () => Promise<WatchAnswer<Item> | undefined> {
+export function askingAgent<Item>(paths: RunPaths, port?: string): () => Promise<WatchAnswer<Item> | undefined> {
   let after: number | undefined;
   return async () => {
-    const answer = await askAgent(paths, "watch", { details: { uplink, after } });
+    const answer = await askAgent(paths, "watch", { details: { port, after } });
     after = answer?.cursor;
     return answer as WatchAnswer<Item> | undefined;
   };

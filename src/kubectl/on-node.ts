@@ -9,6 +9,7 @@ import { finished } from "node:stream/promises";
 import { isatty } from "node:tty";
 import type { Member } from "../fleet/fleet.ts";
 import { Fleet, reportSilent } from "../fleet/fleet.ts";
+import { parseAddress } from "../model/address.ts";
 import { DEFAULT_RUN_DIR } from "../model/paths.ts";
 import { ConfigProblems } from "../model/problems.ts";
 import { printable } from "../report/table.ts";
@@ -54,13 +55,15 @@ export async function capture(
   if (isOfNode && fleet.members.length > 1)
     throw new ConfigProblems([`name the node whose ${where} is meant, with --node`]);
   if (output === "-" && isatty(1)) throw new ConfigProblems(["give --output FILE, or pipe this into `tcpdump -nr -`"]);
+  // A pod's interface, such as :net1, may follow its name.
+  const port = (!parseAddress(where) && /:[^:]+$/.exec(where)?.[0]) || "";
   const {
     name,
     node = "",
     note,
   } = isOfNode
     ? { name: where, node: fleet.members[0]?.node, note: undefined }
-    : await resolveEnd(fleet, where, namespace, false);
+    : await resolveEnd(fleet, where.slice(0, where.length - port.length), namespace, false);
   const flags = Object.entries({ filter, count, seconds, megabytes }).flatMap(([flag, value]) =>
     value === undefined ? [] : `--${flag}=${value}`,
   );
@@ -71,7 +74,7 @@ export async function capture(
     return await relay(
       fleet,
       member,
-      ["tapwright", "--tethered", "capture", ...flags, "--", name.replace(/^pod\//, "")],
+      ["tapwright", "--tethered", "capture", ...flags, "--", name.replace(/^pod\//, "") + port],
       file ?? process.stdout,
     );
   } finally {

@@ -33,14 +33,14 @@ const FIRST_SOCKET = 10_000;
 const VPP_END = "02:ca:11:c0:fe:02";
 const SWITCH = { arc: DEVICE_INPUT, node: "tapwright-switch" };
 
-const portName = ({ isMemif, slot }: PodInterface): string => `${isMemif ? "memnet" : "net"}${slot}`;
+export const interfacePortName = ({ isMemif, slot }: PodInterface): string => `${isMemif ? "memnet" : "net"}${slot}`;
 const socketOf = (name: string): number => FIRST_SOCKET + Number(name.slice("memnet".length));
 
 export function vppNetworkPorts(uplinks: readonly UplinkView[]): NetworkPorts {
   return {
     wireguard: ENCRYPTED,
     ofInterface(of, mtu) {
-      const link = portName(of);
+      const link = interfacePortName(of);
       const resources = [
         networkPort({ name: link, of }),
         vppLink({ name: link, mtu, mac: VPP_END }),

@@ -1,8 +1,9 @@
 /** The pods' interfaces on further networks, one record each. */
-
-import type { PodInterface } from "../model/network.ts";
+import { isDeepStrictEqual } from "node:util";
+import { currentRoutes } from "../linux/pod/interface-link.ts";
+import type { InterfaceRoute, PodInterface } from "../model/network.ts";
 import { podKey } from "../model/pod.ts";
-import { mapInSlices } from "../model/slices.ts";
+import { forEachInSlices, mapInSlices } from "../model/slices.ts";
 import { Table } from "../model/table.ts";
 import type { RecordType } from "../store/records.ts";
 import { DamagedRecord, RecordStore } from "../store/records.ts";
@@ -25,6 +26,8 @@ export class InterfaceStore {
   readonly interfaces: Table<PodInterface>;
   readonly #records: RecordStore;
   readonly #namespaces = new NamespaceWatch();
+  /** The routes that the records have, where `interfaces` has older ones. */
+  readonly #notedRoutes = new WeakMap<PodInterface, readonly InterfaceRoute[]>();
 
   /** Reads the records into `interfaces`, and keeps the two in step from then on. */
   constructor(records: RecordStore, interfaces: Table<PodInterface>) {
@@ -60,6 +63,23 @@ export class InterfaceStore {
     this.interfaces.set(podKey(each), undefined);
     this.#records.remove(RECORD, recordName(each));
     this.#namespaces.forget(each);
+  }
+
+  /** Multus and chained plugins move routes after the ADD. This records them, for when a device has to be made anew. */
+  async noteRoutes(): Promise<void> {
+    await forEachInSlices(this.interfaces.values(), (each) => {
+      const routes = each.isMemif || this.interfaces.get(podKey(each)) !== each ? undefined : currentRoutes(each);
+      if (!routes || isDeepStrictEqual(routes, this.#notedRoutes.get(each))) return;
+      const write = (): void => this.#records.write(RECORD, recordName(each), { ...each, routes });
+      this.#records.attempt(recordName(each), write);
+      this.#notedRoutes.set(each, routes);
+    });
+  }
+
+  /** Gives `interfaces` the routes that were noted. Call this before a first pass, since another would set the devices up again. */
+  takeUpRoutes(): void {
+    for (const each of [...this.interfaces.values()])
+      this.interfaces.set(podKey(each), { ...each, routes: this.#notedRoutes.get(each) ?? each.routes });
   }
 
   /** Returns those whose namespaces are known to be gone. */

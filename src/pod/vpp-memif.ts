@@ -1,36 +1,33 @@
 /**
- * A pod's memif port. It shares the pod's addresses with the tun, so the pod's routes lead to a loopback whose filter
- * sorts by port.
- *
- *   a route to the pod ─> sortN ─┬─ the listed ports ─> the table BY_MEMIF ─> memifN
- *                                └─ all else ─────────> the table BY_TUN ───> tunN
+ * A pod's memif port. It shares the pod's addresses with the tun, so its routes are in a table of their own. The plugin
+ * looks a packet up there if its port is one of those that the pod has listed.
  */
 
 import { IfStatusFlags, RxMode } from "../../vpp-api/generated/types.ts";
-import { FAMILIES, type Family } from "../model/address.ts";
+import { type Fields, LAYOUTS } from "../flow/layouts.ts";
+import { rowHandler, rowKind } from "../flow/row-kind.ts";
+import type { Tables } from "../flow/table.ts";
+import { u32 } from "../linux/netlink/attributes.ts";
+import { FAMILIES } from "../model/address.ts";
 import { type Memif, POD_MAC, type Pod, podTag } from "../model/pod.ts";
+import { blocksOf } from "../model/prefixes.ts";
 import { defineKind, type Handler, handle, type Resource } from "../reconcile/kind.ts";
-import { vppFilter } from "../vpp/classifier/filter-kind.ts";
-import * as match from "../vpp/classifier/match.ts";
-import { type Bits, when } from "../vpp/classifier/match.ts";
 import { corePort } from "../vpp/core-port-kind.ts";
-import { hopResources } from "../vpp/hop.ts";
 import { vppFeature, vppLink, vppLinkUp, vppUnnumbered } from "../vpp/link-kinds.ts";
 import { createMemif, deleteMemif } from "../vpp/memif.ts";
-import { type Path, path } from "../vpp/paths.ts";
+import { path } from "../vpp/paths.ts";
 import { vppNeighbour, vppRoute, vppTable } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import type { CompiledPod } from "./compile.ts";
 
 const BY_MEMIF = 7434;
-export const BY_TUN = 7435;
 const MEMIF_TAG = `${TAG} memif`;
 /** Applications that were written for Calico VPP have this MAC. */
 const APPLICATION_MAC = "02:00:00:00:00:01";
-/** A pod's slot is added to these. */
-const FIRST_SORTER = 3000;
+/** A pod's slot is added to this. */
 const FIRST_SOCKET = 7400;
-const BLOCK = 256;
+/** The bits of a key that come before its port. */
+const BEFORE_PORT = 144;
 
 const RX_MODES = {
   polling: RxMode.RX_MODE_API_POLLING,
@@ -42,45 +39,41 @@ const RX_MODES = {
 const memifPort = defineKind<{ name: string; pod: Pod | undefined }>("memif-port", ({ name }) => name);
 
 export const memifName = ({ slot }: Pod): string => `memif${slot}`;
-const sorterName = ({ slot }: Pod): string => `sort${slot}`;
 const slotOf = (name: string): number => Number(name.slice("memif".length));
 const tagOf = (pod: Pod): string => podTag(pod).replace(`${TAG} pod`, MEMIF_TAG);
 
 export const memifNames = (vpp: Vpp): string[] => vpp.tagged(MEMIF_TAG).map(({ name }) => name);
-export const sorterNames = (vpp: Vpp): string[] => [...vpp.interfaces.keys()].filter((name) => /^sort\d+$/.test(name));
 
-/** They exist even while no pod has a memif, since VPP keeps a table that a filter has led to. */
-export const memifTables = (): Resource[] =>
-  [BY_MEMIF, BY_TUN].flatMap((id) => FAMILIES.map((family) => vppTable({ id, family })));
+export const memifTables = (): Resource[] => FAMILIES.map((family) => vppTable({ id: BY_MEMIF, family }));
 
-/** A packet enters the sorter as if it had been received there, which costs it no TTL. */
-export const intoSorter = (pod: Pod): Path => path({ type: "receive", link: sorterName(pod) });
+const portsRow = rowKind<number, Fields<"memif_key">>(
+  "memif_ports",
+  ({ pod, protocol, port, length }) => `${pod} protocol ${protocol} ports ${port}/${length - BEFORE_PORT}`,
+);
 
-/** Whole blocks of ports and single ones make two classifier tables, however the ranges lie. */
-function listedPorts({ ports }: Memif, family: Family): Bits[][] {
-  return ports.flatMap(({ protocol, first, last }) => {
-    const found: Bits[][] = [];
-    for (let port = first; port <= last; ) {
-      const isBlock = port % BLOCK === 0 && port + BLOCK - 1 <= last;
-      const bits = (isBlock ? match.destinationPorts256 : match.destinationPort)(family, port);
-      found.push([match.protocol(family, protocol), ...match.whole(family), bits]);
-      port += isBlock ? BLOCK : 1;
-    }
-    return found;
+export const memifPortsHandler = (tables: Tables): Handler =>
+  rowHandler(portsRow, tables, {
+    keys: { write: LAYOUTS.memif_key.pack, read: (bytes) => LAYOUTS.memif_key.read(bytes) },
+    bytesOf: u32,
   });
+
+/** The ranges may overlap. */
+function portRows(pod: string, { ports }: Memif): Resource[] {
+  const rows = ports.flatMap(({ protocol, first, last }) =>
+    Array.from(blocksOf([BigInt(first), BigInt(last)], 16), ([start, length]) => ({
+      key: { length: BEFORE_PORT + length, pod, unused: 0, protocol, port: Number(start) },
+      value: BY_MEMIF,
+    })),
+  );
+  return Array.from(new Map(rows.map((row) => [portsRow.key(row), row])).values(), (row) => portsRow(row));
 }
 
 export function memifResources({ pod, mtu, routes }: CompiledPod, memif: Memif, uplink: string): Resource[] {
-  const [link, sorter, ethernet] = [memifName(pod), sorterName(pod), memif.layer === 2];
+  const [link, ethernet] = [memifName(pod), memif.layer === 2];
   const arp = (node: string, on: boolean): Resource => vppFeature({ link, arc: "arp", node, on });
   return [
     memifPort({ name: link, pod }),
     corePort({ link, origin: "pod", number: pod.slot }),
-    ...hopResources({ name: sorter, number: FIRST_SORTER + pod.slot, wire: uplink }),
-    ...FAMILIES.map((family) => {
-      const lookups = [...when(BY_MEMIF, listedPorts(memif, family)), ...when(BY_TUN, [[]])];
-      return vppFilter({ place: "input", family, link: sorter, lookups, otherwise: "drop" });
-    }),
     vppLink({ name: link, mtu, mac: ethernet ? POD_MAC : undefined }),
     vppLinkUp({ link, up: true }),
     vppUnnumbered({ link, uses: uplink }),
@@ -89,6 +82,7 @@ export function memifResources({ pod, mtu, routes }: CompiledPod, memif: Memif, 
     ...routes.flatMap(({ address, prefix }) => [
       ...(ethernet ? [vppNeighbour({ link, address, mac: APPLICATION_MAC, routed: false })] : []),
       vppRoute({ table: BY_MEMIF, prefix, paths: [path({ link })] }),
+      ...portRows(address, memif),
     ]),
   ];
 }

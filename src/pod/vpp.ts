@@ -14,7 +14,7 @@ import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
 import { POD_RING } from "../vpp/startup.ts";
 import type { CompiledPod } from "./compile.ts";
-import { BY_TUN, intoSorter, memifResources } from "./vpp-memif.ts";
+import { memifResources } from "./vpp-memif.ts";
 
 /** `pod` is absent from a port that serves no pod of ours, or has lost its device. */
 const podPort = defineKind<{ name: string; pod: Pod | undefined }>("pod-port", ({ name }) => name);
@@ -71,8 +71,7 @@ export function podResources(compiled: CompiledPod, uplink: string, ports: PortM
     vppUnnumbered({ link, uses: uplink }),
     ...routes.flatMap(({ address, prefix }) => [
       ...(ethernet ? [vppNeighbour({ link, address, mac: POD_MAC, routed: false })] : []),
-      ...(pod.memif ? [vppRoute({ table: BY_TUN, prefix, paths: [path({ link })] })] : []),
-      vppRoute({ table: 0, prefix, paths: [pod.memif ? intoSorter(pod) : path({ link })] }),
+      vppRoute({ table: 0, prefix, paths: [path({ link })] }),
     ]),
     ...(pod.memif ? memifResources(compiled, pod.memif, uplink) : []),
     ...podShapers(pod),

@@ -51,7 +51,7 @@ const GROUPS = [
   "ff02::1:ff80:0/105",
 ];
 
-const icmp6 = (type: number): Bits[] => [match.protocol(6, ICMP6), match.firstPayloadByte(type)];
+const icmp6 = (type: number): Bits[] => [match.protocol6(ICMP6), match.icmp6Type(type)];
 const NEIGHBOUR_DISCOVERY = [icmp6(SOLICITATION), icmp6(ADVERTISEMENT)];
 
 /** Broadcast, multicast and link-local packets leave as the host framed them. The rest is routed. */

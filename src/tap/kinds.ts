@@ -30,6 +30,7 @@ export interface TapSite {
   readonly parkedName: string;
   readonly mac: string;
   readonly standing: Link | undefined;
+  readonly offloads: boolean;
 }
 
 export function hostPorts(vpp: Vpp, ports: Ports, site: (position: number) => TapSite): Handler {
@@ -37,7 +38,7 @@ export function hostPorts(vpp: Vpp, ports: Ports, site: (position: number) => Ta
   return handle(hostPort, {
     list: () => vpp.tagged(HOST_TAG).map(({ name, rest }) => ({ position: Number(rest), name })),
     async create({ position, name }) {
-      const { parking, parkedName, mac, standing } = site(position);
+      const { parking, parkedName, mac, standing, offloads } = site(position);
       const linux = standing
         ? { namespace: Namespace.own, name: standing.name, mac }
         : { namespace: parking, name: parkedName, mac };
@@ -51,6 +52,7 @@ export function hostPorts(vpp: Vpp, ports: Ports, site: (position: number) => Ta
         layer: 2,
         vppMac: tapMac(position),
         ring: HOST_RING,
+        offloads,
         linux,
       });
       if (standing && findLink(netlink, standing.index)) for (const each of statics) putNeighbour(netlink, each);

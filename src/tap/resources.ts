@@ -25,7 +25,7 @@ import { globalPrefixes, HOST_HOP, hostTable, tapMac, type UplinkView } from "..
 import { acceptedMac, hostPort, proxyArp } from "./kinds.ts";
 
 export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): Resource[] {
-  const { position, index, tap: link, wire, mtu, mac } = uplink;
+  const { position, index, tap: link, wire, mtu, mac, lower } = uplink;
   const neighbours = [...host.neighbours.values()].filter((each) => each.link === index);
   // The proxies do not answer for these, so the host holds their real MACs.
   const direct = neighbours.filter(
@@ -36,6 +36,12 @@ export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): R
   return [
     hostPort({ position, name: link }),
     vppLink({ name: link, mtu, mac: tapMac(position), up: true }),
+    ...(lower
+      ? [
+          hostPort({ position: lower.position, name: lower.tap }),
+          vppLink({ name: lower.tap, mtu: lower.mtu, mac: tapMac(lower.position), up: true }),
+        ]
+      : []),
     vppUnnumbered({ link, uses: wire }),
     ...FAMILIES.map((family) => vppNeighbour({ link, address: HOST_HOP[family], mac, routed: false })),
     vppFeature({ link, arc: "arp", node: "arp-proxy", on: true }),

@@ -4,10 +4,12 @@ import { changeLink, findLink, IFF, isUp, requireLink } from "../linux/netlink/l
 import { defineKind, type Handler, handle } from "../reconcile/kind.ts";
 import type { PortModes } from "../vpp/ports.ts";
 import { TAG, type Vpp } from "../vpp/session.ts";
+import { tapName, wireName } from "../vpp/uplink-view.ts";
 import { NONE } from "../vpp/wire.ts";
-import { bondPorts, memberSites } from "./drivers/bond.ts";
+import { bondPorts, sitesToBind } from "./drivers/bond.ts";
 import type { Driver, Site } from "./drivers/driver.ts";
 import { driverNamed } from "./drivers/index.ts";
+import { addVlanOnPort } from "./drivers/vlan.ts";
 import { parkedNic } from "./takeover/parking.ts";
 import type { UplinkPlan } from "./takeover/record.ts";
 import type { Takeover } from "./takeover/takeover.ts";
@@ -31,6 +33,7 @@ export const hostLink = defineKind<{ position: number; name: string; mac: string
 );
 
 export const UPLINK_TAG = `${TAG} uplink`;
+const LOWER_TAG = `${TAG} lower`;
 
 /** Uplinks change only with a restart, which gives the old ones back first. */
 const keep = (): void => {};
@@ -95,13 +98,16 @@ export function vppUplinks(vpp: Vpp, takeover: Takeover, parking: Namespace): Ha
   return handle(vppUplink, {
     list: () => vpp.tagged(UPLINK_TAG).map(({ name, rest }) => ({ position: Number(rest), name })),
     async create({ position, name }) {
-      const driver = driverNamed[takeover.record?.uplinks[position]?.driver ?? "af_packet"];
-      const site = takeover.site(position, parking);
+      const { driver: driverName = "af_packet", lower } = takeover.taken(position) ?? {};
+      const driver = driverNamed[driverName];
+      const site = takeover.siteForDriver(position, parking);
       const ports: number[] = [];
-      const bond = driver.binds ? site.bond : undefined;
-      for (const each of bond ? memberSites(site) : [site]) ports.push(await attachPort(vpp, driver, each));
-      const sw_if_index = bond ? await bondPorts(vpp, site, bond, ports) : (ports[0] as number);
-      await vpp.adopt(sw_if_index, name, `${UPLINK_TAG} ${position}`);
+      for (const each of driver.binds ? sitesToBind(site) : [site]) ports.push(await attachPort(vpp, driver, each));
+      const port = driver.binds && site.bond ? await bondPorts(vpp, site, site.bond, ports) : (ports[0] as number);
+      const tag = `${UPLINK_TAG} ${position}`;
+      if (!lower || !driver.binds) return vpp.adopt(port, name, tag);
+      await vpp.adopt(port, wireName(lower.name), LOWER_TAG);
+      await vpp.adoptNamed(await addVlanOnPort(vpp, port, lower.vlan, vpp.index(tapName(site.position))), name, tag);
     },
     remove: keep,
     showCommand: ({ name }) => `vppctl show hardware-interfaces ${name}`,
@@ -116,7 +122,7 @@ export function hostLinks(
   before: (position: number) => Promise<void>,
 ): Handler {
   const limit = (position: number): number =>
-    driverNamed[takeover.record?.uplinks[position]?.driver ?? "af_packet"].maxMtu ?? Number.POSITIVE_INFINITY;
+    driverNamed[takeover.taken(position)?.driver ?? "af_packet"].maxMtu ?? Number.POSITIVE_INFINITY;
   return handle(hostLink, {
     list: (wanted) =>
       [...wanted].flatMap((spec) => {

@@ -39,8 +39,6 @@ export const CORE_OPERATIONS = {
     "classify_table_ids",
     "classify_table_info",
     "classify_session_dump",
-    "classify_table_by_interface",
-    "input_acl_set_interface",
     "output_acl_set_interface",
     "punt_acl_add_del",
     "punt_acl_get",

@@ -15,8 +15,6 @@ const TYPES = {
   route: FibPathType.FIB_API_PATH_TYPE_NORMAL,
   /** Out of `link` with its Ethernet header and TTL untouched. */
   bridge: FibPathType.FIB_API_PATH_TYPE_DVR,
-  /** As if it had come in on `link`. */
-  receive: FibPathType.FIB_API_PATH_TYPE_INTERFACE_RX,
   /** To a lookup of the packet's source in `table`, which must be `RULES_TABLE`. */
   source: FibPathType.FIB_API_PATH_TYPE_SOURCE_LOOKUP,
   drop: FibPathType.FIB_API_PATH_TYPE_DROP,

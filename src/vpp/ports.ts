@@ -5,7 +5,7 @@ import { RxMode, TapFlags } from "../../vpp-api/generated/types.ts";
 import { SystemError } from "../linux/libc.ts";
 import type { Namespace } from "../linux/namespace.ts";
 import { changeLink, createVeth, deleteLink, findLink, IFF, type Link, requireLink } from "../linux/netlink/link.ts";
-import { keepOnlyPlainOffloads } from "../linux/nic/ethtool.ts";
+import { keepOnlyPlainOffloads, turnOffOffloads } from "../linux/nic/ethtool.ts";
 import { isUnderNetworkManager } from "../linux/nic/network-managers.ts";
 import { macToBytes } from "../model/address.ts";
 import { createAfPacket, deleteAfPacket } from "./af-packet.ts";
@@ -57,6 +57,8 @@ export interface Port {
   readonly layer: 2 | 3;
   readonly vppMac: string;
   readonly ring: number;
+  /** Whether Linux may leave checksums and segmentation to VPP. By default it may. */
+  readonly offloads?: boolean;
   readonly linux: { readonly namespace: Namespace; readonly name: string; readonly mac: string };
 }
 
@@ -75,7 +77,9 @@ export class Ports {
   /** Takes up the Linux device that an earlier VPP left, with its addresses, or else makes it. */
   async create(port: Port): Promise<void> {
     try {
-      await this.#vpp.adopt(await this.#attach(port), port.name, port.tag);
+      const sw_if_index = await this.#attach(port);
+      if (port.offloads === false) port.linux.namespace.run(() => turnOffOffloads(port.linux.name));
+      await this.#vpp.adopt(sw_if_index, port.name, port.tag);
     } catch (error) {
       // The first error is the one to report. What this leaves, the next `create` clears.
       await this.#detach(port.name).catch(() => {});

@@ -192,6 +192,11 @@ export class Vpp {
   /** Gives a new interface its name, and the tag by which it is known as ours. */
   async adopt(sw_if_index: number, name: string, tag: string): Promise<void> {
     await this.api.sw_interface_set_interface_name({ sw_if_index, name });
+    await this.adoptNamed(sw_if_index, name, tag);
+  }
+
+  /** This is `adopt` for an interface that has its name already. A sub-interface cannot be given another. */
+  async adoptNamed(sw_if_index: number, name: string, tag: string): Promise<void> {
     await this.api.sw_interface_tag_add_del({ is_add: true, sw_if_index, tag });
     this.unrouted.add(name);
     for await (const details of this.api.sw_interface_dump({ sw_if_index })) this.#note(details);

@@ -17,6 +17,16 @@ export interface UplinkView {
   /** The NIC's and the tap's names in VPP. */
   readonly wire: string;
   readonly tap: string;
+  /** This is the wire, or the interface that the wire is a sub-interface of. */
+  readonly port: string;
+  /** Whether the port is a bond of VPP's own. */
+  readonly isBond: boolean;
+  /** This is given for a VLAN whose lower link VPP drives. */
+  readonly lower?: LowerView | undefined;
+}
+
+export interface LowerView extends Pick<UplinkView, "position" | "name" | "index" | "mac" | "mtu" | "tap"> {
+  readonly vlan: number;
 }
 
 export const wireName = (name: string): string => `host-${name}`;

@@ -16,17 +16,3 @@ export async function ignoringRefusal<T>(codes: readonly string[], call: Promise
     throw error;
   }
 }
-
-/** So many questions are put to VPP at once. */
-const QUESTIONS = 256;
-
-/** Asks VPP about each item, and returns the answers in order. */
-export async function askInBatches<Item, Answer>(
-  items: readonly Item[],
-  ask: (item: Item) => Promise<Answer>,
-): Promise<Answer[]> {
-  const answers: Answer[] = [];
-  for (let at = 0; at < items.length; at += QUESTIONS)
-    answers.push(...(await Promise.all(items.slice(at, at + QUESTIONS).map(ask))));
-  return answers;
-}

@@ -4,9 +4,8 @@ import { describe, expect, it } from "vitest";
 import { labPerTest } from "../rig/fixtures.js";
 import { bootGuest } from "../rig/guest.js";
 import { Lab } from "../rig/lab.js";
-import { ROOT } from "../rig/machine.js";
 import { describeWithVpp } from "../rig/requirements.js";
-import { awaitAggregation, BESIDE, MEMBERS, stack, stackState } from "../rig/stacks.js";
+import { awaitAggregation, BESIDE, killAtEachStep, MEMBERS, stack, stackState } from "../rig/stacks.js";
 
 const LAYOUTS = [
   { name: "a VLAN", vlan: true },
@@ -100,24 +99,12 @@ describeWithVpp("a VPP node", () => {
     expect(await stackState(a)).toBe(before);
   });
 
-  // A start takes long in a guest, so this tries every eighth step unless TAPWRIGHT_STEP_STRIDE says otherwise.
   it.each([LAYOUTS[0], LAYOUTS[2]])(
     "rebuilds $name from the record after a kill at any step",
     { timeout: 3_600_000 },
     async (layout) => {
-      const { lab, a, expectRestored } = await laidOut(layout, "vpp");
-      const stride = Number(process.env.TAPWRIGHT_STEP_STRIDE ?? 8);
-      const isOver = async () => (await a.exit(0)) !== null || (await a.status()).ready;
-      let kills = 0;
-      for (let step = 2; ; step += stride, kills++) {
-        await a.spawn({ NODE_OPTIONS: `--import ${ROOT}test/rig/fault.js`, FAULT: `kill:${step}` });
-        await lab.machine.until(isOver, 30, 500);
-        // The count goes on through the release.
-        if ((await a.exit(0)) === null && (await a.stop()) === 0) break;
-        expect(await a.cli("release"), `after step ${step}`).toMatchObject({ code: 0 });
-        await expectRestored();
-      }
-      expect(kills).toBeGreaterThan(2);
+      const { lab, expectRestored } = await laidOut(layout, "vpp");
+      expect(await killAtEachStep(lab, expectRestored)).toBeGreaterThan(2);
     },
   );
 });

@@ -215,6 +215,10 @@ describeInOrder("further networks across two nodes", () => {
       ipam: { ...staticIpam(`10.${own}.0.2/24`), routes: [{ dst: `10.${other}.0.0/24`, gw: `10.${own}.0.1` }] },
     });
     await moveBulk(lab, await join(a, "near", "routed", via(7, 8)), await join(b, "far", "beyond", via(8, 7)));
+    const pinger = await lab.daemon("near", ["ping", "-i", "0.1", "-w", "20", "10.8.0.2"], "/dev/null");
+    const flags = ["--filter", "icmp", "--count", "2", "--seconds", "15", "--output", "/run/lab/memif.pcap"];
+    expect((await a.cli("capture", "nfv/fast:net2", ...flags)).stderr).toContain("captured 2 packets");
+    await a.stop("INT", pinger);
     await application.signal("KILL");
     for (const ifName of ["net1", "net2"]) expect((await callFor(a, "DEL", "fast", "routed", { ifName })).code).toBe(0);
   });
@@ -326,6 +330,9 @@ describeInOrder("further networks across two nodes", () => {
     }
     for (const pid of await a.vppPids()) await a.signal("KILL", pid);
     await connection.exchange();
+    // Multus does this for a pod that asks for `default-route`.
+    const moved = [blue[1], blue[3]];
+    for (const { name } of moved) await lab.sh(name, "ip route replace default via 10.1.0.254 dev net1");
     for (const [node, dataplane] of VPP_BINARY
       ? [
           [a, "ebpf"],
@@ -337,6 +344,8 @@ describeInOrder("further networks across two nodes", () => {
       await node.start();
     }
     await expectBlueWorks();
+    for (const { name } of moved)
+      expect(await lab.sh(name, "ip route show default")).toMatch(/^default via 10.1.0.254 dev net1/);
   });
 
   it("leaves the NICs as they were at release", async () => {

@@ -77,6 +77,22 @@ describeWithVpp("a pod with a memif port", () => {
         expect(await arrivals("b-pod", port, { from, to: "10.244.2.2" }), from).toBe(0);
     });
 
+    it("gets all pieces of a large datagram, and can be captured", async () => {
+      const { lab, pod } = shared;
+      const send = (size) => `bash -c 'head -c ${size} /dev/zero >/dev/udp/${pod.addresses[0]}/4446'`;
+      // The application counts the three pieces, and then the datagram that it has made of them.
+      await expectToReceive(4, () => lab.sh("b-pod", send(4000)));
+      const pid = await lab.daemon(
+        "a-pod",
+        ["sh", "-c", `for n in $(seq 200); do ${send(9)}; sleep 0.1; done`],
+        "/dev/null",
+      );
+      const flags = ["--filter", "udp dst port 4446", "--count", "2", "--seconds", "15", "--output", "/run/lab/m.pcap"];
+      const { stderr } = await lab.a.cli("capture", `${pod.addresses[0]}:memif`, ...flags);
+      await lab.a.stop("KILL", pid);
+      expect(stderr).toContain("captured 2 packets");
+    });
+
     it("is held to policy", async () => {
       const { a } = shared.lab;
       await a.reload({

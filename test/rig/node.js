@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ROOT } from "./machine.js";
+import { TWO_WORKERS } from "./workers.js";
 
 export const CLI = `${ROOT}dist/src/cli/main.js`;
 
@@ -44,6 +45,7 @@ export class LabNode {
       nodes: this.lab.nodes.map((node) => node.entry),
       ...changes,
     };
+    if (process.env.TAPWRIGHT_TWO_WORKERS === "1" && this.name === "a") this.config.vpp ??= TWO_WORKERS;
     await this.machine.call("write", { path: this.file, text: JSON.stringify(this.config) });
     return this;
   }

@@ -11,7 +11,8 @@ export interface Diagnosis {
   samples(): Promise<Iterable<Sample>>;
   /** At most one recorder may be open at a time. */
   recordDrops(): Promise<Recorder<Drop>>;
-  recordUplink(name: string): Promise<Recorder<CapturedPacket>>;
+  /** `name` is an uplink's in Linux, or a memif's in VPP. */
+  recordPort(name: string): Promise<Recorder<CapturedPacket>>;
 }
 
 export interface DataplaneStatus {

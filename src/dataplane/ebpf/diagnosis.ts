@@ -56,6 +56,6 @@ export function ebpfDiagnosis({ pins, maps, hooks, withoutFragments, uplinks }: 
       return [...counted, ...(await maps.fill())];
     },
     recordDrops: async () => recordDrops(pins),
-    recordUplink: async (name) => captureLink(requireLink(Namespace.own.netlink, name).index, "ethernet", undefined),
+    recordPort: async (name) => captureLink(requireLink(Namespace.own.netlink, name).index, "ethernet", undefined),
   };
 }

@@ -1,4 +1,5 @@
 /** The VPP dataplane: one running VPP, from the proof that it works to its status. */
+
 import type { AnswerGate, TakeAnswer } from "../../flow/answers.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import { type Link } from "../../linux/netlink/link.ts";
@@ -9,6 +10,7 @@ import { MemifPorts } from "../../pod/vpp-memif.ts";
 import type { Stage } from "../../reconcile/kind.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { SpeakerAddresses } from "../../uplink/mirror/speaker-addresses.ts";
+import { takenLinks } from "../../uplink/takeover/record.ts";
 import { watchNics } from "../../uplink/wire/carrier.ts";
 import { watchPorts } from "../../uplink/wire/port-watchdog.ts";
 import { holdAnswers } from "../../vpp/answers.ts";
@@ -110,7 +112,7 @@ export class VppDataplane implements Dataplane {
     // A tap loses its carrier with VPP, and its neighbours with that. Nobody heard the host ask for them since.
     for (const { index } of uplinks.views) forgetUnanswered(Namespace.own.netlink, index);
     signal.throwIfAborted();
-    const isWire = (index: number): boolean => uplinks.views.some(({ wire }) => wire === vpp.name(index));
+    const isWire = (index: number): boolean => uplinks.views.some(({ port }) => port === vpp.name(index));
     this.#watchers.push(
       watchNics(parking, stale),
       vpp.api.sw_interface_event(({ sw_if_index }) => isWire(sw_if_index) && stale()),
@@ -127,9 +129,7 @@ export class VppDataplane implements Dataplane {
       const running = { vpp, pid: details.pid, uplinks: uplinks.views, host };
       this.#watchers.push(publishForCalico(settings.calicoDir, local.paths, running));
     }
-    const bound = uplinks.views
-      .filter(({ driver }) => driverNamed[driver].binds)
-      .map((view) => ({ ...view, isBond: local.takeover.record?.uplinks[view.position]?.members !== undefined }));
+    const bound = uplinks.views.filter(({ driver }) => driverNamed[driver].binds);
     if (bound.length > 0) this.#watchers.push(watchPorts(vpp, local.paths, bound, lost));
     this.#started = true;
     local.vppProcess.markServing(details.pid);
@@ -142,17 +142,18 @@ export class VppDataplane implements Dataplane {
     if (!vpp.client.connected) return { working: false, reason: "VPP died" };
     if (!this.#started) return { working: true };
     // Too much in VPP hangs on these to be mended piece by piece.
-    const essential = [SORTER, ...views.flatMap(({ wire, tap }) => [wire, tap])];
+    const essential = [SORTER, ...views.flatMap(({ wire, tap, lower }) => [wire, tap, lower?.tap ?? tap])];
     const vanished = essential.find((name) => vpp.vanished.has(name));
     if (vanished) return { working: false, reason: `${vanished} has been removed from VPP` };
-    const lost = views.find(({ position }) => !local.takeover.standing(position, parking));
+    const links = views.flatMap((view) => [view, ...(view.lower ? [view.lower] : [])]);
+    const lost = links.find(({ position }) => !local.takeover.standing(position, parking));
     return lost ? { working: false, reason: `${lost.name}: the tap or the NIC has been removed` } : { working: true };
   }
 
   usesLink(link: Link): boolean {
-    const taken = this.#parts.local.takeover.record?.uplinks ?? [];
+    const taken = [...takenLinks(this.#parts.local.takeover.record).values()];
     const isBeside = taken.some(({ stack }) => stack?.vlans.some((vlan) => vlan.link.index === link.index));
-    return isBeside || this.#uplinks.views.some(({ index }) => index === link.index);
+    return isBeside || this.#uplinks.views.some(({ index, lower }) => [index, lower?.index].includes(link.index));
   }
 
   holdAnswers(take: TakeAnswer): Promise<AnswerGate> {

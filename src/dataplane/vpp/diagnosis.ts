@@ -15,7 +15,6 @@ import { FlowFile } from "../../vpp/flow-file-kind.ts";
 import type { Running } from "../../vpp/recorder.ts";
 import { recordPackets } from "../../vpp/recorder.ts";
 import type { UplinkView } from "../../vpp/uplink-view.ts";
-import { wireName } from "../../vpp/uplink-view.ts";
 import type { Diagnosis } from "../contract/diagnosis.ts";
 import { LocalNode } from "../local-node.ts";
 import type { ManagerStatus } from "./manager-status.ts";
@@ -86,6 +85,6 @@ export function vppDiagnosis(parts: VppParts, uplinks: Uplinks, flowFile: FlowFi
       return all();
     },
     recordDrops: () => recordDrops(running),
-    recordUplink: (name) => recordPackets(running, wireName(name)),
+    recordPort: (name) => recordPackets(running, uplinks.views.find((each) => each.name === name)?.port ?? name),
   };
 }

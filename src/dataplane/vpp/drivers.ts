@@ -35,10 +35,11 @@ export function driversFor(
   { host, takeover }: LocalNode,
   ruledOut: readonly DriverChoice[],
 ): Selection {
-  const uplinks = takeover.record?.uplinks.map(({ settings: wanted, driver, pci, members }) => ({
+  const uplinks = takeover.record?.uplinks.map(({ settings: wanted, driver, pci, members, lower }) => ({
     driver: wanted.driver === "auto" ? driver : wanted.driver,
     pci,
     members,
+    lower,
   }));
   if (uplinks) return { uplinks, problems: [], reasons: [] };
   return selectDrivers(settings, host, new Set(ruledOut.map(({ position, driver }) => `${position} ${driver}`)));

@@ -1,4 +1,5 @@
 /** Starting, adopting and inspecting the VPP dataplane. */
+
 import { VppClient, VppConnectionError } from "../../../vpp-api/index.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import type { Log } from "../../model/log.ts";
@@ -7,8 +8,10 @@ import { ownVersion } from "../../model/paths.ts";
 import { Problems } from "../../model/problems.ts";
 import { type Settings } from "../../model/settings.ts";
 import type { Handler } from "../../reconcile/kind.ts";
+import { sitesToBind } from "../../uplink/drivers/bond.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { type Selected, withDrivers } from "../../uplink/drivers/selection.ts";
+import { takenLinks } from "../../uplink/takeover/record.ts";
 import { MEMIF, WIREGUARD } from "../../vpp/features.ts";
 import { choosePortModes, type PortModes } from "../../vpp/ports.ts";
 import { Vpp } from "../../vpp/session.ts";
@@ -84,8 +87,9 @@ export class VppProvider implements DataplaneProvider {
   /** Undoes a takeover that was cut short, or of which too little is known. One that stands is left. */
   async recover(): Promise<void> {
     const { takeover, parking } = this.#local;
-    const taken = takeover.record?.uplinks ?? [];
-    const standing = taken.every((_, position) => takeover.standing(position, parking.find()));
+    const standing = [...takenLinks(takeover.record).keys()].every((position) =>
+      takeover.standing(position, parking.find()),
+    );
     if (!standing || takeover.source === "devices" || takeover.hasUnrecordedNic) await this.release();
   }
 
@@ -231,7 +235,7 @@ export class VppProvider implements DataplaneProvider {
     for (const [position, { driver }] of selected.entries()) {
       if (!driverNamed[driver].stanza) continue;
       takeover.amend(position, { driver });
-      driverNamed[driver].prepare(takeover.site(position, parking));
+      for (const site of sitesToBind(takeover.siteForDriver(position, parking))) driverNamed[driver].prepare(site);
     }
     return vppProcess.start(startup, parking, signal);
   }

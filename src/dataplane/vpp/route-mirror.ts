@@ -14,6 +14,7 @@ import { Masquerade } from "../../service/masquerade.ts";
 import { OtherExits } from "../../uplink/mirror/other-exits.ts";
 import { Mirror } from "../../uplink/mirror/routes.ts";
 import { leadingPrefixes } from "../../uplink/takeover/leading-routes.ts";
+import { takenLinks } from "../../uplink/takeover/record.ts";
 import type { UplinkView } from "../../vpp/uplink-view.ts";
 import { globalPrefixes } from "../../vpp/uplink-view.ts";
 import type { HostMirror, WantRoute } from "../contract/mirror.ts";
@@ -95,7 +96,9 @@ export class RouteMirror implements HostMirror {
   hostChanged(): boolean {
     const { local, parking } = this.#parts;
     for (const { index } of this.#uplinks.views) retireStandIns(index);
-    return this.#uplinks.views.every(({ position }) => local.takeover.remember(position, parking));
+    return [...takenLinks(local.takeover.record).keys()].every((position) =>
+      local.takeover.remember(position, parking),
+    );
   }
 
   #copyOf(prefix: string): Resource[] {

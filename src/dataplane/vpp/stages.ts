@@ -12,7 +12,7 @@ import { networkPorts, trunks } from "../../network/vpp.ts";
 import { fenceHandlers } from "../../peer/fence.ts";
 import { wireguardInterfaces, wireguardPeers, wireguardSource } from "../../peer/vpp-wireguard.ts";
 import { podPorts } from "../../pod/vpp.ts";
-import { MemifPorts, sorterNames } from "../../pod/vpp-memif.ts";
+import { MemifPorts, memifPortsHandler } from "../../pod/vpp-memif.ts";
 import { localStacks } from "../../punt/local-stack.ts";
 import { multicastRoutes } from "../../punt/multicast.ts";
 import type { Stage } from "../../reconcile/kind.ts";
@@ -21,6 +21,7 @@ import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
 import { SpeakerAddresses } from "../../uplink/mirror/speaker-addresses.ts";
+import { isLower, uplinkPosition } from "../../uplink/takeover/lower.ts";
 import { parkedTap } from "../../uplink/takeover/parking.ts";
 import { checksumBridges } from "../../uplink/wire/checksum-bridge.ts";
 import { relayPorts } from "../../uplink/wire/relay-port.ts";
@@ -56,8 +57,10 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
   const taps = hostPorts(vpp, new Ports(vpp, parking, mode.host), (position) => ({
     parking,
     parkedName: parkedTap(position),
-    mac: uplinks.views[position]?.mac ?? "",
+    mac: uplinks.views[uplinkPosition(position)]?.mac ?? "",
     standing: takeover.standing(position, parking),
+    // A lower link's frames go to the NIC as they are, past all that would finish them.
+    offloads: !isLower(position),
   }));
   const ports = new Ports(vpp, parking, mode.pods);
   return [
@@ -66,7 +69,12 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
     // A flow is reviewed against the tables at its next packet, so they are whole before any port is up.
     {
       name: "core",
-      handlers: [flowFile.handler(), ...coreHandlers(core), adoptionHandler(core, () => flowFile.isNew)],
+      handlers: [
+        flowFile.handler(),
+        memifPortsHandler(core),
+        ...coreHandlers(core),
+        adoptionHandler(core, () => flowFile.isNew),
+      ],
     },
     {
       name: "ports",
@@ -103,15 +111,7 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
     },
     {
       name: "forwarding",
-      handlers: [
-        // A route may hand a packet to a link as if it had arrived there. Without that link's filter the packet would
-        // take the same route again for ever, and VPP would abort. So the filters come before the routes.
-        vppFilters(vpp, () => sorterNames(vpp)),
-        ...routeHandlers(vpp),
-        puntRedirects(vpp),
-        multicastRoutes(vpp),
-        features(vpp),
-      ],
+      handlers: [vppFilters(vpp), ...routeHandlers(vpp), puntRedirects(vpp), multicastRoutes(vpp), features(vpp)],
     },
     {
       name: "host",
@@ -132,7 +132,7 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
     },
     {
       name: "routes",
-      handlers: [linuxNeighbours(), linuxRoutes(), ...fenceHandlers(), podBandwidths(), podLinks(), interfaceLinks()],
+      handlers: [linuxNeighbours(), linuxRoutes(), ...fenceHandlers(), podBandwidths(), interfaceLinks(), podLinks()],
     },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
     {

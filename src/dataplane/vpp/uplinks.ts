@@ -11,9 +11,11 @@ import type { ClusterNode } from "../../model/cluster.ts";
 import type { NodeView } from "../../model/node.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
-import type { Selected } from "../../uplink/drivers/selection.ts";
+import type { Lower, Selected } from "../../uplink/drivers/selection.ts";
+import { lowerPosition } from "../../uplink/takeover/lower.ts";
 import { parkedNic } from "../../uplink/takeover/parking.ts";
 import type { TakeoverRecord, UplinkPlan } from "../../uplink/takeover/record.ts";
+import { takenLinks } from "../../uplink/takeover/record.ts";
 import { Carriers } from "../../uplink/wire/carrier.ts";
 import { announceFailovers } from "../../uplink/wire/failover.ts";
 import { relayFrames } from "../../uplink/wire/frame-relay.ts";
@@ -21,7 +23,7 @@ import { answeringGateways, expectGateways, SilentGateway } from "../../uplink/w
 import { GroupFilters } from "../../uplink/wire/group-filters.ts";
 import { relayInlet } from "../../uplink/wire/relay-port.ts";
 import { neighbourRequest } from "../../vpp/route-kinds.ts";
-import type { UplinkView } from "../../vpp/uplink-view.ts";
+import type { LowerView, UplinkView } from "../../vpp/uplink-view.ts";
 import { tapName, wireName } from "../../vpp/uplink-view.ts";
 import { ignoringRefusal } from "../../vpp/wire.ts";
 import type { DriverChoice } from "../errors.ts";
@@ -31,6 +33,15 @@ import type { VppParts } from "./parts.ts";
 
 /** A bond has carrier before its partner has agreed to LACP, and a partner at the slow rate speaks every 30 s. */
 const LACP_SECONDS = 35;
+
+function viewLower(above: number, { index, vlan }: Lower, host: Host, record: TakeoverRecord | undefined): LowerView {
+  const position = lowerPosition(above);
+  const taken = takenLinks(record).get(position)?.nic;
+  // The host lacks it from its parking until its tap stands.
+  const link = host.links.get(index) ?? taken;
+  if (!link) throw new Error(`the link below VLAN ${vlan} has gone`);
+  return { position, name: link.name, index, mac: (taken ?? link).mac, mtu: link.mtu, tap: tapName(position), vlan };
+}
 
 /** A node's address that is on the host's loopback counts as one of the first uplink's, since its packets come by that. */
 export function viewUplinks(
@@ -45,7 +56,10 @@ export function viewUplinks(
     const link = taken ? host.links.get(taken.index) : host.link(uplink.name);
     if (!link) throw new Error(`${uplink.name}: no such interface`);
     const { name, index } = link;
-    const { driver = "af_packet" } = selected[position] ?? {};
+    const { driver = "af_packet", ...stack } = selected[position] ?? {};
+    const bound: Omit<Selected, "driver"> = driverNamed[driver].binds ? stack : {};
+    const lower = bound.lower && viewLower(position, bound.lower, host, record);
+    const port = wireName(bound.lower?.name ?? uplink.name);
     const mtu = Math.min(link.mtu, driverNamed[driver].maxMtu ?? link.mtu);
     const { mac } = taken ?? link;
     const ipv6 = readSysctl(`ipv6/conf/${name}/disable_ipv6`) === "0";
@@ -61,8 +75,11 @@ export function viewUplinks(
       driver,
       ipv6,
       addresses,
-      wire: wireName(uplink.name),
+      wire: lower ? `${port}.${lower.vlan}` : port,
       tap: tapName(position),
+      port,
+      isBond: (bound.lower ?? bound).members !== undefined,
+      lower,
     };
   });
   return views as [UplinkView, ...UplinkView[]];
@@ -150,7 +167,9 @@ export class Uplinks {
 
   /** A step on an uplink's own interface in VPP fails by its driver's fault. Any other would fail with every driver. */
   blameDriver(error: unknown): never {
-    const uplink = error instanceof StepFailed && this.views.find(({ wire }) => wire === error.failure.key);
+    const uplink =
+      error instanceof StepFailed &&
+      this.views.find(({ wire, port }) => wire === error.failure.key || port === error.failure.key);
     if (!uplink) throw error;
     // A driver answers with a bare number, and gives its reason only to the log.
     const { lastWords } = this.#parts.local.vppProcess;
@@ -166,7 +185,7 @@ export class Uplinks {
     const { position, index, driver } = uplink;
     signal.throwIfAborted();
     const exit = requireLink(parking.netlink, (driverNamed[driver].binds ? relayInlet : parkedNic)(position));
-    this.#watchers.push(relayFrames(index, parking, exit.index));
+    this.#watchers.push(relayFrames(index, parking, exit.index, uplink.lower?.vlan));
     if (exit.kind === "bond") this.#watchers.push(announceFailovers(parking, exit));
     if (driverNamed[driver].filtersGroups) {
       const filters = new GroupFilters(vpp, uplink);
@@ -176,7 +195,7 @@ export class Uplinks {
     }
     const gateways = local.takeover.record?.uplinks[position]?.unproven ?? [];
     if (gateways.length === 0) return;
-    const bond = local.takeover.record?.uplinks[position]?.stack?.bond;
+    const bond = local.takeover.taken(uplink.lower?.position ?? position)?.stack?.bond;
     const seconds = settings.vpp.gatewaySeconds + (bond && isLacp(bond) ? LACP_SECONDS : 0);
     const probe = { uplink, gateways, timeoutMs: seconds * 1000 };
     await expectGateways(vpp, this.carriers, probe, signal).catch((error: unknown) => {

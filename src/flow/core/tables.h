@@ -6,7 +6,7 @@
  * An agent writes to a plugin only if both have this number. Raise it with any change to the structures that they share
  * or to what their bytes mean.
  */
-#define TABLE_LAYOUT 1
+#define TABLE_LAYOUT 2
 
 struct prefix {
 	__u32 length;
@@ -183,6 +183,14 @@ struct port_key {
 	__be16 port;
 };
 
+/* A block of a pod's ports whose packets go to its memif. The row has the id of VPP's table that leads there. */
+struct memif_key {
+	__u32 length;
+	struct address pod;
+	__u8 unused, protocol;
+	__be16 port;
+};
+
 /* A port of a further network: a pod's interface, or a VLAN of an uplink. */
 struct port_id {
 	__u32 link, vlan;
@@ -246,6 +254,7 @@ struct sighting {
 	X(isolated, EXACT, 0, struct address, struct isolation, 4096) \
 	X(permitted_peers, PREFIX, 8, struct peer_key, __u32, 2097152) \
 	X(permitted_ports, PREFIX, 12, struct port_key, __u32, 2097152) \
+	X(memif_ports, PREFIX, 16, struct memif_key, __u32, 524288) \
 	X(networks, EXACT, 0, __u32, struct network, 2048) \
 	X(members, EXACT, 0, struct member_key, struct port_id, 4096) \
 	X(network_ports, EXACT, 0, struct port_id, struct network_port, 4096) \

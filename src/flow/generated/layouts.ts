@@ -138,6 +138,14 @@ const port_key = c.struct({
   port: c.PORT,
 });
 
+const memif_key = c.struct({
+  length: c.U32,
+  pod: c.ADDRESS,
+  unused: c.U8,
+  protocol: c.U8,
+  port: c.PORT,
+});
+
 const ends = c.struct({
   source: c.ADDRESS,
   destination: c.ADDRESS,
@@ -285,6 +293,7 @@ export const LAYOUTS = {
   isolation,
   peer_key,
   port_key,
+  memif_key,
   ends,
   flow,
   flow_shape,
@@ -430,7 +439,7 @@ export const PEER_PATH = {
   PATH_WIREGUARD_TO_HOST: 4,
 } as const;
 
-export const TABLE_LAYOUT = 1;
+export const TABLE_LAYOUT = 2;
 export const GROUP_SIZE = 16;
 export const BUCKET_SIZE = 16;
 export const OWNERS = 1024;

@@ -64,10 +64,6 @@ function filters(
   });
 }
 
-/** The name that our filter's program was given. */
-export const filterName = (netlink: Netlink, link: number, direction: Direction): string | undefined =>
-  filters(netlink, link, direction).find(({ ours }) => ours)?.name;
-
 /** The id of the program in our filter. Classic instructions have 0. */
 export const filterProgram = (netlink: Netlink, link: number, direction: Direction): number | undefined =>
   filters(netlink, link, direction).find(({ ours }) => ours)?.program;

@@ -3,7 +3,8 @@ import { Attributes, findAttribute } from "./attributes.ts";
 import { addLink, type Link, type LinkChange } from "./link.ts";
 import type { Netlink } from "./socket.ts";
 
-const [ID, FLAGS] = [1, 2];
+const [ID, FLAGS, PROTOCOL] = [1, 2, 5];
+const DOT1Q = 0x8100;
 /** This is the one flag that a new device has by default. */
 const REORDER_HEADERS = 1;
 
@@ -22,3 +23,6 @@ export function addVlan(
 
 export const vlanIdOf = ({ kind, data }: Link): number | undefined =>
   kind === "vlan" ? new Attributes(Buffer.from(data, "hex")).bytes(ID)?.readUInt16LE() : undefined;
+
+export const isDot1q = ({ data }: Link): boolean =>
+  new Attributes(Buffer.from(data, "hex")).bytes(PROTOCOL)?.readUInt16BE() === DOT1Q;

@@ -90,6 +90,9 @@ function setFeatures(link: string, chosen: RegExp, on: boolean): void {
 export const keepOnlyPlainOffloads = (link: string): void =>
   setFeatures(link, /^tx-(udp|gre|ipxip|sctp|gso-list|checksum-sctp)/, false);
 
+/** Has Linux finish every frame before it sends it. Segmentation is turned off with the checksums. */
+export const turnOffOffloads = (link: string): void => setFeatures(link, /^tx-checksum/, false);
+
 /** Leaves those, and the segments of TCP in a UDP tunnel, which VPP's plugin reads. */
 export function keepReadableOffloads(link: string): void {
   keepOnlyPlainOffloads(link);

@@ -1,15 +1,17 @@
 /** The inside of a pod's interface on a further network. The same on every dataplane. */
 
 import { familyOf, isLinkLocal6, networkOf, within } from "../../model/address.ts";
-import type { PodInterface } from "../../model/network.ts";
+import type { InterfaceRoute, PodInterface } from "../../model/network.ts";
 import { podKey } from "../../model/pod.ts";
 import { mapInSlices } from "../../model/slices.ts";
 import type { Handler } from "../../reconcile/kind.ts";
 import { defineKind, handle } from "../../reconcile/kind.ts";
 import { ignoring } from "../libc.ts";
 import { IFA_F, listAddresses, putAddress } from "../netlink/address.ts";
+import type { Link } from "../netlink/link.ts";
 import { changeLink, deleteLink, findLink, IFF, isUp, requireLink } from "../netlink/link.ts";
-import { addRoute, ownRoute } from "../netlink/route.ts";
+import { addRoute, listRoutes, ownRoute, PROTOCOL, TABLE } from "../netlink/route.ts";
+import { Netlink } from "../netlink/socket.ts";
 import { setTxOffload } from "../nic/ethtool.ts";
 import { writeSysctl } from "../sysctl.ts";
 import { inPod, unseenError } from "./link.ts";
@@ -27,14 +29,19 @@ export const interfaceLink = defineKind<InterfaceLink>("interface-link", ({ of }
 
 /** The alias shows that the device has been set up, and with which MTU. A chained plugin may since have chosen another. */
 const ALIAS = "tapwright mtu ";
+const MADE_BY_LINUX: readonly number[] = [PROTOCOL.KERNEL, PROTOCOL.RA];
+
+function hasAddresses(netlink: Netlink, { index }: Link, { addresses }: PodInterface): boolean {
+  const held = new Set(listAddresses(netlink, index).map(({ prefix }) => prefix));
+  return addresses.every(({ prefix }) => held.has(prefix));
+}
 
 function read({ of, isRouter }: InterfaceLink): InterfaceLink | undefined {
   return inPod(of, ({ netlink }) => {
     const link = findLink(netlink, of.ifName);
     if (!link) return undefined;
-    const held = new Set(listAddresses(netlink, link.index).map(({ prefix }) => prefix));
     // The routes are not looked at, since Multus and chained plugins move them.
-    const isWhole = isUp(link) && link.mac === of.mac && of.addresses.every(({ prefix }) => held.has(prefix));
+    const isWhole = isUp(link) && link.mac === of.mac && hasAddresses(netlink, link, of);
     const configured = link.alias.startsWith(ALIAS) && (isRouter || isWhole);
     return { of, mtu: Number(link.alias.slice(ALIAS.length)), isRouter, configured };
   });
@@ -76,9 +83,22 @@ function configure({ of, mtu, isRouter }: InterfaceLink): void {
   if (!done) throw unseenError(of);
 }
 
+/** Returns the routes that the device has now, beside those that Linux makes. Gives `undefined` unless it is in use. */
+export const currentRoutes = (each: PodInterface): InterfaceRoute[] | undefined =>
+  inPod(each, ({ netlink }) => {
+    const link = findLink(netlink, each.ifName);
+    if (!link?.alias.startsWith(ALIAS) || !isUp(link) || !hasAddresses(netlink, link, each)) return undefined;
+    return listRoutes(netlink).flatMap(({ prefix, table, protocol, metric, hops: [hop, ...others] }) =>
+      table === TABLE.MAIN && !MADE_BY_LINUX.includes(protocol) && hop?.link === link.index && others.length === 0
+        ? { prefix, gateway: hop.gateway, metric }
+        : [],
+    );
+  });
+
 export const removeInterfaceDevice = (each: PodInterface): void =>
   each.isMemif ? undefined : inPod(each, ({ netlink }) => deleteLink(netlink, each.ifName));
 
+/** This goes before `podLinks`, which gives the first interface the default route only if no other has it. */
 export function interfaceLinks(): Handler {
   return handle(interfaceLink, {
     list: (wanted) => mapInSlices(wanted, read),

@@ -98,7 +98,7 @@ export const avf: Driver = {
   binds: true,
   filtersGroups: true,
   inputArc: "port-rx-eth",
-  bonds: ["virtual function of an Intel 700 or 800 series NIC", ({ pci }) => isVf(pci)],
+  stacks: ["virtual function of an Intel 700 or 800 series NIC", ({ pci }) => isVf(pci)],
   safeQueues: 4,
   rxMode: "polling",
   only: ["Intel 700 or 800 series NIC", ({ pci, kernelDriver }) => isVf(pci) || PF_DRIVERS.includes(kernelDriver)],

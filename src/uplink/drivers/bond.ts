@@ -38,15 +38,17 @@ export function unlikeVppBond(bond: Bond): string[] {
   );
 }
 
-/** Returns what a driver needs for each member, as if that were an uplink. */
-export const memberSites = (site: Site): Site[] =>
-  (site.bond?.members ?? []).map(({ pci = "" }, place) => ({
+/** Drivers name their interfaces by the position, and no uplink has one like this. */
+export const memberPosition = (position: number, place: number): number => 100 * (position + 1) + place;
+
+/** Returns what a driver that binds NICs needs for each: the site itself, or each member as if that were an uplink. */
+export const sitesToBind = (site: Site): Site[] =>
+  site.bond?.members.map(({ pci = "" }, place) => ({
     ...site,
-    // Drivers name their interfaces by this, and no uplink has such a position.
-    position: 100 * (site.position + 1) + place,
+    position: memberPosition(site.position, place),
     pci: new PciDevice(site.sysfs, pci),
     bond: undefined,
-  }));
+  })) ?? [site];
 
 /** `ports` are the members' interfaces, in their order. Returns the bond's. */
 export async function bondPorts(
@@ -77,8 +79,8 @@ export async function bondPorts(
 }
 
 /** Returns the interfaces that carry an uplink's packets: its members, or else itself. */
-export async function portsOf(vpp: Vpp, wire: string, isBond: boolean): Promise<number[]> {
-  const sw_if_index = vpp.index(wire);
+export async function portsOf(vpp: Vpp, port: string, isBond: boolean): Promise<number[]> {
+  const sw_if_index = vpp.index(port);
   if (!isBond) return [sw_if_index];
   const members = await vpp.client.service(operations).sw_member_interface_dump({ sw_if_index }).toArray();
   return members.map((each) => each.sw_if_index);

@@ -31,6 +31,10 @@ export const dpdk: Driver = {
   binds: true,
   rxMode: "polling",
   only: ["PCI device", ({ pci }) => pci !== undefined],
+  stacks: [
+    "PCI device that DPDK takes from its kernel driver",
+    ({ pci, kernelDriver }) => pci !== undefined && !BIFURCATED.includes(kernelDriver),
+  ],
   objections: (nic) =>
     BIFURCATED.includes(nic.kernelDriver)
       ? bifurcatedObjections(nic)

@@ -19,6 +19,8 @@ export interface Candidate {
   readonly hasVlans: boolean;
   /** The PCI addresses of all uplinks. */
   readonly siblings: readonly string[];
+  /** Those of all members, if it is one of a bond's. */
+  readonly members?: readonly string[];
 }
 
 /** A NIC that has been parked. */
@@ -46,8 +48,8 @@ export interface Driver {
   readonly binds: boolean;
   /** The NIC may withhold the multicast groups for which it has no filter. */
   readonly filtersGroups?: true;
-  /** It takes these NICs as the members of a bond. */
-  readonly bonds?: readonly [kind: string, is: (nic: Candidate) => boolean];
+  /** It takes these NICs as the members of a bond, and from below a VLAN. */
+  readonly stacks?: readonly [kind: string, is: (nic: Candidate) => boolean];
   /** The arc of features that its frames start on, if that is not `DEVICE_INPUT`. */
   readonly inputArc?: string;
   readonly maxMtu?: number;

@@ -7,6 +7,9 @@ import { ignoring } from "../../linux/libc.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import { readBond } from "../../linux/netlink/bond.ts";
 import type { Link } from "../../linux/netlink/link.ts";
+import { findLink } from "../../linux/netlink/link.ts";
+import { isDot1q, vlanIdOf } from "../../linux/netlink/vlan.ts";
+import { attachments } from "../../linux/nic/dependents.ts";
 import { driverInfo } from "../../linux/nic/ethtool.ts";
 import {
   freeHugepages,
@@ -21,16 +24,29 @@ import { DRIVERS, type DriverName, type Settings } from "../../model/settings.ts
 import { allowedCpus, cpuSectionsIn } from "../../vpp/cpus.ts";
 import { parentOfVpp } from "../../vpp/manager-client.ts";
 import { buffersFor, findProgram } from "../../vpp/startup.ts";
-import { hasVlans, membersOf } from "../takeover/stack.ts";
-import { unlikeVppBond } from "./bond.ts";
+import { lowerPosition } from "../takeover/lower.ts";
+import { carriedWith, hasVlans, lowerOf, membersOf, stackObjections } from "../takeover/stack.ts";
+import { memberPosition, unlikeVppBond } from "./bond.ts";
 import { type Candidate, QUEUE_SIZE } from "./driver.ts";
 import { driverNamed } from "./index.ts";
 
-export interface Selected {
-  readonly driver: DriverName;
+/** The PCI addresses of a NIC, or of the members of a bond that VPP is to bond itself. */
+interface Devices {
   readonly pci?: string | undefined;
-  /** This counts the members of a bond that VPP is to bond itself. */
-  readonly members?: number | undefined;
+  readonly members?: readonly string[] | undefined;
+}
+
+/** The NIC or the bond below a VLAN. */
+export interface Lower extends Devices {
+  readonly name: string;
+  readonly index: number;
+  readonly vlan: number;
+}
+
+export interface Selected extends Devices {
+  readonly driver: DriverName;
+  /** This is given for a VLAN whose driver binds NICs. */
+  readonly lower?: Lower | undefined;
 }
 
 export interface Selection {
@@ -56,9 +72,20 @@ function hasLibrary({ vpp }: Settings, path: string): boolean {
 
 /** Returns the settings that VPP is started with. */
 export function withDrivers(nodeSettings: Settings, selected: readonly Selected[], sysfs = new Sysfs()): Settings {
-  const uplinks = nodeSettings.uplinks.map((settings, position) => {
-    const { driver = "af_packet", pci = "", members } = selected[position] ?? {};
-    return { position, members, settings, address: pci, driver: driverNamed[driver], copies: driver === "af_packet" };
+  const uplinks = nodeSettings.uplinks.flatMap((settings, above) => {
+    const chosen = selected[above] ?? { driver: "af_packet" };
+    const driver = driverNamed[chosen.driver];
+    const { pci = "", members }: Devices = driver.binds ? (chosen.lower ?? chosen) : {};
+    const position = chosen.lower ? lowerPosition(above) : above;
+    const port = { position, settings, address: pci, driver, copies: chosen.driver === "af_packet", isMember: false };
+    return (
+      members?.map((address, place) => ({
+        ...port,
+        position: memberPosition(position, place),
+        address,
+        isMember: true,
+      })) ?? port
+    );
   });
   const drivers = [...new Set(uplinks.map(({ driver }) => driver))];
   const libraries = drivers.map(({ library, formerLibrary }) =>
@@ -66,10 +93,9 @@ export function withDrivers(nodeSettings: Settings, selected: readonly Selected[
   );
   const plugins = libraries.flatMap((library) => /^vpp_plugins\/(\w+)\.so/.exec(library ?? "")?.[1] ?? []);
   const stanzas = drivers.map((each) => each.stanza?.(uplinks.filter(({ driver }) => driver === each)) ?? "");
-  const rings = uplinks.map(
-    ({ copies, members = 1, settings: { rxQueues = 1, txQueues = 1, rxQueueSize, txQueueSize } }) =>
-      // vmxnet3 has two rings for each receive queue.
-      copies ? 0 : members * (2 * rxQueues * (rxQueueSize ?? QUEUE_SIZE) + txQueues * (txQueueSize ?? QUEUE_SIZE)),
+  const rings = uplinks.map(({ copies, settings: { rxQueues = 1, txQueues = 1, rxQueueSize, txQueueSize } }) =>
+    // vmxnet3 has two rings for each receive queue.
+    copies ? 0 : 2 * rxQueues * (rxQueueSize ?? QUEUE_SIZE) + txQueues * (txQueueSize ?? QUEUE_SIZE),
   );
   const { vpp } = nodeSettings;
   const hugepages = vpp.hugepages || drivers.some(({ binds }) => binds);
@@ -77,7 +103,7 @@ export function withDrivers(nodeSettings: Settings, selected: readonly Selected[
     ...nodeSettings,
     vpp: {
       ...vpp,
-      plugins: [...vpp.plugins, ...plugins, ...(uplinks.some(({ members }) => members) ? ["lacp"] : [])],
+      plugins: [...vpp.plugins, ...plugins, ...(uplinks.some(({ isMember }) => isMember) ? ["lacp"] : [])],
       hugepages,
       hugepageSize: vpp.hugepageSize ?? reservedHugepageSize(sysfs),
       buffers: vpp.buffers ?? buffersFor(nodeSettings, rings, hugepages),
@@ -89,8 +115,8 @@ export function withDrivers(nodeSettings: Settings, selected: readonly Selected[
 const parentOf = (settings: Settings): number => parentOfVpp(settings, new RunPaths(settings.runDir));
 
 /** VPP makes a pool of buffers on each NUMA node that has room for one, and needs at least one such node. */
-function hugepageObjections(nodeSettings: Settings, name: DriverName, sysfs: Sysfs): string[] {
-  const { vpp } = withDrivers(nodeSettings, Array(nodeSettings.uplinks.length).fill({ driver: name }), sysfs);
+function hugepageObjections(nodeSettings: Settings, driver: DriverName, { sysfs, members }: Candidate): string[] {
+  const { vpp } = withDrivers(nodeSettings, Array(nodeSettings.uplinks.length).fill({ driver, members }), sysfs);
   if (!vpp.hugepages) return [];
   const { hugepageSize: size = "2M", buffers = 0 } = vpp;
   const pagesFor = (bytes: number): number => Math.ceil(bytes / HUGEPAGE_BYTES[size]);
@@ -110,24 +136,49 @@ function hugepageObjections(nodeSettings: Settings, name: DriverName, sysfs: Sys
   ];
 }
 
+/** For a NIC that is not the uplink itself, but a member or a lower link. */
+function objectionsInStack(nodeSettings: Settings, name: DriverName, nic: Candidate): string[] {
+  const [kind, is] = driverNamed[name].stacks ?? [];
+  return is?.(nic) ? nicObjections(nodeSettings, name, nic) : [`it is no ${kind}. Set driver: af_packet.`];
+}
+
 function bondObjections(nodeSettings: Settings, name: DriverName, bond: Candidate): string[] {
-  const [kind, is] = driverNamed[name].bonds ?? [];
-  const members = membersOf(bond.link).map((link): Candidate => ({ ...bond, ...deviceOf(link, bond.sysfs), link }));
-  const siblings = members.flatMap(({ pci }) => pci?.address ?? []);
-  const ofMember = (member: Candidate): string[] =>
-    is?.(member)
-      ? objections(nodeSettings, name, { ...member, siblings })
-      : [`it is no ${kind}. Set driver: af_packet.`];
+  const { members = [] } = devicesOf(bond.link, bond.sysfs);
+  const ofMember = (link: Link): string[] =>
+    objectionsInStack(nodeSettings, name, { ...bond, ...deviceOf(link, bond.sysfs), link, siblings: members, members });
   return [
     ...unlikeVppBond(readBond(Namespace.own.netlink, bond.link)),
     ...(hasLibrary(nodeSettings, "vpp_plugins/lacp_plugin.so")
       ? []
       : ["VPP lacks lacp_plugin.so. Install vpp-plugin-core."]),
-    ...(nodeSettings.networks.some(({ uplink }) => uplink === bond.settings.name)
-      ? ["a network is bridged to a VLAN of this bond, which only af_packet serves. Set driver: af_packet."]
-      : []),
-    ...members.flatMap((member) => ofMember(member).map((why) => `its member ${member.link.name}: ${why}`)),
+    ...membersOf(bond.link).flatMap((link) => ofMember(link).map((why) => `its member ${link.name}: ${why}`)),
   ];
+}
+
+function vlanObjections(nodeSettings: Settings, name: DriverName, vlan: Candidate): string[] {
+  const link = lowerOf(vlan.link);
+  if (!link) return ["its lower link is in another network namespace. Set driver: af_packet."];
+  const lower = { ...vlan, ...deviceOf(link, vlan.sysfs), link };
+  const uplinks = nodeSettings.uplinks.flatMap((each) => findLink(Namespace.own.netlink, each.name)?.index ?? []);
+  const others = uplinks.filter((index) => index !== vlan.link.index);
+  const below = [
+    ...(link.kind === "bond" ? bondObjections : objectionsInStack)(nodeSettings, name, lower),
+    ...[...attachments(link, { links: carriedWith(link) }), ...stackObjections(link, others)].map(
+      (what) => `${what}. Set driver: af_packet.`,
+    ),
+  ];
+  return [
+    ...(isDot1q(vlan.link) ? [] : ["it is an 802.1ad VLAN. Set driver: af_packet."]),
+    ...(vlan.link.mac === link.mac ? [] : [`its MAC is not that of ${link.name}. Set driver: af_packet.`]),
+    ...below.map((why) => `its lower link ${link.name}: ${why}`),
+  ];
+}
+
+function devicesOf(link: Link, sysfs: Sysfs): Devices {
+  const addressOf = (nic: Link): string | undefined => deviceOf(nic, sysfs).pci?.address;
+  return link.kind === "bond"
+    ? { members: membersOf(link).map((each) => addressOf(each) ?? "") }
+    : { pci: addressOf(link) };
 }
 
 function deviceOf(link: Link, sysfs: Sysfs): Pick<Candidate, "kernelDriver" | "pci"> {
@@ -135,18 +186,20 @@ function deviceOf(link: Link, sysfs: Sysfs): Pick<Candidate, "kernelDriver" | "p
   return { kernelDriver, pci: PCI_ADDRESS.test(bus) ? new PciDevice(sysfs, bus) : undefined };
 }
 
-/** Only af_packet reads a bond or a VLAN device, and leaves the frames of other VLANs to Linux. */
-function stackObjections(name: DriverName, { link, hasVlans: isTrunk }: Candidate): string[] {
-  const what = ["bond", "vlan"].includes(link.kind)
-    ? `it is a ${link.kind === "bond" ? "bond" : "VLAN"}`
-    : isTrunk && "it has VLANs on it";
-  return what && name !== "af_packet" ? [`${what}, which only af_packet serves. Set driver: af_packet.`] : [];
+function objections(nodeSettings: Settings, name: DriverName, nic: Candidate): string[] {
+  const { kind } = nic.link;
+  const isStacked = kind === "bond" || kind === "vlan";
+  if (name === "af_packet" || !(isStacked || nic.hasVlans)) return nicObjections(nodeSettings, name, nic);
+  if (nic.hasVlans) return ["it has VLANs on it, which only af_packet serves. Set driver: af_packet."];
+  const what = kind === "bond" ? "bond" : "VLAN";
+  if (!driverNamed[name].stacks) return [`it is a ${what}, which this driver does not serve. Set driver: af_packet.`];
+  if (nodeSettings.networks.some(({ uplink }) => uplink === nic.settings.name))
+    return [`a network is bridged to a VLAN of this ${what}, which only af_packet serves. Set driver: af_packet.`];
+  return (kind === "bond" ? bondObjections : vlanObjections)(nodeSettings, name, nic);
 }
 
-function objections(nodeSettings: Settings, name: DriverName, nic: Candidate): string[] {
+function nicObjections(nodeSettings: Settings, name: DriverName, nic: Candidate): string[] {
   const driver = driverNamed[name];
-  if (nic.link.kind === "bond" && driver.bonds && !nic.hasVlans) return bondObjections(nodeSettings, name, nic);
-  if (stackObjections(name, nic).length > 0) return stackObjections(name, nic);
   if (driver.only && !driver.only[1](nic))
     return [`it is no ${driver.only[0]}, but ${nic.kernelDriver}. Set driver: auto.`];
   const [library, debianPackage] = driver.library ?? [];
@@ -154,7 +207,7 @@ function objections(nodeSettings: Settings, name: DriverName, nic: Candidate): s
   return [
     ...driver.objections(nic),
     ...(driver.binds && shared ? [`another port shares ${nic.pci?.address}. Set driver: af_xdp.`] : []),
-    ...hugepageObjections(nodeSettings, name, nic.sysfs),
+    ...hugepageObjections(nodeSettings, name, nic),
     ...(library && ![library, driver.formerLibrary].some((path) => path && hasLibrary(nodeSettings, path))
       ? [`VPP lacks ${basename(library)}. Install ${debianPackage}.`]
       : []),
@@ -213,8 +266,10 @@ export function selectDrivers(
         ? (DRIVERS.slice(1, -1).find((name) => !passOver(name)) ?? "af_packet")
         : settings.driver;
     problems.push(...objections(nodeSettings, driver, nic).map((why) => `${link.name}: cannot use ${driver}: ${why}`));
-    const members = link.kind === "bond" && driverNamed[driver].binds ? membersOf(link).length : undefined;
-    return { driver, pci: pci?.address, ...(members && { members }) };
+    if (!driverNamed[driver].binds) return { driver, pci: pci?.address };
+    const [below, vlan] = [lowerOf(link), vlanIdOf(link)];
+    if (!below || vlan === undefined) return { driver, ...devicesOf(link, sysfs) };
+    return { driver, lower: { name: below.name, index: below.index, vlan, ...devicesOf(below, sysfs) } };
   });
   return { uplinks, problems, reasons };
 }

@@ -1,4 +1,5 @@
 /** What VPP needs in order to address and route as Linux does. */
+
 import type { Host } from "../../linux/host.ts";
 import { isPermanent } from "../../linux/netlink/neighbour.ts";
 import type { Hop, Route } from "../../linux/netlink/route.ts";
@@ -7,6 +8,7 @@ import type { Resource } from "../../reconcile/kind.ts";
 import { vppAddress, vppLink, vppLinkLocal } from "../../vpp/link-kinds.ts";
 import { type Path, path, sortPaths } from "../../vpp/paths.ts";
 import { vppNeighbour, vppRoute } from "../../vpp/route-kinds.ts";
+import type { LowerView } from "../../vpp/uplink-view.ts";
 import { globalPrefixes, linkLocalOf, toHost, type UplinkView } from "../../vpp/uplink-view.ts";
 import { hostLink, nic, vppUplink } from "../kinds.ts";
 import { carrier } from "../wire/carrier.ts";
@@ -116,13 +118,15 @@ export class Mirror {
   }
 
   #uplink(uplink: UplinkView): Resource[] {
-    const { position, name, index, mtu, mac, wire } = uplink;
+    const { position, name, index, mtu, mac, wire, port, lower } = uplink;
     const linkLocal = linkLocalOf(uplink);
     const statics = [...this.#host.neighbours.values()].filter((each) => each.link === index && isPermanent(each));
     return [
       nic({ position, name, index, mtu, up: true }),
       vppUplink({ position, name: wire }),
-      vppLink({ name: wire, mtu, mac, up: true }),
+      ...(lower ? lowerResources(port, lower) : []),
+      // A sub-interface has its port's MAC.
+      vppLink({ name: wire, mtu, mac: lower ? undefined : mac, up: true }),
       ...(linkLocal ? [vppLinkLocal({ link: wire, address: linkLocal })] : []),
       ...vppPrefixes(uplink).map((prefix) => vppAddress({ link: wire, prefix })),
       ...statics.map(({ address, mac: theirs = "" }) =>
@@ -133,6 +137,12 @@ export class Mirror {
     ];
   }
 }
+
+const lowerResources = (port: string, { position, name, mac, mtu }: LowerView): Resource[] => [
+  vppLink({ name: port, mtu, mac, up: true }),
+  hostLink({ position, name, mac, mtu }),
+  carrier({ position, name, shown: true }),
+];
 
 /** Best first. IPv6 routes of one metric share the load; of IPv4 ones, Linux uses the first. */
 function ranked(routes: readonly Route[]): Route[][] {

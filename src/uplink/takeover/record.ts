@@ -9,6 +9,7 @@ import { DamagedRecord, type RecordStore, type RecordType } from "../../store/re
 import type { PortModes } from "../../vpp/ports.ts";
 import type { Selected } from "../drivers/selection.ts";
 import type { Change } from "./changes.ts";
+import { lowerPosition } from "./lower.ts";
 import { type Parking, parkedNic } from "./parking.ts";
 import type { Stack } from "./stack.ts";
 
@@ -29,6 +30,8 @@ export interface TakenUplink extends UplinkPlan {
   readonly changes: readonly Change[];
   /** A record of a release that knew no bonds and VLANs lacks this. */
   readonly stack?: Stack | undefined;
+  /** This is `lower`, from the moment that it is taken. */
+  readonly takenLower?: TakenUplink | undefined;
 }
 
 export interface TakeoverRecord {
@@ -43,6 +46,15 @@ export const TAKEOVER_NAME = "takeover.json";
 
 /** Whether the NIC has been taken from its kernel driver, and so has no interface in Linux. */
 export const isUnbound = ({ changes, pci }: TakenUplink): boolean => changes.some(({ path }) => path === pci);
+
+/** Returns the uplinks and the lower links that have been taken with them, by position. A lower link comes before its VLAN. */
+export const takenLinks = (record: TakeoverRecord | undefined): Map<number, TakenUplink> =>
+  new Map(
+    record?.uplinks.flatMap((uplink, position) => [
+      ...(uplink.takenLower ? [[lowerPosition(position), uplink.takenLower] as const] : []),
+      [position, uplink] as const,
+    ]),
+  );
 
 export interface Loaded {
   readonly record: TakeoverRecord | undefined;

@@ -7,7 +7,8 @@
  *   a VLAN              that VLAN device alone                     the NIC or bond below it, and its other VLANs
  *   a bond              its members, under a bond like it          the VLANs on it, made anew on that bond
  *
- * A driver that binds the members leaves that bond empty. drivers/bond.ts then has VPP do the bonding.
+ * A driver that binds the members leaves that bond empty. drivers/bond.ts then has VPP do the bonding, and drivers/vlan.ts
+ * the tagging.
  */
 
 import { ignoring } from "../../linux/libc.ts";
@@ -70,6 +71,9 @@ export const carriedWith = (link: Link): number[] =>
   Object.values(linksAround(link)).flatMap((links) => links.map(({ index }) => index));
 
 export const membersOf = (link: Link): Link[] => linksAround(link).members;
+
+export const lowerOf = ({ kind, lower }: Link): Link | undefined =>
+  kind === "vlan" && lower ? findLink(Namespace.own.netlink, lower) : undefined;
 
 export const hasVlans = (link: Link): boolean => linksAround(link).vlans.length > 0;
 
@@ -149,11 +153,23 @@ export async function restoreVlans({ vlans }: Stack, home: Namespace, lower: num
   return errors;
 }
 
-export async function restoreVlanRoutes({ vlans }: Stack): Promise<Error[]> {
+async function restoreVlanRoutes({ vlans }: Stack): Promise<Error[]> {
   const errors: Error[] = [];
   for (const snapshot of vlans)
     if (findLink(Namespace.own.netlink, snapshot.link.index)) errors.push(...(await applySnapshot(snapshot)));
   return errors;
+}
+
+/** Configures a link that has come to the host, and the VLANs that go with it. This makes those, unless it `hasVlans`. */
+export async function restoreLink(snapshot: Snapshot, stack: Stack, hasVlans = false): Promise<Error[]> {
+  // A VLAN cannot come up before its lower link, and a route may need them both. So what fails is tried once more.
+  const errors = await applySnapshot(snapshot);
+  const makesVlans = !hasVlans && stack.vlans.length > 0;
+  return [
+    ...(makesVlans ? await restoreVlans(stack, Namespace.own, snapshot.link.index) : []),
+    ...(makesVlans && errors.length > 0 ? await applySnapshot(snapshot) : errors),
+    ...(await restoreVlanRoutes(stack)),
+  ];
 }
 
 /** Puts the members, which `find` gives, into a bond that has its options. */

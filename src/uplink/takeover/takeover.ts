@@ -7,7 +7,6 @@ import { addVlan } from "../../linux/netlink/vlan.ts";
 import { attachments } from "../../linux/nic/dependents.ts";
 import { PciDevice, Sysfs } from "../../linux/nic/pci.ts";
 import {
-  applySnapshot,
   awaitAdvertisedRoutes,
   restoreRoutes,
   type Snapshot,
@@ -23,6 +22,7 @@ import type { Site } from "../drivers/driver.ts";
 import { driverNamed } from "../drivers/index.ts";
 import { relayInlet } from "../wire/relay-port.ts";
 import { type Change, undo } from "./changes.ts";
+import { isLower, lowerPosition, uplinkPosition } from "./lower.ts";
 import { type Parking, parkedNic, parkedTap } from "./parking.ts";
 import {
   isUnbound,
@@ -32,9 +32,10 @@ import {
   TAKEOVER_RECORD,
   type TakenUplink,
   type TakeoverRecord,
+  takenLinks,
   type UplinkPlan,
 } from "./record.ts";
-import { currentVlans, parkBond, readStack, restoreVlanRoutes, restoreVlans, returnBond, type Stack } from "./stack.ts";
+import { currentVlans, parkBond, readStack, restoreLink, restoreVlans, returnBond, type Stack } from "./stack.ts";
 import { collectStray } from "./stray.ts";
 
 const NO_STACK: Stack = { vlans: [] };
@@ -61,21 +62,36 @@ export class Takeover {
     return this.#record;
   }
 
+  taken(position: number): TakenUplink | undefined {
+    return takenLinks(this.#record).get(position);
+  }
+
   /** The host's tap, if the swap was completed and both it and the NIC are still where they were put. */
   standing(position: number, parking: Namespace | undefined): Link | undefined {
-    const uplink = this.#record?.uplinks[position];
+    const uplink = this.taken(position);
     const hasArrived = uplink?.phase === "standing" || this.#arriving.get(position)?.standing;
     if (!uplink || !hasArrived || !this.holds(position, parking)) return undefined;
     return findLink(Namespace.own.netlink, uplink.nic.index);
   }
 
   holds(position: number, parking: Namespace | undefined): boolean {
-    const uplink = this.#record?.uplinks[position];
+    const uplink = this.taken(position);
     if (!uplink || !parking) return false;
+    // A VLAN device ends when its lower link is bound.
+    if (uplink.takenLower) return this.holds(lowerPosition(position), parking);
     return isUnbound(uplink) || findLink(parking.netlink, parkedNic(position)) !== undefined;
   }
 
-  site(position: number, parking: Namespace): Site {
+  /** Returns where an uplink's driver is to work: on the uplink, or on its lower link, which this parks if need be. */
+  siteForDriver(position: number, parking: Namespace): Site {
+    const { lower, takenLower, settings, driver } = this.#uplink(position);
+    if (!lower || !driverNamed[driver].binds) return this.#site(position, parking);
+    const plan = { settings, driver, pci: lower.pci, members: lower.members, unproven: [] };
+    if (!takenLower) this.park(lowerPosition(position), lower.index, parking, this.#ports, plan);
+    return this.#site(lowerPosition(position), parking);
+  }
+
+  #site(position: number, parking: Namespace): Site {
     const { settings, nic, pci } = this.#uplink(position);
     const sysfs = new Sysfs();
     const note = (change: Change): void => {
@@ -143,13 +159,16 @@ export class Takeover {
     const arriving = this.#arriving.get(position) ?? { first: whole.routes, later: [], standing: false };
     const snapshot = { ...whole, routes: arriving.first };
     const tap = requireLink(parking.netlink, parkedTap(position));
-    const lower = stack.vlans.length > 0 ? requireLink(parking.netlink, parkedNic(position)).index : 0;
-    const errors = await restoreVlans(stack, parking, lower);
+    // The VLANs stand on the parked link while Linux drives that, and otherwise on the tap.
+    const isOnParked = stack.vlans.length > 0 && !isLower(position);
+    const errors = isOnParked
+      ? await restoreVlans(stack, parking, requireLink(parking.netlink, parkedNic(position)).index)
+      : [];
     await awaitUdevForgetting(index);
     changeLink(parking.netlink, tap, { namespace: Namespace.own, name, newIndex: index });
     const { maxMtu = nic.mtu } = driverNamed[driver];
-    errors.push(...(await applySnapshot(maxMtu < nic.mtu ? withMtu(snapshot, maxMtu) : snapshot)));
-    const [error] = [...errors, ...(await restoreVlanRoutes(stack))];
+    errors.push(...(await restoreLink(maxMtu < nic.mtu ? withMtu(snapshot, maxMtu) : snapshot, stack, isOnParked)));
+    const [error] = errors;
     if (error) throw error;
     this.#arriving.set(position, { ...arriving, standing: true });
     if (arriving.later.length === 0) await this.finishRoutes();
@@ -183,8 +202,9 @@ export class Takeover {
   async giveBack(): Promise<{ warnings: Error[]; stranded: Error[] }> {
     const outcome = { warnings: [] as Error[], stranded: [] as Error[] };
     this.#arriving.clear();
-    for (const position of this.#record?.uplinks.keys() ?? []) {
+    for (const [position, { takenLower }] of this.#record?.uplinks.entries() ?? []) {
       try {
+        if (takenLower) await this.#giveBack(lowerPosition(position), this.#parking.find(), outcome.warnings);
         await this.#giveBack(position, this.#parking.find(), outcome.warnings);
       } catch (error) {
         outcome.stranded.push(error as Error);
@@ -264,11 +284,7 @@ export class Takeover {
       // Only a move can give it its index again.
       changeLink(holder.netlink, nic, { namespace: Namespace.own, name, newIndex: index });
     }
-    // A VLAN cannot come up before its lower link, and a route may need them both. So what fails is tried once more.
-    const errors = await applySnapshot(snapshot);
-    warnings.push(...(await restoreVlans(stack, Namespace.own, index)));
-    warnings.push(...(errors.length > 0 && stack.vlans.length > 0 ? await applySnapshot(snapshot) : errors));
-    warnings.push(...(await restoreVlanRoutes(stack)));
+    warnings.push(...(await restoreLink({ ...snapshot, link: { ...snapshot.link, index } }, stack)));
     await awaitAdvertisedRoutes(index);
   }
 
@@ -309,14 +325,19 @@ export class Takeover {
   }
 
   #uplink(position: number): TakenUplink {
-    const uplink = this.#record?.uplinks[position];
+    const uplink = this.taken(position);
     if (!uplink) throw new Error(`uplink ${position} is not in the takeover record`);
     return uplink;
   }
 
-  #note(position: number, uplink: TakenUplink, ports = (this.#record as TakeoverRecord).ports): void {
+  get #ports(): PortModes {
+    return (this.#record as TakeoverRecord).ports;
+  }
+
+  #note(position: number, uplink: TakenUplink, ports = this.#ports): void {
     const uplinks = [...(this.#record?.uplinks ?? [])];
-    uplinks[position] = uplink;
+    const at = uplinkPosition(position);
+    uplinks[at] = isLower(position) ? { ...this.#uplink(at), takenLower: uplink } : uplink;
     const record = { ports, hostCookie: Namespace.own.netlink.namespaceCookie, uplinks };
     this.#records.write(TAKEOVER_RECORD, TAKEOVER_NAME, record);
     this.#record = record;

@@ -1,4 +1,5 @@
 /** The NIC's carrier, shown on the tap, so that the host's daemons see a pulled cable as they did before. */
+
 import { IfStatusFlags } from "../../../vpp-api/generated/types.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import { changeLink, findLink, IFF, isUp, type Link, parseLink, RTM_NEWLINK } from "../../linux/netlink/link.ts";
@@ -7,6 +8,7 @@ import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
 import type { Vpp } from "../../vpp/session.ts";
 import { tapName, wireName } from "../../vpp/uplink-view.ts";
 import { driverNamed } from "../drivers/index.ts";
+import { uplinkPosition } from "../takeover/lower.ts";
 import { parkedNic } from "../takeover/parking.ts";
 import type { Takeover } from "../takeover/takeover.ts";
 
@@ -59,9 +61,9 @@ export class Carriers {
   }
 
   async #onWire(position: number): Promise<boolean> {
-    const { driver = "af_packet", settings } = this.#takeover.record?.uplinks[position] ?? {};
+    const { driver = "af_packet", settings, lower } = this.#takeover.taken(uplinkPosition(position)) ?? {};
     if (!driverNamed[driver].binds) return hasCarrier(findLink(this.#parking.netlink, parkedNic(position)));
-    const { sw_if_index } = this.#vpp.interfaces.get(wireName(settings?.name ?? "")) ?? {};
+    const { sw_if_index } = this.#vpp.interfaces.get(wireName((lower ?? settings)?.name ?? "")) ?? {};
     const [details] = sw_if_index === undefined ? [] : await this.#vpp.api.sw_interface_dump({ sw_if_index }).toArray();
     return ((details?.flags ?? 0) & IfStatusFlags.IF_STATUS_API_FLAG_LINK_UP) !== 0;
   }

@@ -26,16 +26,22 @@ const FILTER: readonly Line[] = [
   "skip", ["return", 0],
 ];
 
-/** Returns what stops it. */
-export function relayFrames(tap: number, parking: Namespace, nic: number): () => void {
+const BOTH_MACS = 12;
+
+const tagged = (frame: Buffer, vlan: number): Buffer =>
+  Buffer.concat([frame.subarray(0, BOTH_MACS), Buffer.of(0x81, 0, vlan >> 8, vlan & 0xff), frame.subarray(BOTH_MACS)]);
+
+/** Each frame gets the tag of `vlan`, if that is given. Returns what stops it. */
+export function relayFrames(tap: number, parking: Namespace, nic: number, vlan?: number): () => void {
   const from = openPacketSocket(tap, assemble(FILTER));
   const to = parking.run(() => openPacketSocket(nic));
   // As on any link, a frame that cannot be sent now is lost.
-  const stop = readFrames(from, (frame) =>
+  const stop = readFrames(from, (read) => {
+    const frame = vlan === undefined ? read : tagged(read, vlan);
     ignoring(["EAGAIN", "ENETDOWN", "ENOBUFS", "ENXIO", "EMSGSIZE", "EINVAL"], () =>
       libc.send(to, frame, frame.length, MSG_DONTWAIT),
-    ),
-  );
+    );
+  });
   return () => {
     stop();
     closeSync(to);

@@ -73,7 +73,7 @@ export async function prepareWatch({ api, firstNames }: Vpp, driver: Driver, sw_
 export function watchPorts(
   vpp: Vpp,
   paths: RunPaths,
-  uplinks: readonly (UplinkView & { readonly isBond: boolean })[],
+  uplinks: readonly UplinkView[],
   lost: (reason: string) => void,
 ): () => void {
   const silences = uplinks.map(() => new PortSilence());
@@ -81,8 +81,8 @@ export function watchPorts(
   const round = async (): Promise<void> => {
     const segment = await VppStats.connect({ path: `${paths.vpp}/stats.sock` });
     const stats = await segment.read(/^\/if\/(rx-unicast|tx)$|^\/err\/.*-tx\//).finally(() => segment.close());
-    for (const [position, { name, index, wire, isBond }] of uplinks.entries()) {
-      const ports = await portsOf(vpp, wire, isBond);
+    for (const [position, { name, index, port: own, isBond }] of uplinks.entries()) {
+      const ports = await portsOf(vpp, own, isBond);
       const packets = (counter: string): number =>
         ports.reduce((sum, port) => sum + ((stats.get(counter) as Combined[])[port]?.packets ?? 0), 0);
       const hasCarrier = ((findLink(Namespace.own.netlink, index)?.flags ?? 0) & IFF.LOWER_UP) !== 0;

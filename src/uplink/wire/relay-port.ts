@@ -11,14 +11,14 @@ import type { UplinkView } from "../../vpp/uplink-view.ts";
 const MAC = "02:ca:11:c0:fa:01";
 const MTU = 9216;
 
-const relayPort = defineKind<{ position: number; wire: string }>("relay-port", ({ wire }) => wire);
+const relayPort = defineKind<{ position: number; port: string }>("relay-port", ({ port }) => port);
 
 /** Where frames are sent, and where VPP reads them. */
 export const relayInlet = (position: number): string => `inject${position}`;
 const portName = (position: number): string => `relay${position}`;
 
-export const relayPortResources = ({ position, wire }: UplinkView): Resource[] => [
-  relayPort({ position, wire }),
+export const relayPortResources = ({ position, port }: UplinkView): Resource[] => [
+  relayPort({ position, port }),
   vppLink({ name: portName(position), mtu: MTU, mac: MAC, up: true }),
 ];
 
@@ -26,12 +26,12 @@ export function relayPorts(vpp: Vpp, parking: Namespace): Handler {
   const { netlink } = parking;
   return handle(relayPort, {
     list: (wanted) => [...wanted].filter(({ position }) => vpp.interfaces.has(portName(position))),
-    async create({ position, wire }) {
+    async create({ position, port }) {
       const [near, far] = [relayInlet(position), portName(position)];
       if (!findLink(netlink, near)) createVeth(netlink, { name: near, mtu: MTU }, { name: far, mtu: MTU });
       for (const name of [near, far]) changeLink(netlink, requireLink(netlink, name), { set: IFF.UP });
       const index = await createAfPacket(vpp, parking, { link: far, mac: MAC, frames: 32 });
-      await vpp.api.l2_patch_add_del({ rx_sw_if_index: index, tx_sw_if_index: vpp.index(wire) });
+      await vpp.api.l2_patch_add_del({ rx_sw_if_index: index, tx_sw_if_index: vpp.index(port) });
       await vpp.adopt(index, far, `${TAG} relay`);
     },
     remove: () => {},

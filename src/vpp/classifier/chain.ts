@@ -1,6 +1,4 @@
 /** Chains of classifier tables in VPP. */
-import { ClassifyAction } from "../../../vpp-api/generated/types.ts";
-import type { Family } from "../../model/address.ts";
 import type { Vpp } from "../session.ts";
 import { ignoringRefusal, NONE } from "../wire.ts";
 import { ETHERNET_HEADER, type Exit, type Lookup, VECTOR } from "./match.ts";
@@ -19,46 +17,30 @@ const TABLE_MEMORY = 256 * 1024;
 const MATCH_MEMORY = 2048;
 /** A table compares at most this many vectors. It skips those at the start of its mask that are all zeros. */
 const MAX_VECTORS = 5;
-/** A dump does not show the table that a match leads to, so its id stands in place of the mark. Marks are larger. */
-const MAX_TABLE_ID = 0xffff;
-const SET_TABLE = {
-  4: ClassifyAction.CLASSIFY_API_ACTION_SET_IP4_FIB_INDEX,
-  6: ClassifyAction.CLASSIFY_API_ACTION_SET_IP6_FIB_INDEX,
-};
 
 /** What the matches of one chain have in common. */
 export interface Effects {
   readonly exits: Exits;
-  readonly family: Family;
   /** Every match carries the mark, by which `findMarked` knows the chain. */
   readonly mark: number;
   /** A match moves the packet's start by so many bytes. */
   readonly advance: number;
 }
 
-export function changeMatches(
+function changeMatches(
   { api }: Vpp,
-  { exits, family, mark, advance }: Effects,
+  { exits, mark, advance }: Effects,
   table: { table_index: number; is_add: boolean },
   { verdict, matches }: Omit<Lookup, "mask">,
 ): Promise<unknown> {
-  const effect =
-    typeof verdict === "number"
-      ? { hit_next_index: PASS, opaque_index: verdict, action: SET_TABLE[family], metadata: verdict }
-      : { hit_next_index: exits[verdict], opaque_index: mark };
-  const session = { ...table, advance, ...effect };
+  const session = { ...table, advance, hit_next_index: exits[verdict], opaque_index: mark };
   return Promise.all(
     matches.map((match) => api.classify_add_del_session({ ...session, match: Buffer.from(match, "hex") })),
   );
 }
 
-/** Returns the first table. The first `roomy.tables` tables have at least `roomy.buckets` buckets. */
-export async function createChain(
-  vpp: Vpp,
-  { lookups, otherwise }: Chain,
-  effects: Effects,
-  roomy = { tables: 0, buckets: 0 },
-): Promise<number> {
+/** Returns the first table. */
+export async function createChain(vpp: Vpp, { lookups, otherwise }: Chain, effects: Effects): Promise<number> {
   let next = NONE;
   for (const lookup of lookups.toReversed()) {
     const bytes = Buffer.from(lookup.mask, "hex");
@@ -66,11 +48,7 @@ export async function createChain(
     if (bytes.length / VECTOR - skipped > MAX_VECTORS)
       throw new RangeError(`the mask ${lookup.mask} is too long for VPP`);
     // VPP aborts when a table's memory runs out. There is memory for a match in each bucket, and room to double.
-    const nbuckets = Math.max(
-      16,
-      lookups.indexOf(lookup) < roomy.tables ? roomy.buckets : 0,
-      2 ** Math.ceil(Math.log2(lookup.matches.length * 2)),
-    );
+    const nbuckets = Math.max(16, 2 ** Math.ceil(Math.log2(lookup.matches.length * 2)));
     const { new_table_index } = await vpp.api.classify_add_del_table({
       is_add: true,
       nbuckets,
@@ -96,7 +74,7 @@ function without(matches: readonly string[], others: readonly string[]): string[
 }
 
 /**
- * Adds and deletes only the matches that differ, so that one NodePort costs VPP one call. Returns false, having changed
+ * Adds and deletes only the matches that differ, so that one announced address costs VPP one call. Returns false, having changed
  * nothing, if the two chains differ in their tables or one of those has no room.
  */
 export async function updateChain(
@@ -124,16 +102,10 @@ export async function updateChain(
   return true;
 }
 
-/** `tables` has the index of each lookup's table. */
-export async function readChain(
-  { api }: Vpp,
-  first: number,
-  exits: Exits,
-): Promise<(Chain & { tables: number[] }) | undefined> {
+export async function readChain({ api }: Vpp, first: number, exits: Exits): Promise<Chain | undefined> {
   const verdictOf = (index: number | undefined): Exit =>
     (Object.keys(exits) as Exit[]).find((verdict) => exits[verdict] === index) ?? "drop";
   const lookups: Lookup[] = [];
-  const tables: number[] = [];
   for (let table_id = first; lookups.length < 1000; ) {
     const table = await ignoringRefusal(["CLASSIFY_TABLE_NOT_FOUND"], api.classify_table_info({ table_id }));
     if (!table) break;
@@ -141,10 +113,8 @@ export async function readChain(
     const hex = (bytes: Uint8Array): string =>
       Buffer.concat([Buffer.alloc(table.skip_n_vectors * VECTOR), bytes]).toString("hex");
     const matches = sessions.map(({ match }) => hex(match)).sort();
-    const { opaque_index: id = NONE, hit_next_index } = sessions[0] ?? {};
-    lookups.push({ mask: hex(table.mask), matches, verdict: id <= MAX_TABLE_ID ? id : verdictOf(hit_next_index) });
-    tables.push(table_id);
-    if (table.next_table_index === NONE) return { lookups, tables, otherwise: verdictOf(table.miss_next_index) };
+    lookups.push({ mask: hex(table.mask), matches, verdict: verdictOf(sessions[0]?.hit_next_index) });
+    if (table.next_table_index === NONE) return { lookups, otherwise: verdictOf(table.miss_next_index) };
     table_id = table.next_table_index;
   }
   return undefined;

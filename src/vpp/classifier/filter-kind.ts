@@ -1,4 +1,4 @@
-/** Classifier chains and the three places where they hang. */
+/** Classifier chains and the two places where they hang. */
 import { FAMILIES, type Family } from "../../model/address.ts";
 import { defineKind, type Handler, handle } from "../../reconcile/kind.ts";
 import type { Vpp } from "../session.ts";
@@ -17,8 +17,8 @@ import {
 import { ETHERNET_HEADER } from "./match.ts";
 
 export interface Filter extends Chain {
-  /** Unicast that arrives on `link`, whatever leaves by it, or everything that is punted. */
-  readonly place: "input" | "output" | "punt";
+  /** Whatever leaves by `link`, or everything that is punted. */
+  readonly place: "output" | "punt";
   readonly family: Family;
   readonly link: string | undefined;
 }
@@ -28,8 +28,8 @@ export const vppFilter = defineKind<Filter>(
   ({ place, family, link }) => `IPv${family} ${place}${link ? ` on ${link}` : ""}`,
 );
 
-const NODES = { input: "inacl", output: "outacl", punt: "punt-acl" } as const;
-const MARKS = { input: 0x74770100, output: 0x74770200, punt: 0x74770300 } as const;
+const NODES = { output: "outacl", punt: "punt-acl" } as const;
+const MARKS = { output: 0x74770200, punt: 0x74770300 } as const;
 
 class Filters {
   readonly #vpp: Vpp;
@@ -53,7 +53,6 @@ class Filters {
     const old = await this.#find(spec);
     const effects = {
       exits: await this.#exitsOf(spec),
-      family: spec.family,
       mark: MARKS[spec.place] + spec.family,
       // On output the buffer starts at the Ethernet header, and the nodes that a match leads to expect IP.
       advance: spec.place === "output" ? ETHERNET_HEADER : 0,
@@ -84,7 +83,6 @@ class Filters {
       pass: PASS,
       drop: await exit("drop"),
       punt: await exit("punt"),
-      redirect: await exit("punt-redirect"),
       local: await exit("local"),
     });
     if (!this.#exits.has(node_name)) this.#exits.set(node_name, ask());
@@ -94,9 +92,7 @@ class Filters {
   async #find({ place, family, link = "" }: Filter): Promise<number> {
     const { api } = this.#vpp;
     if (place === "punt") return (await api.punt_acl_get())[`ip${family}_table_index`];
-    if (!this.#vpp.interfaces.has(link)) return NONE;
-    if (place === "output") return this.#findOutput(family);
-    return (await api.classify_table_by_interface({ sw_if_index: this.#vpp.index(link) }))[`ip${family}_table_id`];
+    return this.#vpp.interfaces.has(link) ? this.#findOutput(family) : NONE;
   }
 
   /** VPP does not report an interface's output table. There is one such filter in each family, known by its mark. */
@@ -111,7 +107,7 @@ class Filters {
 
   async #isHanging({ place, family, link = "" }: Filter): Promise<boolean> {
     if (place === "punt") return true;
-    const arc_name = `ip${family}-${place === "input" ? "unicast" : "output"}`;
+    const arc_name = `ip${family}-output`;
     const request = { sw_if_index: this.#vpp.index(link), arc_name, feature_name: `ip${family}-${NODES[place]}` };
     return (await this.#vpp.api.feature_is_enabled(request)).is_enabled;
   }
@@ -124,23 +120,19 @@ class Filters {
       is_add,
     };
     if (place === "punt") return api.punt_acl_add_del(tables);
-    return api[`${place}_acl_set_interface`]({ ...tables, l2_table_index: NONE, sw_if_index: this.#vpp.index(link) });
+    return api.output_acl_set_interface({ ...tables, l2_table_index: NONE, sw_if_index: this.#vpp.index(link) });
   }
 }
 
-/** `optional` names the links whose input filter may be wanted at one time and not at another. */
-export function vppFilters(vpp: Vpp, optional: () => string[]): Handler {
+export function vppFilters(vpp: Vpp): Handler {
   const filters = new Filters(vpp);
   // VPP cannot list filters, so each place where one may be left over is looked at too.
-  const places = (): Filter[] =>
-    FAMILIES.flatMap((family) => {
-      const empty = { family, lookups: [], otherwise: "pass" } as const;
-      const inputs = optional().map((link): Filter => ({ ...empty, place: "input", link }));
-      return [{ ...empty, place: "punt", link: undefined }, ...inputs];
-    });
+  const places = FAMILIES.map(
+    (family): Filter => ({ place: "punt", family, link: undefined, lookups: [], otherwise: "pass" }),
+  );
   return handle(vppFilter, {
     async list(wanted) {
-      const all = new Map([...places(), ...wanted].map((spec) => [vppFilter.key(spec), spec]));
+      const all = new Map([...places, ...wanted].map((spec) => [vppFilter.key(spec), spec]));
       return (await Promise.all([...all.values()].map((spec) => filters.read(spec)))).flat();
     },
     get: async (spec) => (await filters.read(spec))[0],

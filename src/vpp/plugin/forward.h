@@ -10,7 +10,7 @@
 static bool is_unowned(const struct address *address)
 {
 	return is_held_by(address, HELD_BY_OTHER_PODS) &&
-	       load_balance_get_bucket_i(paths_to(address), 0)->dpoi_type == DPO_DROP;
+	       load_balance_get_bucket_i(paths_to(MAIN_TABLE, address), 0)->dpoi_type == DPO_DROP;
 }
 
 /* What the core has not translated is left to Linux unless it is for a pod, as when Linux had the NIC. */
@@ -42,6 +42,8 @@ INLINE enum drop_reason plan_departure(struct departure *departure, u32 *mtu)
 		departure->leg = TO_HOST;
 	} else if (exit == EXIT_POD) {
 		*mtu = settings->pod_mtu;
+		departure->table = table_for_pod(departure->worker, &verdict->to.destination,
+						 work->packet.tuple.protocol, verdict->to.destination_port);
 	} else if (exit == EXIT_PEER || exit == EXIT_FORWARD) {
 		const struct node *node = exit == EXIT_FORWARD ? find_nodes(&verdict->via) : NULL;
 		const struct peer *peer = exit == EXIT_PEER ? peer_for(&verdict->to.destination)

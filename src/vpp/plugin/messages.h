@@ -130,6 +130,12 @@ static bool can_cut_segments(u32 sw_if_index)
 	return hardware->caps & VNET_HW_IF_CAP_TCP_GSO && strcmp(driver, "iavf") != 0;
 }
 
+static u16 vlan_of(u32 sw_if_index)
+{
+	const vnet_sw_interface_t *interface = vnet_get_sw_interface(vnet_get_main(), sw_if_index);
+	return interface->type == VNET_SW_INTERFACE_TYPE_SUB ? interface->sub.eth.outer_vlan_id : 0;
+}
+
 static bool do_uplinks_take_segments(void)
 {
 	for (u32 index = 0; index < vec_len(plugin.ports); index++)
@@ -153,7 +159,8 @@ static void vl_api_tapwright_port_set_t_handler(vl_api_tapwright_port_set_t *mp)
 		bool takes_segments = can_cut_segments(sw_if_index);
 		plugin.ports[sw_if_index] = (struct port){};
 		if (mp->is_add)
-			plugin.ports[sw_if_index] = (struct port){ way_of(&arrival), mp->origin, link, takes_segments };
+			plugin.ports[sw_if_index] = (struct port){ way_of(&arrival), mp->origin, link, takes_segments,
+								   .vlan = vlan_of(sw_if_index) };
 		plugin.uplinks_take_segments = do_uplinks_take_segments();
 		/* An interface that is no longer a port keeps the nodes, which then drop its packets. */
 		set_feature("ip4-unicast", "tapwright-ip4", sw_if_index, true);

@@ -15,22 +15,36 @@ static void drop_frame(struct worker *worker, u32 index, enum drop_reason reason
 	output(worker, index, NEXT_DROP);
 }
 
+INLINE void add_tag(vlib_buffer_t *buffer, u16 vlan)
+{
+	u8 *frame = vlib_buffer_push_uninit(buffer, VLAN_TAG);
+	memmove(frame, frame + VLAN_TAG, BOTH_MACS);
+	put32(frame + BOTH_MACS, net32((u32)TYPE_VLAN << 16 | vlan));
+	vnet_buffer(buffer)->l2_hdr_offset = buffer->current_data;
+}
+
+/* A row may outlive its interface, whose index then goes to another. */
+INLINE bool is_pods_port(u32 link)
+{
+	return vnet_get_sw_interface_or_null(vnet_get_main(), link) && !port_of(link)->way;
+}
+
+/* VPP's drivers take whatever length they are given, and some have no room for it. */
+INLINE u32 longest_frame_for(u32 link)
+{
+	return ETHERNET_HEADER + VLAN_TAG + vnet_sw_interface_get_mtu(vnet_get_main(), link, VNET_MTU_L3);
+}
+
 INLINE void frame_to_port(struct worker *worker, u32 index, vlib_buffer_t *buffer, const struct port_id *port)
 {
-	/* A row may outlive its interface, whose index then goes to another. */
-	if (UNLIKELY(!vnet_get_sw_interface_or_null(vnet_get_main(), port->link) ||
-		     (port_of(port->link)->way && !port->vlan)))
+	if (UNLIKELY(port->vlan ? !vnet_get_sw_interface_or_null(vnet_get_main(), port->link)
+				: !is_pods_port(port->link)))
 		return drop_frame(worker, index, DROP_NO_PATH);
-	/* VPP's drivers take whatever length they are given, and some have no room for it. */
-	u32 mtu = vnet_sw_interface_get_mtu(vnet_get_main(), port->link, VNET_MTU_L3);
-	if (UNLIKELY(vlib_buffer_length_in_chain(worker->vm, buffer) > ETHERNET_HEADER + VLAN_TAG + mtu &&
+	if (UNLIKELY(vlib_buffer_length_in_chain(worker->vm, buffer) > longest_frame_for(port->link) &&
 		     !(buffer->flags & VNET_BUFFER_F_GSO)))
 		return drop_frame(worker, index, DROP_TOO_BIG);
-	if (port->vlan) {
-		u8 *frame = vlib_buffer_push_uninit(buffer, VLAN_TAG);
-		memmove(frame, frame + VLAN_TAG, BOTH_MACS);
-		put32(frame + BOTH_MACS, net32((u32)TYPE_VLAN << 16 | port->vlan));
-	}
+	if (port->vlan)
+		add_tag(buffer, port->vlan);
 	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = port->link;
 	output(worker, index, NEXT_OUTPUT);
 }
@@ -189,6 +203,53 @@ INLINE u32 take_bridged_vlan(vlib_buffer_t *buffer, u32 link)
 	return port.vlan;
 }
 
+#define IPV4_SOURCE_AT (ETHERNET_HEADER + offsetof(struct ipv4_header, source))
+#define IPV6_SOURCE_AT (ETHERNET_HEADER + offsetof(struct ipv6_header, source))
+#define HOP_LIMIT_AT (ETHERNET_HEADER + offsetof(struct ipv6_header, hop_limit))
+
+/* Notes the frame in hand if the core's switch reads no more of it than its Ethernet header and its IP source. */
+INLINE void note_switched_frame(struct worker *worker, const struct switching *switching)
+{
+	const struct port_id *to = &switching->to.port;
+	const u8 *frame = worker->frame.bytes;
+	u16 type = net16(get16(frame + BOTH_MACS));
+	if (!to->link || to->vlan || switching->from.port.vlan || (type != TYPE_IPV4 && type != TYPE_IPV6) ||
+	    !is_pods_port(to->link))
+		return;
+	struct switched *last = &worker->switched;
+	*last = (struct switched){ switching->from.port.link, to->link, longest_frame_for(to->link) };
+	memcpy(last->ethernet, frame, ETHERNET_HEADER);
+	if (find_network_ports(&switching->from.port)->is_router)
+		return;
+	last->source_size = type == TYPE_IPV4 ? sizeof(__be32) : sizeof(struct address);
+	memcpy(last->source, frame + (type == TYPE_IPV4 ? IPV4_SOURCE_AT : IPV6_SOURCE_AT), last->source_size);
+}
+
+INLINE bool has_last_source(const struct switched *last, const u8 *frame, u32 size)
+{
+	if (last->source_size == sizeof(__be32))
+		return size >= IPV4_SOURCE_AT + sizeof(__be32) && get32(frame + IPV4_SOURCE_AT) == get32(last->source);
+	return !last->source_size ||
+	       (size >= ETHERNET_HEADER + sizeof(struct ipv6_header) && frame[HOP_LIMIT_AT] != DISCOVERY_HOP_LIMIT &&
+		!memcmp(frame + IPV6_SOURCE_AT, last->source, sizeof(last->source)));
+}
+
+/* Frames come in trains. This sends one the way of the last and returns true, or else leaves it as it is. */
+INLINE bool follow_last_frame(struct worker *worker, u32 index, vlib_buffer_t *buffer)
+{
+	const struct switched *last = &worker->switched;
+	const u8 *frame = vlib_buffer_get_current(buffer);
+	u32 size = buffer->current_length;
+	if (vnet_buffer(buffer)->sw_if_index[VLIB_RX] != last->from ||
+	    buffer->flags & (NEVER_PLAIN | VNET_BUFFER_F_OFFLOAD) || size < ETHERNET_HEADER ||
+	    size > last->max_length || memcmp(frame, last->ethernet, ETHERNET_HEADER) ||
+	    !has_last_source(last, frame, size))
+		return false;
+	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = last->to;
+	output(worker, index, NEXT_OUTPUT);
+	return true;
+}
+
 /* Takes any frame of a pod's further interface, or of an uplink that has a network on it. */
 INLINE void receive_frame(struct worker *worker, u32 index, vlib_buffer_t *buffer)
 {
@@ -204,8 +265,10 @@ INLINE void receive_frame(struct worker *worker, u32 index, vlib_buffer_t *buffe
 	struct switching switching = { .from = { { link, vlan }, .time = worker->work.now } };
 	enum drop_reason reason = worker->settings ? switch_from_port(&worker->frame, &switching, false) : DROP_NO_PATH;
 	worker->work.arrival.origin = is_uplink ? FROM_UPLINK : FROM_POD;
-	if (LIKELY(!reason))
+	if (LIKELY(!reason)) {
+		note_switched_frame(worker, &switching);
 		return send_frame(worker, &switching);
+	}
 	worker->work.packet.tuple = (struct tuple){};
 	drop_packet(worker, reason);
 }

@@ -5,8 +5,6 @@
 #include "plain.h"
 #include "receive.h"
 
-#define NEVER_PLAIN (VNET_BUFFER_F_GSO | VLIB_BUFFER_IS_TRACED | VLIB_BUFFER_NEXT_PRESENT)
-
 INLINE struct worker *start_frame(vlib_main_t *vm, vlib_node_runtime_t *node)
 {
 	struct worker *worker = &plugin.workers[vm->thread_index];
@@ -17,6 +15,8 @@ INLINE struct worker *start_frame(vlib_main_t *vm, vlib_node_runtime_t *node)
 	worker->work.now = worker->nanoseconds / SECOND;
 	worker->work.generation = memory.shape ? memory.shape->generation : 0;
 	worker->route = (struct route){};
+	worker->diversion = (struct diversion){};
+	worker->switched = (struct switched){};
 	worker->sender = (struct sender){};
 	worker->peer_destination = (struct address){};
 	worker->peer = NULL;
@@ -126,13 +126,21 @@ INLINE uword run_punted(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t
 	return frame->n_vectors;
 }
 
-/* VPP drops a bridged frame unless the link's output arc has a feature. This one does nothing else. */
+/*
+ * VPP drops a bridged frame unless the link's output arc has a feature. Such a frame is as the host made it, so for a
+ * sub-interface it lacks the tag that a routed one has been given.
+ */
 INLINE uword run_sent(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
 {
 	u32 *indexes = vlib_frame_vector_args(frame);
 	u16 nexts[VLIB_FRAME_SIZE];
-	for (u32 i = 0; i < frame->n_vectors; i++)
-		vnet_feature_next_u16(&nexts[i], vlib_get_buffer(vm, indexes[i]));
+	for (u32 i = 0; i < frame->n_vectors; i++) {
+		vlib_buffer_t *buffer = vlib_get_buffer(vm, indexes[i]);
+		u16 vlan = port_of(vnet_buffer(buffer)->sw_if_index[VLIB_TX])->vlan;
+		if (UNLIKELY(vlan) && get16((u8 *)vlib_buffer_get_current(buffer) + BOTH_MACS) != net16(TYPE_VLAN))
+			add_tag(buffer, vlan);
+		vnet_feature_next_u16(&nexts[i], buffer);
+	}
 	vlib_buffer_enqueue_to_next(vm, node, indexes, nexts, frame->n_vectors);
 	return frame->n_vectors;
 }
@@ -145,7 +153,8 @@ INLINE uword run_frames(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t
 	vlib_get_buffers(vm, indexes, buffers, count);
 	for (u32 i = 0; i < count; i++) {
 		prefetch_ahead(buffers, i, count);
-		receive_frame(worker, indexes[i], buffers[i]);
+		if (!follow_last_frame(worker, indexes[i], buffers[i]))
+			receive_frame(worker, indexes[i], buffers[i]);
 	}
 	flush_outputs(worker);
 	return count;

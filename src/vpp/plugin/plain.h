@@ -161,7 +161,9 @@ INLINE bool follow_flow(struct worker *worker, u32 index, vlib_buffer_t *buffer,
 		buffer->current_data += OUTER_HEADERS;
 	buffer->current_length = length;
 	if (LIKELY(!peer || peer->path == PATH_DIRECT)) {
-		output_by_routes(worker, index, buffer, v4);
+		u32 table = exit == EXIT_POD ? table_for_pod(worker, &answers.source, key.protocol, answers.source_port)
+					     : MAIN_TABLE;
+		output_by_routes(worker, table, index, buffer, v4);
 		return true;
 	}
 	if (is_checksum_pending(buffer))

@@ -1,6 +1,7 @@
 /* Looks packets up in VPP's routes, so that most can skip its lookup node. */
 #pragma once
 #include <vnet/dpo/load_balance.h>
+#include <vnet/fib/fib_table.h>
 #include <vnet/fib/ip4_fib.h>
 #include <vnet/fib/ip6_fib.h>
 
@@ -8,18 +9,18 @@
 
 #define MAIN_TABLE 0
 
-INLINE const load_balance_t *paths_to(const struct address *address)
+INLINE const load_balance_t *paths_to(u32 table, const struct address *address)
 {
 	ip4_address_t ip4 = { .as_u32 = address->word[3] };
 	ip6_address_t ip6;
 	memcpy(&ip6, address, sizeof(ip6));
-	return load_balance_get(is_ipv4(address) ? ip4_fib_forwarding_lookup(MAIN_TABLE, &ip4)
-						 : ip6_fib_table_fwding_lookup(MAIN_TABLE, &ip6));
+	return load_balance_get(is_ipv4(address) ? ip4_fib_forwarding_lookup(table, &ip4)
+						 : ip6_fib_table_fwding_lookup(table, &ip6));
 }
 
 static void look_up_route(struct route *route)
 {
-	const load_balance_t *paths = paths_to(&route->destination);
+	const load_balance_t *paths = paths_to(route->table, &route->destination);
 	const dpo_id_t *first = load_balance_get_bucket_i(paths, 0);
 	route->adjacency = first->dpoi_index;
 	route->port = NULL;
@@ -27,13 +28,35 @@ static void look_up_route(struct route *route)
 		route->port = port_of(adj_get(route->adjacency)->rewrite_header.sw_if_index);
 }
 
-INLINE const struct route *route_to(struct worker *worker, struct address destination)
+/* `table` is the index of one of VPP's tables. */
+INLINE const struct route *route_to(struct worker *worker, u32 table, struct address destination)
 {
-	if (UNLIKELY(!same_address(&worker->route.destination, &destination))) {
+	if (UNLIKELY(!same_address(&worker->route.destination, &destination) || worker->route.table != table)) {
 		worker->route.destination = destination;
+		worker->route.table = table;
 		look_up_route(&worker->route);
 	}
 	return &worker->route;
+}
+
+static void look_up_diversion(struct diversion *diversion)
+{
+	const u32 *id = find_memif_ports(&diversion->key);
+	u32 table = id ? fib_table_find(is_ipv4(&diversion->key.pod) ? FIB_PROTOCOL_IP4 : FIB_PROTOCOL_IP6, *id) : ~0U;
+	diversion->table = table == ~0U ? MAIN_TABLE : table;
+}
+
+/* A pod's memif shares its addresses with the tun, and gets the packets for the ports that the pod has listed. */
+INLINE u32 table_for_pod(struct worker *worker, const struct address *pod, u8 protocol, __be16 port)
+{
+	struct memif_key *last = &worker->diversion.key;
+	if (LIKELY(!tables[TABLE_memif_ports].rows.count))
+		return MAIN_TABLE;
+	if (UNLIKELY(!same_address(&last->pod, pod) || last->port != port || last->protocol != protocol)) {
+		*last = (struct memif_key){ 8 * (sizeof(*last) - sizeof(last->length)), *pod, 0, protocol, port };
+		look_up_diversion(&worker->diversion);
+	}
+	return worker->diversion.table;
 }
 
 INLINE struct address destination_in(const u8 *ip, bool v4)
@@ -44,14 +67,14 @@ INLINE struct address destination_in(const u8 *ip, bool v4)
 	return address;
 }
 
-INLINE void output_by_routes(struct worker *worker, u32 index, vlib_buffer_t *buffer, bool v4)
+INLINE void output_by_routes(struct worker *worker, u32 table, u32 index, vlib_buffer_t *buffer, bool v4)
 {
-	const struct route *route = route_to(worker, destination_in(vlib_buffer_get_current(buffer), v4));
+	const struct route *route = route_to(worker, table, destination_in(vlib_buffer_get_current(buffer), v4));
 	if (LIKELY(route->port)) {
 		vnet_buffer(buffer)->ip.adj_index[VLIB_TX] = route->adjacency;
 		return output(worker, index, v4 ? NEXT_REWRITE4 : NEXT_REWRITE6);
 	}
 	/* The lookup takes this for the index of a table. */
-	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = MAIN_TABLE;
+	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = table;
 	output(worker, index, v4 ? NEXT_LOOKUP4 : NEXT_LOOKUP6);
 }

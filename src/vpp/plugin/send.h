@@ -1,7 +1,5 @@
 /* The ways by which a packet leaves the plugin. */
 #pragma once
-#include <vnet/fib/fib_table.h>
-
 #include "../../flow/core/flow-table.h"
 #include "../../flow/native/rewrite.h"
 #include "buffers.h"
@@ -15,6 +13,8 @@ struct departure {
 	enum leg leg;
 	const struct peer *peer;
 	u32 vni, hash;
+	/* The index of the table whose routes it follows. */
+	u32 table;
 	bool keeps_ttl;
 };
 
@@ -36,7 +36,7 @@ INLINE void send_wrapped(const struct departure *departure, u32 index, vlib_buff
 	if (!v4)
 		fill_checksum(vm, buffer, PROTOCOL_UDP, sizeof(struct ipv6_header), size + length);
 	buffer->flags |= VNET_BUFFER_F_LOCALLY_ORIGINATED;
-	output_by_routes(departure->worker, index, buffer, v4);
+	output_by_routes(departure->worker, MAIN_TABLE, index, buffer, v4);
 }
 
 /* A packet that enters a tunnel has its checksums and fits, unless it `may_stay_large`. */
@@ -58,7 +58,7 @@ static void send_buffer(const struct departure *departure, u32 index)
 	if (departure->keeps_ttl)
 		buffer->flags |= VNET_BUFFER_F_LOCALLY_ORIGINATED;
 	if (departure->leg == BY_ROUTES)
-		return output_by_routes(worker, index, buffer, v4);
+		return output_by_routes(worker, departure->table, index, buffer, v4);
 	/* The lookup takes this for the index of a table. */
 	interfaces[VLIB_TX] = fib_table_find(v4 ? FIB_PROTOCOL_IP4 : FIB_PROTOCOL_IP6, departure->peer->link);
 	if (interfaces[VLIB_TX] != ~0U)
@@ -93,7 +93,7 @@ INLINE bool depart_to_peer(struct departure *departure, const struct peer *peer,
 static bool may_be_wrapped_large(const struct departure *departure)
 {
 	struct worker *worker = departure->worker;
-	const struct port *port = route_to(worker, departure->peer->remote)->port;
+	const struct port *port = route_to(worker, MAIN_TABLE, departure->peer->remote)->port;
 	return port && port->takes_wrapped_segments && is_ipv4(&departure->peer->remote) &&
 	       worker->work.packet.length <= MAX_DATAGRAM - OUTER_HEADERS &&
 	       worker->frame.segment_size >= LEAST_OFFLOADED_SEGMENT;
@@ -112,7 +112,7 @@ static bool may_stay_large(const struct departure *departure)
 		return true;
 	if (verdict->exit != EXIT_POD)
 		return plugin.uplinks_take_segments && worker->frame.segment_size >= LEAST_OFFLOADED_SEGMENT;
-	const struct port *port = route_to(worker, verdict->to.destination)->port;
+	const struct port *port = route_to(worker, departure->table, verdict->to.destination)->port;
 	return port && port->takes_segments;
 }
 

@@ -42,13 +42,29 @@ struct port {
 	bool takes_segments;
 	/* It does so in a tunnel too. uplink/tunnel-offload.c says how. */
 	bool takes_wrapped_segments;
+	/* This is zero unless it is a sub-interface. */
+	u16 vlan;
 };
 
 /* Where VPP's routes lead a destination. The port is known only if there is one way, to a known neighbour. */
 struct route {
 	struct address destination;
 	const struct port *port;
-	u32 adjacency;
+	u32 table, adjacency;
+};
+
+/* The table whose routes lead to a pod's port. */
+struct diversion {
+	struct memif_key key;
+	u32 table;
+};
+
+/* A frame of a further network that has gone from one pod's port to another's. Any with these headers may follow it. */
+struct switched {
+	u32 from, to, max_length;
+	/* This is zero if the port may send from any address. */
+	u32 source_size;
+	u8 ethernet[14], source[sizeof(struct address)];
 };
 
 /* The way of the packets that come by a tunnel with certain outer headers, or zero if they need a closer look. */
@@ -66,6 +82,8 @@ struct worker {
 
 	/* Packets come in trains, so the last answer of each lookup is kept until the frame ends. */
 	struct route route;
+	struct diversion diversion;
+	struct switched switched;
 	struct sender sender;
 	struct address peer_destination;
 	const struct peer *peer;
