@@ -39,6 +39,8 @@ export class FlowHistory {
   #turn: Promise<unknown> = Promise.resolve();
   /** The entries up to this number have been named or lost. It is absent before the first reading. */
   #named: number | undefined;
+  /** The entries up to this number are older than the agent. Their addresses may have passed to other pods since. */
+  #inherited = 0;
   #lost = 0;
 
   constructor(naming: Naming) {
@@ -106,7 +108,8 @@ export class FlowHistory {
   async #nameNewEntries(budgetMs: number): Promise<void> {
     const newest = (await this.#source?.flows.accounts([OWNER.EVERYONE]))?.[0]?.log_count ?? 0;
     if (!this.#source) throw new Error("no dataplane is running");
-    // Entries from before this agent, or from a new ring, get the names that hold now.
+    if (this.#named === undefined) this.#inherited = newest;
+    else if (newest < this.#named) this.#inherited = 0;
     const isFresh = this.#named === undefined || newest < this.#named;
     const oldest = Math.max(0, newest - LOG_ENTRIES);
     if (!isFresh) this.#lost += Math.max(0, oldest - (this.#named ?? 0));
@@ -119,7 +122,7 @@ export class FlowHistory {
       for (; named < end && performance.now() - began < Math.min(budgetMs - spentMs, 2 * ROUND_BUDGET_MS); named++) {
         const at = (named - start) * ENTRY;
         const isWhole = numberAt(bytes, at) === named + 1;
-        this.#kinds[named % LOG_ENTRIES] = isWhole ? this.#kindAt(bytes, at) : undefined;
+        this.#kinds[named % LOG_ENTRIES] = isWhole ? this.#kindAt(bytes, at, named < this.#inherited) : undefined;
         this.#lost += Number(!isWhole);
       }
       this.#named = named;
@@ -135,9 +138,10 @@ export class FlowHistory {
     this.#parties.clear();
   }
 
-  #kindAt(bytes: Buffer, at: number): Kind {
-    const key = bytes.toString("latin1", at + AT.client, at + AT.client_port);
-    const kind = this.#known.get(key) ?? this.#describe(LAYOUTS.log_entry.read(bytes, at));
+  #kindAt(bytes: Buffer, at: number, isInherited: boolean): Kind {
+    const key = bytes.toString("latin1", at + AT.client, at + AT.client_port) + (isInherited ? "*" : "");
+    const describe = (): Kind => this.#describe(LAYOUTS.log_entry.read(bytes, at));
+    const kind = this.#known.get(key) ?? (isInherited ? withoutNames(describe()) : describe());
     this.#known.set(key, kind);
     return kind;
   }
@@ -170,5 +174,12 @@ export class FlowHistory {
     };
   }
 }
+
+const withoutNames = ({ source, destination: { address, port }, ...kind }: Kind): Kind => ({
+  ...kind,
+  source: { address: source.address },
+  destination: { address, port },
+  policies: [],
+});
 
 const numberAt = (bytes: Buffer, at: number): number => bytes.readUIntLE(at + AT.number, 6);

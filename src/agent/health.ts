@@ -8,7 +8,7 @@ import { findings } from "../model/findings.ts";
 import type { Health } from "../model/health.ts";
 import { interfaceName, refusalOf } from "../model/network.ts";
 import { NodeModel } from "../model/node.ts";
-import { hostPortProblems, memifProblems } from "../model/pod.ts";
+import { memifProblems } from "../model/pod.ts";
 import type { AgentView } from "./view.ts";
 
 /** A node that has not heard from the API server for this long no longer knows where services and peers are. */
@@ -92,7 +92,6 @@ export function healthOf(agent: AgentView): Health {
       ...findings("record-unwritable", agent.records.problems),
       ...findings("share-exhausted", agent.shortages.problems),
       ...findings("health-check-port", agent.healthChecks.problems),
-      ...findings("host-port-unserved", pods.flatMap(hostPortProblems)),
       ...findings(
         "memif-closed",
         pods.flatMap((pod) => memifProblems(pod, model.settings.memif.namespaces)),

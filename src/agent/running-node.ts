@@ -236,7 +236,9 @@ export class RunningNode {
       },
       async preflight() {
         // The dataplane that follows may be another one, and the devices go with the old.
-        await interfaceStore.noteRoutes();
+        await interfaceStore
+          .noteRoutes()
+          .catch(({ message }: Error) => log.warn(`cannot record the pods' routes: ${message}`));
         await host.refresh(true);
         // A config that VPP could not start with is refused here, where that leaves a working VPP untouched.
         const unfit =

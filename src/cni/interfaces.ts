@@ -119,7 +119,9 @@ export class Interfaces {
   async followPods(isFirstPass = false): Promise<void> {
     const { store } = this.#parts;
     for (const each of await store.vanished()) store.remove(each);
-    await store.noteRoutes();
+    // A router may have a full table, which is too much to read at every pass.
+    const routed = new Set(this.#parts.model.settings.networks.flatMap(({ name, routers }) => (routers ? name : [])));
+    await store.noteRoutes(({ network }) => routed.has(network));
     if (isFirstPass) store.takeUpRoutes();
   }
 

@@ -14,8 +14,9 @@ import type { Settings } from "../model/settings.ts";
 import { networkProblems } from "../network/resources.ts";
 import { keyFileProblems } from "../peer/key.ts";
 import { unlistedAddresses } from "../peer/unlisted.ts";
+import { driverNamed } from "../uplink/drivers/index.ts";
 import { unfollowedRules } from "../uplink/mirror/policy-routes.ts";
-import { carriedWith, stackObjections } from "../uplink/takeover/stack.ts";
+import { carriedWith, lowerOf, stackObjections } from "../uplink/takeover/stack.ts";
 import { podsFor } from "../vpp/startup.ts";
 
 /** What neither dataplane could work with. */
@@ -66,6 +67,14 @@ function sharedSubnets(link: Link, uplinks: readonly Link[], host: Host): string
     .map(({ name }) => `it shares a subnet with the uplink ${name}`);
 }
 
+/** Returns the links that taps will stand in for. A driver that binds NICs takes a VLAN's lower link along. */
+export const linksToReplace = ({ uplinks }: Settings, host: Host): Link[] =>
+  uplinks.flatMap(({ name, driver }) => {
+    const link = host.link(name);
+    const lower = link && driver !== "auto" && driverNamed[driver].binds ? lowerOf(link) : undefined;
+    return [link, lower].filter((each) => each !== undefined);
+  });
+
 /** What keeps the NICs, as they stand in Linux, from being handed to VPP. */
 export function takeoverProblems({ settings, podCidrs }: NodeView, host: Host): string[] {
   const links = settings.uplinks.flatMap(({ name }) => host.link(name) ?? []).filter(({ type }) => type === ETHERNET);
@@ -84,7 +93,9 @@ export function takeoverProblems({ settings, podCidrs }: NodeView, host: Host): 
         ...sharedSubnets(link, links, host),
       ].map((what) => `${link.name}: cannot hand it to VPP: ${what}. Remove that, or set dataplane: ebpf.`),
     ]),
-    ...links.filter((link) => isLeased(link, host)).flatMap(leaseProblems),
+    ...linksToReplace(settings, host)
+      .filter((link) => isLeased(link, host))
+      .flatMap(leaseProblems),
     ...taken.map(
       (range) =>
         `the host already has a route to ${range}, where tapwright needs its own. Delete it, or raise its metric.`,
@@ -96,15 +107,13 @@ export function takeoverProblems({ settings, podCidrs }: NodeView, host: Host): 
 export function takeoverWarnings(settings: Settings, host: Host): string[] {
   const cutOff =
     "has a packet socket on it, which Linux cuts off when the NIC leaves. Restart it after the takeover and after the release, unless it reopens the socket itself.";
-  return settings.uplinks
-    .flatMap(({ name }) => host.link(name) ?? [])
-    .flatMap((link) => [
-      // These two start afresh on every new link.
-      ...packetSocketOwners(link.index).flatMap((owner) =>
-        /^(systemd-network|NetworkManager)/.test(owner) ? [] : `${link.name}: ${owner} ${cutOff}`,
-      ),
-      ...(isLeased(link, host) ? leaseWarnings(link) : []),
-    ]);
+  return linksToReplace(settings, host).flatMap((link) => [
+    // These two start afresh on every new link.
+    ...packetSocketOwners(link.index).flatMap((owner) =>
+      /^(systemd-network|NetworkManager)/.test(owner) ? [] : `${link.name}: ${owner} ${cutOff}`,
+    ),
+    ...(isLeased(link, host) ? leaseWarnings(link) : []),
+  ]);
 }
 
 export function bufferProblems({ vpp, uplinks, maxPods }: Settings): string[] {

@@ -17,13 +17,18 @@ import { releaseVpp } from "./vpp/release.ts";
 /** Returns the pods. Their records stay: the containers still exist, and the next `run` connects them again. */
 export async function releaseNode(local: LocalNode, log: Log): Promise<PodStore> {
   withdrawAnnouncements();
-  const further = new InterfaceStore(local.records, new Table<PodInterface>());
-  await further.noteRoutes();
+  const further = (): InterfaceStore => new InterfaceStore(local.records, new Table<PodInterface>());
+  try {
+    await further().noteRoutes();
+  } catch (error) {
+    // Nothing about a pod may keep the NICs from the host.
+    log.warn(`cannot record the pods' routes: ${(error as Error).message}`);
+  }
   await releaseVpp(local, log);
   await releaseEbpf(local, log);
   await removeFence();
   const store = new PodStore(local.records, new Table<Pod>());
   for (const pod of store.pods.values()) removePodDevice(pod);
-  for (const each of further.interfaces.values()) removeInterfaceDevice(each);
+  for (const each of further().interfaces.values()) removeInterfaceDevice(each);
   return store;
 }

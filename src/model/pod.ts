@@ -60,15 +60,6 @@ export const podName = (pod: Pick<Pod, "workload" | "containerId" | "ifName">): 
 export const isCalled = (pod: Pod, name: string): boolean =>
   [podName(pod), podKey(pod), pod.containerId].includes(name);
 
-/** Names the pod's host ports that nothing can reach. The pod is connected all the same. */
-export function hostPortProblems(pod: Pod): string[] {
-  const unreachable = pod.hostPorts?.filter(({ hostIP = "" }) => hostIP.startsWith("127.") || hostIP === "::1") ?? [];
-  return unreachable.map(
-    ({ hostIP, hostPort }) =>
-      `pod ${podName(pod)}: its host port ${hostPort} on ${hostIP} is not served, since loopback traffic never reaches the dataplane. Leave hostIP out.`,
-  );
-}
-
 /** Names a memif that the pod was given, and may no longer have. The pod keeps its other port. */
 export const memifProblems = (pod: Pod, namespaces: readonly string[]): string[] =>
   pod.memif && !mayHaveMemif(namespaces, pod)

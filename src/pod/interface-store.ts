@@ -66,8 +66,9 @@ export class InterfaceStore {
   }
 
   /** Multus and chained plugins move routes after the ADD. This records them, for when a device has to be made anew. */
-  async noteRoutes(): Promise<void> {
+  async noteRoutes(skipped: (each: PodInterface) => boolean = () => false): Promise<void> {
     await forEachInSlices(this.interfaces.values(), (each) => {
+      if (skipped(each)) return;
       const routes = each.isMemif || this.interfaces.get(podKey(each)) !== each ? undefined : currentRoutes(each);
       if (!routes || isDeepStrictEqual(routes, this.#notedRoutes.get(each))) return;
       const write = (): void => this.#records.write(RECORD, recordName(each), { ...each, routes });

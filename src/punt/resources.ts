@@ -119,6 +119,10 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
     ...GROUPS.map((group) => multicastRoute({ group, source: undefined, links })),
     ...sent,
     ...FAMILIES.map((family) => noReinjection(SORTER, family)),
+    // The filters expect an untagged frame.
+    ...FAMILIES.map((family) =>
+      vppFeature({ link: SORTER, arc: `ip${family}-output`, node: `tapwright-output${family}`, on: true }),
+    ),
     sorter(4, []),
   ];
 }

@@ -1,4 +1,4 @@
-/** VPP's iavf driver on our emulation of an adaptive virtual function. Linux's own driver is its first witness. */
+/** VPP's iavf driver, and DPDK's, on our emulation of an adaptive virtual function. Linux's own driver is its first witness. */
 
 import { expect, it } from "vitest";
 import { bootAvfGuest, FUNCTIONS } from "../rig/avf-guest.js";
@@ -9,10 +9,11 @@ import { cable } from "../rig/pci-guest.js";
 import { describeInOrder, describeWithVpp } from "../rig/requirements.js";
 
 const BULK = 500_000;
-const SERVICES = 200;
+const [SERVICES, PODS] = [200, 20];
 const clusterIP = (number) => `10.96.1.${number}`;
 
-function story() {
+/** `uplink` has the settings that lead to `driver`. */
+function story(driver, uplink) {
   const shared = sharedLab(
     () => bootAvfGuest(),
     { nodes: ["a", "b"] },
@@ -51,7 +52,7 @@ function story() {
     shared.before = await shared.state();
   });
 
-  it("is taken under auto, on a node with many services", async () => {
+  it("is taken on a node with many pods and services", async () => {
     const { lab, a, bound } = shared;
     const backends = ["10.244.2.2:8080"];
     const services = Array.from({ length: SERVICES }, (_, number) => ({
@@ -64,14 +65,19 @@ function story() {
     await lab.b.start();
     // The guest's processors share one thread, of which a VPP that polls without pause would take half.
     const vpp = { extraConfig: "unix { poll-sleep-usec 1000 }" };
-    await a.configure({ uplinks: [{ name: "eth0", rxQueues: 2 }], vpp, services });
-    expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver: "avf" }]);
+    await a.configure({ dataplane: "ebpf", maxPods: PODS + 2 });
+    await a.start();
+    for (let count = 1; count < PODS; count++) await a.addPod(`pod${count}`);
+    shared.pod = await a.addPod("pod");
+    await a.stop();
+    await a.configure({ uplinks: [{ name: "eth0", rxQueues: 2, ...uplink }], vpp, services, maxPods: PODS + 2 });
+    expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver }]);
     expect(await bound()).toBe("vfio-pci\nvfio-pci\n");
     expect(await a.vppctl("show interface address")).toMatch(
       /tap0 \(up\):\s+unnumbered, use host-eth0\s+L3 192.168.0.1\/24/,
     );
     expect(await a.vppctl("show ip punt redirect")).toContain("tap0");
-    [shared.pod, shared.far] = [await a.addPod("pod"), await lab.b.addPod("far")];
+    shared.far = await lab.b.addPod("far");
   });
 
   it("moves bulk TCP and UDP of the host and a pod, also through a service and the overlay", async () => {
@@ -101,17 +107,20 @@ function story() {
     expect((await counters()).malicious).toBeUndefined();
   });
 
-  it("hears a group that the host joins, and names those that the function has no filter for", async () => {
-    const { lab, a } = shared;
-    const groups = (verb, count) =>
-      a.sh(`for each in $(seq ${count}); do ip address ${verb} 239.1.1.$each/32 dev eth0 autojoin; done`);
-    await a.sh("sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0 net.ipv4.igmp_max_memberships=100");
-    await groups("add", 1);
-    await lab.until(() => lab.pings("rtr", "239.1.1.1", "-I eth0"));
-    await groups("replace", 20);
-    await a.ready(({ findings }) => findings.some(({ code }) => code === "multicast-filters"));
-    await groups("delete", 20);
-  });
+  it.runIf(driver === "avf")(
+    "hears a group that the host joins, and names those that the function has no filter for",
+    async () => {
+      const { lab, a } = shared;
+      const groups = (verb, count) =>
+        a.sh(`for each in $(seq ${count}); do ip address ${verb} 239.1.1.$each/32 dev eth0 autojoin; done`);
+      await a.sh("sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0 net.ipv4.igmp_max_memberships=100");
+      await groups("add", 1);
+      await lab.until(() => lab.pings("rtr", "239.1.1.1", "-I eth0"));
+      await groups("replace", 20);
+      await a.ready(({ findings }) => findings.some(({ code }) => code === "multicast-filters"));
+      await groups("delete", 20);
+    },
+  );
 
   it("comes back after VPP is killed", () => expectNewVppAfter((pid) => shared.a.signal("KILL", pid)));
 
@@ -145,7 +154,7 @@ function story() {
     const { a } = shared;
     expect(await a.stop()).toBe(0);
     await a.configure({ ...a.config, vpp: { workers: 1 } });
-    expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver: "avf" }]);
+    expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver }]);
     const before = await counters();
     await expectServed();
     expect((await counters()).sent_1).toBeGreaterThan(before.sent_1);
@@ -159,4 +168,7 @@ function story() {
   });
 }
 
-describeWithVpp("an adaptive virtual function", () => describeInOrder("through its story", story));
+describeWithVpp("an adaptive virtual function", () => {
+  describeInOrder("under auto", () => story("avf", {}));
+  describeInOrder("under dpdk", () => story("dpdk", { driver: "dpdk", offloads: true }));
+});

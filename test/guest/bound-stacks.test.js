@@ -24,8 +24,9 @@ function plug(member, number) {
   return `ip link set dev ${nameOf(pci)} netns a name ${member}; ip link set dev ${nameOf(port)} netns wire name to-${member}`;
 }
 
+/** A link that is in service has the state UNKNOWN until its carrier first changes. */
 const stateOf = (a) =>
-  a.sh(`ip -brief address | sort; ip route; ip -oneline link | cut -d: -f1,2 | sort
+  a.sh(`ip -brief address | sed 's/UNKNOWN/UP     /' | sort; ip route; ip -oneline link | cut -d: -f1,2 | sort
     ip -details link | grep -o -e 'master bond0' -e 'bond mode [a-z0-9.-]*' -e 'vlan protocol .* id [0-9]*' | sort`);
 
 async function layOut(lab, { driver, bond, vlan }) {
@@ -98,6 +99,15 @@ function story(layout) {
     expect((await lab.tcp("pod", "rtr", BESIDE.routed, 100_000)).peer).toBe(BESIDE.own);
   });
 
+  it("hears solicitations and the host's groups", async () => {
+    const { lab, a, uplink } = shared;
+    const link = vlan ? "eth0.100" : "eth0";
+    await lab.until(() => lab.sh("rtr", `ip neighbour flush all; ping -c 1 -w 5 ${a.addresses[1]}`));
+    await a.sh(`sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0; ip address add 239.1.1.1/32 dev ${uplink} autojoin`);
+    await lab.until(() => lab.pings("rtr", "239.1.1.1", `-I ${link}`));
+    await a.sh(`ip address delete 239.1.1.1/32 dev ${uplink}`);
+  });
+
   it.runIf(bond)("loses less than a second when either cable is pulled", async () => {
     const { lab, a } = shared;
     for (const number of FUNCTIONS.keys()) {
@@ -131,13 +141,9 @@ function story(layout) {
     await expectRestored();
   });
 
-  it.runIf(vlan && bond === "active-backup")(
-    "is rebuilt after a kill at any step",
-    { timeout: 7_200_000 },
-    async () => {
-      expect(await killAtEachStep(shared.lab, expectRestored)).toBeGreaterThan(2);
-    },
-  );
+  it.runIf(vlan && bond !== "lacp")("is rebuilt after a kill at any step", { timeout: 7_200_000 }, async () => {
+    expect(await killAtEachStep(shared.lab, expectRestored)).toBeGreaterThan(2);
+  });
 }
 
 describeWithVpp("bound NICs", () => {

@@ -133,7 +133,7 @@ END`);
     await expectRouted();
 
     await a.sh("ip rule add fwmark 7 lookup 10001 priority 50");
-    await a.ready((status) => status.warnings.join().includes("rule 50 picks table 10001 by a firewall mark"));
+    await a.ready((status) => status.problems.join().includes("rule 50 picks table 10001 by a firewall mark"));
     await a.sh(`ip rule delete priority 50; ip rule delete from ${own[0]}`);
     await lab.until(async () => !(await lab.pings("a", PUBLIC[0], `-I ${own[0]}`)));
     await a.sh(`ip rule add from ${own[0]} lookup 10001`);

@@ -180,6 +180,25 @@ describeWithVpp(`a VPP that the manager of ${LAST_RELEASE} runs`, () => {
     expect(await a.cli("release")).toMatchObject({ code: 0 });
     expect(await a.sh("ip route show table all type unreachable")).toBe("");
   });
+
+  it("is replaced by the new agent if the manager was upgraded first", async () => {
+    const lab = await build();
+    const { a } = lab;
+    const old = await builtRelease(LAST_RELEASE);
+    usePackage(a, old);
+    await a.configure({ vpp: { manager: "external" } });
+    await a.startManager();
+    const first = await a.start();
+    const pod = await a.addPod("pod");
+    usePackage(a, ROOT);
+    await a.startManager();
+    await a.stop("TERM", a.managers[0]);
+    const { vpp } = await a.ready((status) => status.vpp.pid !== first.vpp.pid);
+    await a.stop("KILL");
+    await a.spawn();
+    expect(await a.ready((status) => status.vpp.pid !== vpp.pid)).toMatchObject({ problems: [] });
+    await lab.tcp(pod.name, "ext", Lab.EXT[0]);
+  });
 });
 
 function kubernetesSuite(release) {

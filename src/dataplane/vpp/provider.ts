@@ -18,14 +18,14 @@ import { Vpp } from "../../vpp/session.ts";
 import type { Dataplane, DataplaneContext, DataplaneProvider, Installation } from "../contract/lifecycle.ts";
 import { DriverError, Outdated } from "../errors.ts";
 import type { LocalNode } from "../local-node.ts";
-import { bufferProblems, takeoverProblems, takeoverWarnings } from "../preflight.ts";
+import { bufferProblems, linksToReplace, takeoverProblems, takeoverWarnings } from "../preflight.ts";
 import { VppDataplane } from "./dataplane.ts";
 import { driversFor, isTakenAs, replaceableOf, withInterimDriver } from "./drivers.ts";
 import { releaseVpp } from "./release.ts";
 import { lacksBinary, tryVpp, visitVpp } from "./trial.ts";
 
-const portModes = ({ uplinks }: Settings, { takeover, host }: LocalNode): PortModes =>
-  takeover.record?.ports ?? choosePortModes(uplinks.flatMap(({ name }) => host.link(name) ?? []));
+const portModes = (settings: Settings, { takeover, host }: LocalNode): PortModes =>
+  takeover.record?.ports ?? choosePortModes(linksToReplace(settings, host));
 
 /** Opens the dataplane as it is, to be read and not changed. Without a VPP, VPP's kinds are empty. */
 export async function inspectVpp(settings: Settings, local: LocalNode): Promise<Dataplane> {
@@ -169,7 +169,7 @@ export class VppProvider implements DataplaneProvider {
   async #spareOutdated(settings: Settings): Promise<void> {
     const { vppProcess, takeover, guard } = this.#local;
     const isSpared = settings.vpp.manager === "external" && takeover.record && vppProcess.outlivesAgent;
-    const isOtherRelease = vppProcess.managed?.version !== ownVersion() || !vppProcess.isAdoptable(settings);
+    const isOtherRelease = vppProcess.managed?.version !== ownVersion();
     const running = isSpared && isOtherRelease && (await visitVpp(this.#local));
     const misfit = running && (await running.pluginMisfit().finally(() => running.client.close()));
     if (!misfit) return;

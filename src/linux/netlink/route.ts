@@ -46,7 +46,7 @@ export const TABLE = { MAIN: 254, LOCAL: 255, FENCE: 0x7477 } as const;
 export const ROUTE_TYPE = { UNICAST: 1, LOCAL: 2, BLACKHOLE: 6, UNREACHABLE: 7, PROHIBIT: 8, THROW: 9 } as const;
 export const SCOPE = { UNIVERSE: 0, LINK: 253 } as const;
 /** OURS marks the routes and neighbours that tapwright makes. They are never mirrored or restored. */
-export const PROTOCOL = { KERNEL: 2, RA: 9, OURS: 119 } as const;
+export const PROTOCOL = { KERNEL: 2, BOOT: 3, STATIC: 4, RA: 9, OURS: 119 } as const;
 
 export interface Hop {
   readonly link: number;

@@ -2,6 +2,7 @@
 
 import { familyOf, isLinkLocal6, networkOf, within } from "../../model/address.ts";
 import type { InterfaceRoute, PodInterface } from "../../model/network.ts";
+import { MAX_ROUTES } from "../../model/network.ts";
 import { podKey } from "../../model/pod.ts";
 import { mapInSlices } from "../../model/slices.ts";
 import type { Handler } from "../../reconcile/kind.ts";
@@ -10,7 +11,7 @@ import { ignoring } from "../libc.ts";
 import { IFA_F, listAddresses, putAddress } from "../netlink/address.ts";
 import type { Link } from "../netlink/link.ts";
 import { changeLink, deleteLink, findLink, IFF, isUp, requireLink } from "../netlink/link.ts";
-import { addRoute, listRoutes, ownRoute, PROTOCOL, TABLE } from "../netlink/route.ts";
+import { addRoute, dumpRoutes, ownRoute, PROTOCOL, parseRoute, protocolOf, TABLE } from "../netlink/route.ts";
 import { Netlink } from "../netlink/socket.ts";
 import { setTxOffload } from "../nic/ethtool.ts";
 import { writeSysctl } from "../sysctl.ts";
@@ -29,7 +30,8 @@ export const interfaceLink = defineKind<InterfaceLink>("interface-link", ({ of }
 
 /** The alias shows that the device has been set up, and with which MTU. A chained plugin may since have chosen another. */
 const ALIAS = "tapwright mtu ";
-const MADE_BY_LINUX: readonly number[] = [PROTOCOL.KERNEL, PROTOCOL.RA];
+/** Linux and routing daemons make their own routes again. */
+const STATIC: readonly number[] = [PROTOCOL.BOOT, PROTOCOL.STATIC, PROTOCOL.OURS];
 
 function hasAddresses(netlink: Netlink, { index }: Link, { addresses }: PodInterface): boolean {
   const held = new Set(listAddresses(netlink, index).map(({ prefix }) => prefix));
@@ -83,16 +85,20 @@ function configure({ of, mtu, isRouter }: InterfaceLink): void {
   if (!done) throw unseenError(of);
 }
 
-/** Returns the routes that the device has now, beside those that Linux makes. Gives `undefined` unless it is in use. */
+/** Returns the static routes that the device has now. Gives `undefined` unless it is in use, or if they are too many. */
 export const currentRoutes = (each: PodInterface): InterfaceRoute[] | undefined =>
   inPod(each, ({ netlink }) => {
     const link = findLink(netlink, each.ifName);
     if (!link?.alias.startsWith(ALIAS) || !isUp(link) || !hasAddresses(netlink, link, each)) return undefined;
-    return listRoutes(netlink).flatMap(({ prefix, table, protocol, metric, hops: [hop, ...others] }) =>
-      table === TABLE.MAIN && !MADE_BY_LINUX.includes(protocol) && hop?.link === link.index && others.length === 0
-        ? { prefix, gateway: hop.gateway, metric }
-        : [],
-    );
+    const found = dumpRoutes(netlink, (body) => STATIC.includes(protocolOf(body) ?? 0));
+    if (found.length > MAX_ROUTES) return undefined;
+    return found
+      .flatMap((body) => parseRoute(body) ?? [])
+      .flatMap(({ prefix, table, metric, hops: [hop, ...others] }) =>
+        table === TABLE.MAIN && hop?.link === link.index && others.length === 0
+          ? { prefix, gateway: hop.gateway, metric }
+          : [],
+      );
   });
 
 export const removeInterfaceDevice = (each: PodInterface): void =>

@@ -7,7 +7,7 @@ import { ignoring } from "../../linux/libc.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import { readBond } from "../../linux/netlink/bond.ts";
 import type { Link } from "../../linux/netlink/link.ts";
-import { findLink } from "../../linux/netlink/link.ts";
+import { findLink, listLinks } from "../../linux/netlink/link.ts";
 import { isDot1q, vlanIdOf } from "../../linux/netlink/vlan.ts";
 import { attachments } from "../../linux/nic/dependents.ts";
 import { driverInfo } from "../../linux/nic/ethtool.ts";
@@ -139,7 +139,10 @@ function hugepageObjections(nodeSettings: Settings, driver: DriverName, { sysfs,
 /** For a NIC that is not the uplink itself, but a member or a lower link. */
 function objectionsInStack(nodeSettings: Settings, name: DriverName, nic: Candidate): string[] {
   const [kind, is] = driverNamed[name].stacks ?? [];
-  return is?.(nic) ? nicObjections(nodeSettings, name, nic) : [`it is no ${kind}. Set driver: af_packet.`];
+  if (!is?.(nic)) return [`it is no ${kind}. Set driver: af_packet.`];
+  const others = listLinks(Namespace.own.netlink).filter((link) => !link.kind && link.index !== nic.link.index);
+  const sharers = others.map((link) => driverInfo(link.name).bus).filter((bus) => bus === nic.pci?.address);
+  return nicObjections(nodeSettings, name, { ...nic, siblings: [...nic.siblings, ...sharers] });
 }
 
 function bondObjections(nodeSettings: Settings, name: DriverName, bond: Candidate): string[] {
@@ -158,7 +161,8 @@ function bondObjections(nodeSettings: Settings, name: DriverName, bond: Candidat
 function vlanObjections(nodeSettings: Settings, name: DriverName, vlan: Candidate): string[] {
   const link = lowerOf(vlan.link);
   if (!link) return ["its lower link is in another network namespace. Set driver: af_packet."];
-  const lower = { ...vlan, ...deviceOf(link, vlan.sysfs), link };
+  const device = deviceOf(link, vlan.sysfs);
+  const lower = { ...vlan, ...device, link, siblings: device.pci ? [device.pci.address] : [] };
   const uplinks = nodeSettings.uplinks.flatMap((each) => findLink(Namespace.own.netlink, each.name)?.index ?? []);
   const others = uplinks.filter((index) => index !== vlan.link.index);
   const below = [

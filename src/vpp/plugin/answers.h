@@ -23,9 +23,13 @@ static bool send_to_agent(void *unused, const u8 *headers, u32 headers_size, con
 }
 
 /* Takes the packet in hand, which has been translated, if it is an answer that the agent must see. */
-static bool hold_answer(struct worker *worker)
+static bool hold_answer(struct worker *worker, bool is_for_memif)
 {
 	struct work *work = &worker->work;
+	u32 mtu = clib_min(worker->settings->pod_mtu, worker->pieces.largest ?: ~0U);
+	/* Only a packet that shows its port finds the memif again. */
+	if (is_for_memif && wire_length(&worker->frame, 0, &work->packet) > mtu)
+		return false;
 	if (plugin.answer_lease < work->now || !is_held_answer(work))
 		return false;
 	if (worker->frame.segment_size) {
@@ -33,7 +37,6 @@ static bool hold_answer(struct worker *worker)
 			return false;
 		cut_into_segments(flatten(worker), &work->packet, worker->frame.segment_size, send_to_agent, NULL);
 	} else {
-		u32 mtu = clib_min(worker->settings->pod_mtu, worker->pieces.largest ?: ~0U);
 		finish_checksum(worker);
 		if (work->packet.length <= mtu)
 			send_to_agent(NULL, flatten(worker), work->packet.length, NULL, 0);
@@ -58,6 +61,19 @@ static bool connect_to_agent(const char *path)
 	return !connect(plugin.answer_socket, (const void *)&address, sizeof(address));
 }
 
+static u32 table_for_answer(const u8 *bytes, u32 size)
+{
+	struct frame frame = { (u8 *)bytes, size, size };
+	struct packet packet;
+	if (parse_at(&frame, 0, bytes[0] >> 4, false, &packet) || packet.is_fragment)
+		return MAIN_TABLE;
+	const struct ends *ends = &packet.tuple.ends;
+	struct diversion diversion = { memif_key_of(&ends->destination, packet.tuple.protocol,
+						    ends->destination_port) };
+	look_up_diversion(&diversion);
+	return diversion.table;
+}
+
 /* Sends an IP packet by VPP's routes, past the core. */
 static bool release_answer(vlib_main_t *vm, const u8 *packet, u32 size)
 {
@@ -68,6 +84,7 @@ static bool release_answer(vlib_main_t *vm, const u8 *packet, u32 size)
 	buffer->flags = VLIB_BUFFER_TOTAL_LENGTH_VALID | VNET_BUFFER_F_LOCALLY_ORIGINATED | BUFFER_DECIDED;
 	buffer->current_data = buffer->current_length = buffer->total_length_not_including_first_buffer = 0;
 	memset(buffer->opaque, 0, sizeof(buffer->opaque));
+	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = table_for_answer(packet, size);
 	if (!append_bytes(vm, buffer, &last, packet, size)) {
 		vlib_buffer_free_one(vm, index);
 		return false;

@@ -127,8 +127,8 @@ INLINE uword run_punted(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t
 }
 
 /*
- * VPP drops a bridged frame unless the link's output arc has a feature. Such a frame is as the host made it, so for a
- * sub-interface it lacks the tag that a routed one has been given.
+ * VPP drops a bridged frame unless the link's output arc has a feature. It also leaves such a frame's Ethernet header
+ * as it came, so this gives the frame the tag of the link that it leaves by, in place of the tag that it came with.
  */
 INLINE uword run_sent(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
 {
@@ -136,9 +136,15 @@ INLINE uword run_sent(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *
 	u16 nexts[VLIB_FRAME_SIZE];
 	for (u32 i = 0; i < frame->n_vectors; i++) {
 		vlib_buffer_t *buffer = vlib_get_buffer(vm, indexes[i]);
-		u16 vlan = port_of(vnet_buffer(buffer)->sw_if_index[VLIB_TX])->vlan;
-		if (UNLIKELY(vlan) && get16((u8 *)vlib_buffer_get_current(buffer) + BOTH_MACS) != net16(TYPE_VLAN))
+		const u32 *links = vnet_buffer(buffer)->sw_if_index;
+		u16 vlan = port_of(links[VLIB_TX])->vlan;
+		bool is_tagged = get16((u8 *)vlib_buffer_get_current(buffer) + BOTH_MACS) == net16(TYPE_VLAN);
+		if (UNLIKELY(vlan && !is_tagged)) {
 			add_tag(buffer, vlan);
+		} else if (UNLIKELY(is_tagged && !vlan && port_of(links[VLIB_RX])->vlan)) {
+			remove_tag(buffer);
+			vnet_buffer(buffer)->ip.save_rewrite_length = ETHERNET_HEADER;
+		}
 		vnet_feature_next_u16(&nexts[i], buffer);
 	}
 	vlib_buffer_enqueue_to_next(vm, node, indexes, nexts, frame->n_vectors);
@@ -183,8 +189,8 @@ DEFINE_NODE(punted4, "tapwright-punt4", "ip4-punt", run_punted(vm, node, frame, 
 	    "ip4-punt-redirect");
 DEFINE_NODE(punted6, "tapwright-punt6", "ip6-punt", run_punted(vm, node, frame, 6), "ip6-punt-acl",
 	    "ip6-punt-redirect");
-DEFINE_NODE(sent4, "tapwright-output4", "ip4-output", run_sent(vm, node, frame), "interface-output");
-DEFINE_NODE(sent6, "tapwright-output6", "ip6-output", run_sent(vm, node, frame), "interface-output");
+DEFINE_NODE(sent4, "tapwright-output4", "ip4-output", run_sent(vm, node, frame), "ip4-outacl", "interface-output");
+DEFINE_NODE(sent6, "tapwright-output6", "ip6-output", run_sent(vm, node, frame), "ip6-outacl", "interface-output");
 DEFINE_NODE(switched, "tapwright-switch", "device-input", run_frames(vm, node, frame), "ethernet-input");
 
 /* The ports of VPP's newer drivers, such as iavf, start this arc in place of device-input. */

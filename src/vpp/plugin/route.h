@@ -39,6 +39,11 @@ INLINE const struct route *route_to(struct worker *worker, u32 table, struct add
 	return &worker->route;
 }
 
+INLINE struct memif_key memif_key_of(const struct address *pod, u8 protocol, __be16 port)
+{
+	return (struct memif_key){ 8 * (sizeof(struct memif_key) - sizeof(u32)), *pod, 0, protocol, port };
+}
+
 static void look_up_diversion(struct diversion *diversion)
 {
 	const u32 *id = find_memif_ports(&diversion->key);
@@ -53,7 +58,7 @@ INLINE u32 table_for_pod(struct worker *worker, const struct address *pod, u8 pr
 	if (LIKELY(!tables[TABLE_memif_ports].rows.count))
 		return MAIN_TABLE;
 	if (UNLIKELY(!same_address(&last->pod, pod) || last->port != port || last->protocol != protocol)) {
-		*last = (struct memif_key){ 8 * (sizeof(*last) - sizeof(last->length)), *pod, 0, protocol, port };
+		*last = memif_key_of(pod, protocol, port);
 		look_up_diversion(&worker->diversion);
 	}
 	return worker->diversion.table;

@@ -1,5 +1,8 @@
 {{/* Only one tapwright can serve a cluster, so the names are fixed. */}}
 {{- define "tapwright.metadata" -}}
+{{- if not (hasKey .root.Values "labels") }}
+{{- fail "The chart's defaults are missing. In place of --reuse-values, use --reset-then-reuse-values." }}
+{{- end -}}
 metadata:
   name: {{ .name }}
   namespace: {{ .root.Release.Namespace | quote }}
