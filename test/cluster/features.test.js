@@ -14,9 +14,19 @@ const REQUEST_SECONDS = 20;
 
 /** It answers after a long time. On being stopped, it lasts until its requests are done. */
 const SLOW_SERVER = `
-  mkdir -p /tmp/www/cgi-bin; cd /tmp/www
+  mkdir -p /tmp/www/cgi-bin; cd /tmp/www; echo ok >index.html
   printf '#!/bin/sh\\nsleep ${REQUEST_SECONDS}; echo; hostname\\n' >cgi-bin/slow; chmod +x cgi-bin/slow
   trap 'sleep ${REQUEST_SECONDS + 5}; exit' TERM; httpd -f -p 8080 & wait`;
+
+/** Fetches a page again and again until it is ended, and prints "ok" or the error for each time. */
+const QUICK_CLIENT = `import sys, time, urllib.request
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+for _ in range(30000):
+    try:
+        print(opener.open(sys.argv[1], timeout=5).read().decode().strip(), flush=True)
+    except OSError as error:
+        print(error, flush=True)
+    time.sleep(0.02)`;
 
 function slowService() {
   const labels = { app: "slow" };
@@ -52,16 +62,48 @@ function story(dataplanes) {
   });
   afterAll(() => cluster?.stop());
 
-  it(`fails no request of ${REQUEST_SECONDS} s during ${ROLLOUTS} rollouts`, async () => {
-    const { lab, nodes } = cluster;
-    const rolledOut = () => cluster.kubectl("rollout", "status", "deployment/slow", "--timeout=55s");
+  const rolledOut = () => cluster.kubectl("rollout", "status", "deployment/slow", "--timeout=55s");
+
+  /** Returns the clients, each with its target. */
+  async function deploy() {
     await cluster.api.apply(...slowService());
     await rolledOut();
     const { clusterIP } = (await cluster.get("service/slow")).spec;
-    const clients = [
+    return [
       ...pods.map(({ name }) => [name, clusterIP]),
-      ...nodes.map(({ host }) => ["ext", `${host.addresses[0]}:30081`]),
+      ...cluster.nodes.map(({ host }) => ["ext", `${host.addresses[0]}:30081`]),
     ];
+  }
+
+  async function rollOut(times) {
+    for (let rollout = 0; rollout < times; rollout++) {
+      // Two restarts within a second would be one.
+      await sleep(1100);
+      await cluster.kubectl("rollout", "restart", "deployment/slow");
+      await rolledOut();
+    }
+  }
+
+  it("refuses and resets none of many short connections during rollouts", async () => {
+    const { lab } = cluster;
+    const clients = await deploy();
+    for (const [name, target] of clients)
+      await lab.until(() => lab.sh(name, `busybox wget -T 2 -Y off -qO- http://${target}/`));
+    const logOf = (place) => `${cluster.folder}/quick-${place}.log`;
+    const pids = await Promise.all(
+      clients.map(([name, target], place) =>
+        lab.daemon(name, ["/usr/bin/python3", "-c", QUICK_CLIENT, `http://${target}/`], logOf(place)),
+      ),
+    );
+    await rollOut(5).finally(() => lab.machine.sh(`kill ${pids.join(" ")}`));
+    const lines = (await lab.machine.sh(`cat ${logOf("*")}`)).trim().split("\n");
+    expect(lines.filter((line) => line !== "ok")).toEqual([]);
+    expect(lines.length).toBeGreaterThan(500);
+  });
+
+  it(`fails no request of ${REQUEST_SECONDS} s during ${ROLLOUTS} rollouts`, async () => {
+    const { lab } = cluster;
+    const clients = await deploy();
     const requests = [];
     const load = setInterval(() => {
       const [name, target] = clients[requests.length % clients.length];
@@ -78,16 +120,7 @@ function story(dataplanes) {
       ];
       requests.push(lab.machine.run(argv, { name }).then((result) => ({ name, target, ...result })));
     }, 250);
-    try {
-      for (let rollout = 0; rollout < ROLLOUTS; rollout++) {
-        // Two restarts within a second would be one.
-        await sleep(1100);
-        await cluster.kubectl("rollout", "restart", "deployment/slow");
-        await rolledOut();
-      }
-    } finally {
-      clearInterval(load);
-    }
+    await rollOut(ROLLOUTS).finally(() => clearInterval(load));
     const results = await Promise.all(requests);
     expect(results.filter(({ code, stdout }) => code !== 0 || !stdout.startsWith("slow-"))).toEqual([]);
     expect(new Set(results.map(({ stdout }) => stdout)).size).toBeGreaterThan(ROLLOUTS);

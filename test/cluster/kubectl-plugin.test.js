@@ -92,6 +92,26 @@ describeInOrder(`a cluster of ${dataplanes.join(" and ")}`, () => {
     expect(await says("client", "kube-system/deploy/coredns:53", "--protocol=udp")).toMatch(/^0\n[^]*The flow arrives/);
   });
 
+  it("follows the flows of a namespace in audit mode, captures a pod, and runs vppctl", async () => {
+    const fetchPage = () => cluster.kubectl("exec", "client", "--", "timeout", "2", "wget", "-qO-", "http://web");
+    async function whileFetching(command) {
+      const fetching = setInterval(() => void fetchPage().catch(() => {}), 1500);
+      return command.finally(() => clearInterval(fetching));
+    }
+    await cluster.kubectl("label", "pod", "client", "role-");
+    await cluster.eventually(() => expect(fetchPage()).rejects.toThrow());
+    await cluster.kubectl("annotate", "namespace", "default", "tapwright.io/policy-mode=audit");
+    await cluster.eventually(async () => expect(await fetchPage()).toContain("hello"));
+    expect((await plugin("status")).stdout).toMatch(/audit.*default/);
+    const follow = ["--signal=INT", "15", "kubectl", "tapwright", "flows", "--follow", "--verdict=audited"];
+    expect((await whileFetching(run("timeout", ...follow))).stdout).toMatch(/audited.*default\/client.*default\/web/);
+    const captured = await whileFetching(plugin("capture", "web", "--count=3", "--seconds=30", "--output=web.pcap"));
+    expect([captured.code, captured.stderr]).toEqual([0, expect.stringContaining("captured 3 packets")]);
+    expect((await run("tcpdump", "-nr", "web.pcap")).stdout).toContain(".8080");
+    if (VPP_BINARY) expect((await plugin("vppctl", "a", "show", "interface")).stdout).toContain("tap0");
+    await cluster.kubectl("annotate", "namespace", "default", "tapwright.io/policy-mode-");
+  });
+
   it("asks every node about values beforehand, and Helm refuses a misspelt key", async () => {
     expect(await plugin("check", valuesFile())).toMatchObject({ code: 0 });
     const { code, stdout } = await plugin("check", valuesFile({ dataplane: "vpp" }));
