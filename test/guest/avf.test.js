@@ -153,7 +153,7 @@ function story(driver, uplink) {
   it("serves with a worker, which has a transmit queue of its own", async () => {
     const { a } = shared;
     expect(await a.stop()).toBe(0);
-    await a.configure({ ...a.config, vpp: { workers: 1 } });
+    await a.configure({ ...a.config, vpp: { ...a.config.vpp, workers: 1 } });
     expect((await a.start()).uplinks, await a.log()).toMatchObject([{ driver }]);
     const before = await counters();
     await expectServed();

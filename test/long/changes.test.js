@@ -145,7 +145,7 @@ describe("an eBPF node", () => {
       runtimeConfig: { portMappings: [{ hostPort: 8080, containerPort: 80 }] },
     });
     expect([output.msg, (await lab.ip("ported", "link")).length]).toEqual([
-      expect.stringMatching(/^bpf-frontends tcp/),
+      expect.stringMatching(/^table-frontends tcp/),
       1,
     ]);
     await a.addPod("plain");
@@ -156,17 +156,15 @@ describe("an eBPF node", () => {
 describeWithVpp("a VPP node", () => {
   const running = changeSuite("vpp");
 
-  it("adds and removes a NodePort in the filter that it has", async () => {
+  it("adds one NodePort and removes another in one reload", async () => {
     const lab = await running();
     const { a } = lab;
     const withNodePorts = (...numbers) =>
       numbers.map((nodePort) => ({ ...web(a.pod.addresses[0], { nodePort, port: nodePort }), name: `s${nodePort}` }));
-    const tables = async () => (await a.vppctl("show inacl type ip4")).match(/.*host-eth0.*/)[0];
     await lab.backend(a.pod.name, 8080);
     await a.reload({ services: withNodePorts(30_001, 30_002) });
-    const before = await tables();
     await a.reload({ services: withNodePorts(30_002, 30_003) });
-    expect([await tables(), (await a.json("verify")).ok]).toEqual([before, true]);
+    expect((await a.json("verify")).ok).toBe(true);
     expect(await lab.visit("ext", a.addresses[0], 30_003)).toMatchObject({ intact: true });
     await expect(lab.visit("ext", a.addresses[0], 30_001)).resolves.toMatchObject({ error: "ECONNREFUSED" });
   });

@@ -109,7 +109,7 @@ describeWithVpp("the API client on real VPP", () => {
           api.sw_interface_get_table({}, n % 10 ? {} : { signal, timeoutMs: 60_000 }),
         ),
       );
-      await Promise.all(loopbacks.map((each) => api.delete_loopback(each)));
+      await Promise.all(loopbacks.map(({ sw_if_index }) => api.delete_loopback({ sw_if_index })));
     }
     async function after(rounds) {
       for (let count = 0; count < rounds; count++) await round();

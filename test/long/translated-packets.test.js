@@ -118,6 +118,7 @@ function suite(dataplane) {
           expect(await lab.visit("client", vips("local")[family], 80, { udp: isUdp })).toMatchObject({ intact: true });
       } finally {
         await a.sh(`ip route del ${route}`);
+        await a.resyncAndWait();
       }
     });
 

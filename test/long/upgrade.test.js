@@ -232,7 +232,9 @@ function kubernetesSuite(release) {
     expect(stored["./cluster.json"].nodes).toHaveLength(2);
 
     const [before, after] = await upgrade(a);
-    expect(after).toMatchObject(before);
+    // Each agent takes its own time to report that the API server is away.
+    expect(after).toMatchObject(without("problems", before));
+    expect(after.problems.filter((problem) => !problem.includes("ECONNREFUSED"))).toEqual([]);
     await expectKept(a, stored);
     expect(await isOpen()).toBe(!isIsolating);
     for (const address of VIPS)
