@@ -98,7 +98,7 @@ export class DataplaneSync {
     if (linkChanged && scope !== "full") this.#parts.stale();
     const peers = await this.builder.update(changes, thorough);
     const outcome = await this.#reconcile({ scope, signal });
-    this.#hello.update(model, [...this.#firstPeers, ...peers]);
+    this.#hello.update(model, [...this.#firstPeers, ...peers], signal);
     this.#firstPeers = [];
     if (thorough && this.#hostChanged) this.#hostChanged = !this.#dataplane.mirror.hostChanged();
     return outcome;

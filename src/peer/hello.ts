@@ -19,8 +19,11 @@ export class PeerHello {
   /** The peers that have yet to be sent one. */
   readonly #due = new Set<string>();
 
-  /** Notes the peers that are new or have changed, and says hello to them once the node has a service. */
-  update({ services, peers, view }: NodeModel, changed: Iterable<string>): void {
+  /**
+   * Notes the peers that are new or have changed, and says hello to them once the node has a service. `signal` aborts
+   * when the dataplane goes, since a hello would then take the host's default route.
+   */
+  update({ services, peers, view }: NodeModel, changed: Iterable<string>, signal: AbortSignal): void {
     for (const name of changed) {
       if (peers.get(name)) this.#due.add(name);
       else this.#due.delete(name);
@@ -29,19 +32,23 @@ export class PeerHello {
     const family = familyOf(view.self.podCidrs[0] ?? "");
     const ranges = [...this.#due].flatMap((name) => ofFamily(peers.get(name)?.peer.podCidrs ?? [], family)[0] ?? []);
     this.#due.clear();
-    if (ranges.length > 0) send(ranges).catch(() => {});
+    if (ranges.length > 0) send(ranges, signal).catch(() => {});
   }
 }
 
-async function send(ranges: readonly string[]): Promise<void> {
+async function send(ranges: readonly string[], signal: AbortSignal): Promise<void> {
   const socket = createSocket(familyOf(ranges[0] ?? "") === 4 ? "udp4" : "udp6").unref();
+  const wait = (ms: number): Promise<void> => sleep(ms, undefined, { ref: false, signal });
   socket.on("error", () => {});
-  for (const pause of PAUSES_MS) {
-    for (const [position, range] of ranges.entries()) {
-      if (position % BATCH === 0) await sleep(position === 0 ? pause : 100, undefined, { ref: false });
-      socket.send("", DISCARD_PORT, tunnelAddress(range), () => {});
+  try {
+    for (const pause of PAUSES_MS) {
+      for (const [position, range] of ranges.entries()) {
+        if (position % BATCH === 0) await wait(position === 0 ? pause : 100);
+        socket.send("", DISCARD_PORT, tunnelAddress(range), () => {});
+      }
     }
+    await wait(100);
+  } finally {
+    socket.close();
   }
-  await sleep(100, undefined, { ref: false });
-  socket.close();
 }

@@ -119,7 +119,7 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
     ...GROUPS.map((group) => multicastRoute({ group, source: undefined, links })),
     ...sent,
     ...FAMILIES.map((family) => noReinjection(SORTER, family)),
-    // The filters expect an untagged frame.
+    // This steps over a VLAN's tag for the filters.
     ...FAMILIES.map((family) =>
       vppFeature({ link: SORTER, arc: `ip${family}-output`, node: `tapwright-output${family}`, on: true }),
     ),

@@ -169,11 +169,16 @@ export function wireguardSuite(boot, kinds, { bulk = 5_000_000, underlay = 0 } =
           );
         await routes("add");
         await node.cli("resync");
-        const seen = await carriagesDuring(lab, [node], async () => {
-          await moveEverything(lab, node, peer, { bulk: 10_000, mtu });
-          await node.stop("TERM");
-          for (const address of peer.pod.addresses) await lab.provoke(node.name, address).catch(() => {});
-        });
+        const seen = await carriagesDuring(
+          lab,
+          [node],
+          async () => {
+            await moveEverything(lab, node, peer, { bulk: 10_000, mtu });
+            await node.stop("TERM");
+            for (const address of peer.pod.addresses) await lab.provoke(node.name, address).catch(() => {});
+          },
+          lab.c,
+        );
         await node.start();
         await routes("delete");
         await connected(lab);

@@ -23,14 +23,6 @@ INLINE void add_tag(vlib_buffer_t *buffer, u16 vlan)
 	vnet_buffer(buffer)->l2_hdr_offset = buffer->current_data;
 }
 
-INLINE void remove_tag(vlib_buffer_t *buffer)
-{
-	u8 *frame = vlib_buffer_get_current(buffer);
-	memmove(frame + VLAN_TAG, frame, BOTH_MACS);
-	vlib_buffer_advance(buffer, VLAN_TAG);
-	vnet_buffer(buffer)->l2_hdr_offset = buffer->current_data;
-}
-
 /* A row may outlive its interface, whose index then goes to another. */
 INLINE bool is_pods_port(u32 link)
 {
@@ -206,7 +198,8 @@ INLINE u32 take_bridged_vlan(vlib_buffer_t *buffer, u32 link)
 	if (LIKELY(get16(frame + BOTH_MACS) != net16(TYPE_VLAN)) ||
 	    buffer->current_length < ETHERNET_HEADER + VLAN_TAG || !find_network_ports(&port))
 		return 0;
-	remove_tag(buffer);
+	memmove(frame + VLAN_TAG, frame, BOTH_MACS);
+	vlib_buffer_advance(buffer, VLAN_TAG);
 	return port.vlan;
 }
 

@@ -127,8 +127,9 @@ INLINE uword run_punted(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t
 }
 
 /*
- * VPP drops a bridged frame unless the link's output arc has a feature. It also leaves such a frame's Ethernet header
- * as it came, so this gives the frame the tag of the link that it leaves by, in place of the tag that it came with.
+ * VPP drops a bridged frame unless the link's output arc has a feature. Such a frame keeps the Ethernet header that it
+ * came with. So the host's needs a tag for a sub-interface. A sub-interface's goes to a filter, which expects IP after
+ * 14 bytes. That tag is only stepped over, since VPP answers a solicitation with the header that it had.
  */
 INLINE uword run_sent(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
 {
@@ -142,7 +143,7 @@ INLINE uword run_sent(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *
 		if (UNLIKELY(vlan && !is_tagged)) {
 			add_tag(buffer, vlan);
 		} else if (UNLIKELY(is_tagged && !vlan && port_of(links[VLIB_RX])->vlan)) {
-			remove_tag(buffer);
+			vlib_buffer_advance(buffer, VLAN_TAG);
 			vnet_buffer(buffer)->ip.save_rewrite_length = ETHERNET_HEADER;
 		}
 		vnet_feature_next_u16(&nexts[i], buffer);
