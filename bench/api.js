@@ -8,7 +8,7 @@ import { startupConfig } from "../dist/src/vpp/startup.js";
 import { service as ip } from "../dist/vpp-api/generated/ip.js";
 import { core, VppClient } from "../dist/vpp-api/index.js";
 import { Machine, ROOT } from "../test/rig/machine.js";
-import { inTurns, ratio, timed } from "./measure.js";
+import { cpuOf, inTurns, ratio, timed } from "./measure.js";
 
 const [ROUNDS, ROUTES, PINGS, WINDOW, DROP] = [7, 100_000, 20_000, 512, 2];
 const run = promisify(execFile);
@@ -52,7 +52,7 @@ function ourJobs(api) {
   };
 }
 
-async function compare(folder, ours) {
+async function compare(folder, ours, vpp) {
   const papi = async () => {
     const env = { ...process.env, PYTHONPATH: `${ROOT}node_modules/.cache/python` };
     return Number(
@@ -67,10 +67,17 @@ async function compare(folder, ours) {
   try {
     const afresh = (add) => () => ours.remove().then(add);
     const pings = await inTurns(ROUNDS, ours.ping, govpp.job(`ping ${PINGS}`));
-    const adds = await inTurns(ROUNDS, afresh(ours.add), afresh(govpp.job(`add ${ROUTES}`)));
+    // No client can add routes faster than VPP would if it never had to wait.
+    const limit = async () => {
+      const before = await cpuOf(vpp);
+      await ours.add();
+      return (1000 * ROUTES) / ((await cpuOf(vpp)) - before);
+    };
+    const [adds, theirs, limits] = await inTurns(ROUNDS, ...[ours.add, govpp.job(`add ${ROUTES}`), limit].map(afresh));
     const dumps = await inTurns(ROUNDS, ours.dump, govpp.job("dump 0"));
     return [
-      ratio("API, pipelined route adds / govpp", adds, "/s", { atLeast: 1.5 }),
+      ratio("API, pipelined route adds / govpp", [adds, theirs], "/s", { atLeast: 1.5 }),
+      ratio("API, route adds for each second of VPP's own CPU time / govpp", [limits, theirs], "/s"),
       ratio("API, one call at a time / govpp", pings, "/s", { atLeast: 1.5 }),
       ...rows,
       ratio("API, dump of 100,000 routes / govpp", dumps, "rows/s", { atLeast: 0.95 }),
@@ -87,9 +94,9 @@ export async function api() {
   try {
     const { settings } = parseConfig("{ node: a, uplinks: [{ name: eth0 }], maxPods: 1 }");
     writeFileSync(`${folder}/startup.conf`, startupConfig(settings, { vpp: folder, instance: "bench" }));
-    await machine.call("spawn", { argv: ["vpp", "-c", `${folder}/startup.conf`], log: `${folder}/log` });
+    const pid = await machine.call("spawn", { argv: ["vpp", "-c", `${folder}/startup.conf`], log: `${folder}/log` });
     client = await VppClient.connect({ path: `${folder}/api.sock`, waitMs: 30_000 });
-    return await compare(folder, ourJobs(client.service({ ...core, ...ip })));
+    return await compare(folder, ourJobs(client.service({ ...core, ...ip })), { machine, pid });
   } finally {
     client?.close();
     await machine.stop();
