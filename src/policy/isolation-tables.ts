@@ -17,14 +17,11 @@ import { defineKind, type Handler, handle, type Resource } from "../reconcile/ki
 import { type Block, type PeerRow, PermitTable, type PortSet } from "./permit-table.ts";
 import type { Grant } from "./port-rulings.ts";
 
-/** `tiers` is absent from permits that are not as wanted. */
+/** The rules of one tier. `grants` is absent from permits that are not as wanted. */
 interface Permits {
   readonly id: string;
-  readonly tiers: Readonly<Record<"admin" | "own" | "baseline", readonly Grant[]>> | undefined;
+  readonly grants: readonly Grant[] | undefined;
 }
-
-export const grantsOf = ({ tiers }: Pick<Permits, "tiers">): Grant[] =>
-  tiers ? [...tiers.admin.map((grant) => ({ ...grant, isAdmin: true })), ...tiers.own, ...tiers.baseline] : [];
 
 interface Row {
   readonly table: Table;
@@ -43,21 +40,20 @@ const digest = (text: string): string => createHash("sha256").update(text).diges
 
 const NO_RULES: readonly Permit[] = [];
 
-/**
- * The id leaves the peers out, and all but the names of ClusterNetworkPolicies, so that the rows stay where they are
- * while pods come and go or one of those rules changes. `sharers` tells apart the pods whose rules differ all the same.
- */
-function permitsOf(direction: Direction, restriction: Restriction, sharers: unknown): Permits {
-  const { admin = NO_RULES, permits: own, baseline = NO_RULES } = restriction;
+/** The id leaves the peers out, so that the rows stay where they are while pods come and go. */
+function ownPermits(direction: Direction, { permits: own }: Restriction): Permits {
   const rules = own.map(({ policy, rule, ports }) => [policy, rule, ports]);
-  const ofCluster =
-    admin.length + baseline.length > 0
-      ? [summaryOf(admin).id, summaryOf(baseline).id, restriction.audited, sharers]
-      : [];
-  return {
-    id: digest(JSON.stringify([direction, rules, ...ofCluster])),
-    tiers: { admin, own: own.map(({ peers, ports }) => ({ peers, ports })), baseline },
-  };
+  return { id: digest(JSON.stringify([direction, rules])), grants: own.map(({ peers, ports }) => ({ peers, ports })) };
+}
+
+/**
+ * The id has only the names of the ClusterNetworkPolicies, so that the rows also stay when a rule changes. `sharers` tells
+ * apart the pods whose rules differ all the same.
+ */
+function tierPermits(direction: Direction, grants: readonly Permit[], sharers: unknown): Permits | undefined {
+  return grants.length > 0
+    ? { id: digest(JSON.stringify([direction, summaryOf(grants).id, sharers])), grants }
+    : undefined;
 }
 
 interface Summary {
@@ -77,25 +73,33 @@ function summaryOf(tier: readonly Permit[]): Summary {
   return summary;
 }
 
-const otherwise = ({ open, audited }: Partial<Restriction> = {}): number =>
-  open ? RULING.RULING_ALLOW : audited ? RULING.RULING_AUDIT : RULING.RULING_DENY;
-
 export function isolationResources(pod: Pod, isolation: Isolation): Resource[] {
-  const { admin = NO_RULES, baseline = NO_RULES } = isolation.egress ?? {};
-  const holds_answers = summaryOf(admin).hasDomains || summaryOf(baseline).hasDomains;
-  const sides = DIRECTIONS.map((direction) => {
+  const ofTier = (tier: "admin" | "baseline"): (Permits | undefined)[] =>
+    DIRECTIONS.map((direction) => {
+      const { [tier]: rules = NO_RULES, ownPorts, audited }: Partial<Restriction> = isolation[direction] ?? {};
+      const sharers = [tier, summaryOf(rules).hasDomains && podKey(pod), ownPorts, tier === "baseline" && audited];
+      return tierPermits(direction, rules, sharers);
+    });
+  const [admin, baseline] = [ofTier("admin"), ofTier("baseline")];
+  const own = DIRECTIONS.map((direction) => {
     const side = isolation[direction];
-    return side && permitsOf(direction, side, direction === "egress" ? holds_answers && podKey(pod) : side.ownPorts);
+    return side && !side.open ? ownPermits(direction, side) : undefined;
   });
+  const idsOf = (tables: readonly (Permits | undefined)[]): string[] => tables.map((table) => table?.id ?? OPEN);
+  const { egress } = isolation;
   const value = {
-    permits: sides.map((side) => side?.id ?? OPEN),
-    otherwise: DIRECTIONS.map((direction) => otherwise(isolation[direction])),
-    holds_answers,
+    admin: idsOf(admin),
+    permits: idsOf(own),
+    baseline: idsOf(baseline),
+    otherwise: DIRECTIONS.map((direction) =>
+      isolation[direction]?.audited ? RULING.RULING_AUDIT : RULING.RULING_DENY,
+    ),
+    holds_answers: [egress?.admin, egress?.baseline].some((rules = NO_RULES) => summaryOf(rules).hasDomains),
     unused: 0,
     epoch: isolation.epoch,
   };
   return [
-    ...sides.flatMap((side) => (side ? permits(side) : [])),
+    ...[...admin, ...own, ...baseline].flatMap((table) => (table ? permits(table) : [])),
     ...pod.addresses.map((key) => isolated({ key, value })),
   ];
 }
@@ -141,7 +145,7 @@ function permitRows(tables: Tables): Handler {
   async function put(wanted: Permits): Promise<void> {
     const { id } = wanted;
     const table = current.get(id) ?? new PermitTable();
-    const { newSets, written, deleted, oldSets } = table.update(grantsOf(wanted));
+    const { newSets, written, deleted, oldSets } = table.update(wanted.grants ?? []);
     const fresh = [...portRows(id, newSets), ...peerRows(id, written)];
     const kept = new Set(doubtful.has(id) ? fresh.map(({ key }) => key.toString("hex")) : []);
     const strays = doubtful.get(id)?.filter(({ key }) => !kept.has(key.toString("hex"))) ?? [];
@@ -169,10 +173,10 @@ function permitRows(tables: Tables): Handler {
           doubtful.get(id)?.push({ table, key: Buffer.from(key), value: Buffer.from(value) });
         });
       }
-      const found = new Map([...doubtful.keys()].map((id): [string, Permits] => [id, { id, tiers: undefined }]));
+      const found = new Map([...doubtful.keys()].map((id): [string, Permits] => [id, { id, grants: undefined }]));
       await forEachInSlices(wanted, (each) => {
         const table = new PermitTable();
-        table.update(grantsOf(each));
+        table.update(each.grants ?? []);
         const [should, has] = [rowsOf(each.id, table), new Set(doubtful.get(each.id)?.map(textOf))];
         if (should.length !== has.size || !should.every((row) => has.has(textOf(row)))) return;
         found.set(each.id, each);

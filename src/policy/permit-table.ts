@@ -93,9 +93,9 @@ export class PermitTable {
     this.#grants = grants;
     for (let place = 0; place < Math.max(before.length, grants.length); place++) {
       const [old, now] = [before[place], grants[place]];
+      if (old === now) continue;
       const [oldPeers, peers] = [old?.peers ?? NO_PEERS, now?.peers ?? NO_PEERS];
-      const isAlike =
-        old?.action === now?.action && old?.isAdmin === now?.isAdmin && isDeepStrictEqual(old?.ports, now?.ports);
+      const isAlike = old?.action === now?.action && isDeepStrictEqual(old?.ports, now?.ports);
       const [gone, come] = isAlike ? differenceOf(oldPeers, peers) : [oldPeers, peers];
       if (!isAlike) this.#sets.clear();
       for (const { grants: own } of this.#touch(gone, touched)) own.splice(own.indexOf(place), 1);

@@ -1,12 +1,10 @@
-/** Folds the rules that cover one peer, of all tiers, into one ruling for each protocol and port. */
+/** Folds the rules that cover one peer, of one tier, into one ruling for each protocol and port. */
 
 import { RULING } from "../flow/generated/layouts.ts";
 import type { Permit } from "../model/network-policy.ts";
 import { blocksOf } from "../model/prefixes.ts";
 
-export interface Grant extends Pick<Permit, "peers" | "ports" | "action"> {
-  readonly isAdmin?: boolean;
-}
+export type Grant = Pick<Permit, "peers" | "ports" | "action">;
 
 /** A block of 24-bit numbers, each a protocol followed by a port, and the core's ruling for them. */
 export type PortBlock = readonly [start: number, length: number, ruling: number];
@@ -20,15 +18,14 @@ const spansOf = ({ ports }: Grant): (readonly [number, number])[] =>
     [0, 2 ** PORT_BITS],
   ];
 
-/** In each tier the first rule that matches counts. What the Admin tier passes is left to the other rules. */
+/** The first rule that matches counts. What it passes gets no block, and so is left to the next tier. */
 export function portRulings(grants: readonly Grant[]): PortBlock[] {
   const edges = [...new Set(grants.flatMap(spansOf).flat())].sort((a, b) => a - b);
   const places = new Map(edges.map((edge, place) => [edge, place]));
-  const [admin, others] = [new Uint8Array(edges.length), new Uint8Array(edges.length)];
+  const rulings = new Uint8Array(edges.length);
   for (const grant of grants.toReversed())
     for (const [start, end] of spansOf(grant))
-      (grant.isAdmin ? admin : others).fill(RULINGS[grant.action ?? "Accept"], places.get(start), places.get(end));
-  const rulings = admin.map((ruling, place) => ruling || (others[place] as number));
+      rulings.fill(RULINGS[grant.action ?? "Accept"], places.get(start), places.get(end));
   const blocks: PortBlock[] = [];
   for (let from = 0, to = 1; to < edges.length; to++) {
     const ruling = rulings[from] as number;

@@ -88,7 +88,7 @@ function story(dataplanes) {
     const { lab } = cluster;
     const clients = await deploy();
     for (const [name, target] of clients)
-      await lab.until(() => lab.sh(name, `busybox wget -T 2 -Y off -qO- http://${target}/`));
+      await lab.until(() => lab.sh(name, `timeout 2 busybox wget -Y off -qO- http://${target}/`));
     const logOf = (place) => `${cluster.folder}/quick-${place}.log`;
     const pids = await Promise.all(
       clients.map(([name, target], place) =>

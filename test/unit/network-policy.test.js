@@ -5,11 +5,11 @@ import { RULING } from "../../src/flow/generated/layouts.ts";
 import { slimClusterPolicy } from "../../src/kube/cluster-policy.ts";
 import { slimPod, slimPolicy } from "../../src/kube/policy-objects.ts";
 import { fromNumber, hostPrefix, toNumber } from "../../src/model/address.ts";
-import { MAX_PAIRS_OF_POD } from "../../src/model/network-policy.ts";
+import { DIRECTIONS, MAX_PAIRS_OF_POD } from "../../src/model/network-policy.ts";
 import { NodeModel } from "../../src/model/node.ts";
 import { AddressSet, covering, excluding } from "../../src/model/prefixes.ts";
 import { Isolations } from "../../src/policy/isolation.ts";
-import { grantsOf } from "../../src/policy/isolation-tables.ts";
+import { isolationResources } from "../../src/policy/isolation-tables.ts";
 import { IsolationKeeper } from "../../src/policy/keeper.ts";
 import { PermitTable } from "../../src/policy/permit-table.ts";
 import { rulingFor } from "../../src/policy/verdict.ts";
@@ -61,12 +61,25 @@ function mistakesIn({ id, families, steps }) {
       isolations.setClusterPolicy(name, policy && slimClusterPolicy(policy)),
     );
     for (const [key, isolation] of isolations.takeChanges()) results.set(key, isolation);
-    const tables = new Map();
-    const grantsIn = ({ admin = [], permits: own, baseline = [] }) => grantsOf({ tiers: { admin, own, baseline } });
-    const tableOf = (side) => tables.get(side) ?? tables.set(side, rowsOf(grantsIn(side))).get(side);
+    // Pods share the tables that have one id.
+    const [tables, sides] = [new Map(), new Map()];
+    for (const [key, isolation] of results) {
+      if (!isolation) continue;
+      const pod = { containerId: key, ifName: "eth0", addresses: ["10.0.0.1"] };
+      const specs = isolationResources(pod, isolation).map(({ spec }) => spec);
+      const { admin, permits, baseline } = specs.pop().value;
+      for (const { id: table, grants } of specs) if (!tables.has(table)) tables.set(table, rowsOf(grants));
+      for (const [place, direction] of DIRECTIONS.entries())
+        sides.set(
+          `${key} ${direction}`,
+          [admin, permits, baseline].map((ids) => tables.get(ids[place])),
+        );
+    }
+    const byTiers = ([admin = [], own, baseline = []], opening) =>
+      tableAllows(admin, opening, tableAllows(own ?? [], opening, tableAllows(baseline, opening, !own)));
     const readers = {
       permits: (side, opening) => rulingFor(side, "ingress", opening)?.verdict !== "denied",
-      table: (side, opening) => tableAllows(tableOf(side), opening, side.open === true),
+      table: (_side, opening, name) => byTiers(sides.get(name), opening),
     };
     const flows = world.pods.flatMap((_, client) =>
       world.pods.flatMap((_pod, server) =>
@@ -81,7 +94,14 @@ function mistakesIn({ id, families, steps }) {
         const passes = (own, direction, other) => {
           const side = results.get(keyOf(world.pods[own]))?.[direction];
           const peer = world.pods[other].ips[family === 4 ? 0 : 1];
-          return !side || read(side, { peer, protocol: NUMBERS[wanted.protocol], port: wanted.port });
+          return (
+            !side ||
+            read(
+              side,
+              { peer, protocol: NUMBERS[wanted.protocol], port: wanted.port },
+              `${keyOf(world.pods[own])} ${direction}`,
+            )
+          );
         };
         if ((passes(client, "egress", server) && passes(server, "ingress", client)) !== should)
           mistakes.push({ id, number, name, client, server, family, should, ...wanted });

@@ -41,20 +41,18 @@ STEP int judge_by_rules(struct work *work)
 	return ALLOW;
 }
 
+INLINE bool is_table(struct list_id table)
+{
+	return table.high | table.low;
+}
+
 /*
  * This takes two lookups, however many rules there are: the peer's address gives a set of ports, and that set decides.
  */
-STEP int judge_by_isolation(struct work *work, __u32 direction)
+INLINE enum ruling ruling_in(struct list_id table, const struct subject *subject, __u32 direction)
 {
-	if (!work)
-		return DENY;
-	const struct subject *subject = &work->subject;
-	const struct isolation *isolation = find_isolated(direction == INGRESS ? &subject->server : &subject->client);
-	if (!isolation)
-		return ALLOW;
-	struct list_id table = isolation->permits[below(direction, 2)];
-	if (!(table.high | table.low))
-		return ALLOW;
+	if (!is_table(table))
+		return RULING_NONE;
 	struct peer_key peer = { 8 * (sizeof(peer) - sizeof(peer.length)), table,
 				 direction == INGRESS ? subject->client : subject->server };
 	const __u32 *set = find_permitted_peers(&peer);
@@ -65,7 +63,25 @@ STEP int judge_by_isolation(struct work *work, __u32 direction)
 				 subject->protocol,
 				 net16(subject->port) };
 	const __u32 *found = set ? find_permitted_ports(&port) : NULL;
-	enum ruling ruling = found ? *found : isolation->otherwise[below(direction, 2)];
+	return found ? *found : RULING_NONE;
+}
+
+STEP int judge_by_isolation(struct work *work, __u32 direction)
+{
+	if (!work)
+		return DENY;
+	const struct subject *subject = &work->subject;
+	const struct isolation *isolation = find_isolated(direction == INGRESS ? &subject->server : &subject->client);
+	if (!isolation)
+		return ALLOW;
+	__u64 side = below(direction, 2);
+	enum ruling ruling = ruling_in(isolation->admin[side], subject, direction);
+	if (ruling == RULING_NONE)
+		ruling = ruling_in(isolation->permits[side], subject, direction);
+	if (ruling == RULING_NONE)
+		ruling = ruling_in(isolation->baseline[side], subject, direction);
+	if (ruling == RULING_NONE)
+		ruling = is_table(isolation->permits[side]) ? isolation->otherwise[side] : RULING_ALLOW;
 	if (ruling == RULING_AUDIT)
 		work->verdict.audited |= 1 << direction;
 	return ruling == RULING_ALLOW || ruling == RULING_AUDIT ? ALLOW : DENY;

@@ -155,12 +155,12 @@ struct policy {
 enum ruling { RULING_NONE, RULING_ALLOW, RULING_DENY, RULING_AUDIT };
 
 /*
- * The agent folds all tiers of Kubernetes' policies into one table of permits for each direction of a pod. A table is
- * named by a hash of the policies in it, so a pod swaps them in one step.
+ * Each direction of a pod has a table of permits for each tier of Kubernetes' policies. A table is named by a hash of
+ * the policies in it, so pods share the cluster's tiers, and a pod swaps its tables in one step.
  */
 struct isolation {
-	/* Both are by direction. An open direction has no table. */
-	struct list_id permits[2];
+	/* All are by direction. A direction that no NetworkPolicy selects has no table in `permits`. */
+	struct list_id admin[2], permits[2], baseline[2];
 	__u8 otherwise[2];
 	/* The pod has rules by DNS name, so the agent must see its answers first. */
 	bool holds_answers;

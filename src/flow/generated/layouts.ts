@@ -116,7 +116,9 @@ const policy = c.struct({
 });
 
 const isolation = c.struct({
+  admin: c.array(c.LIST_ID, 2),
   permits: c.array(c.LIST_ID, 2),
+  baseline: c.array(c.LIST_ID, 2),
   otherwise: c.array(c.U8, 2),
   holds_answers: c.BOOL,
   unused: c.U8,
