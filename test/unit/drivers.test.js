@@ -3,7 +3,8 @@ import { beforeEach, describe, expect, it, vi } from "vitest";
 import { parseConfig } from "../../dist/src/config/load.js";
 import { PciDevice } from "../../dist/src/linux/nic/pci.js";
 import { driverNamed } from "../../dist/src/uplink/drivers/index.js";
-import { selectDrivers, withDrivers } from "../../dist/src/uplink/drivers/selection.js";
+import { selectDrivers } from "../../dist/src/uplink/drivers/selection.js";
+import { withDrivers } from "../../dist/src/uplink/drivers/startup-settings.js";
 import { undo } from "../../dist/src/uplink/takeover/changes.js";
 import { SysfsFixture } from "../rig/sysfs.js";
 

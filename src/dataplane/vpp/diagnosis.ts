@@ -7,7 +7,7 @@ import type { Sample } from "../../model/sample.ts";
 import { gauge } from "../../model/sample.ts";
 import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
-import { withDrivers } from "../../uplink/drivers/selection.ts";
+import { withDrivers } from "../../uplink/drivers/startup-settings.ts";
 import { unfollowedRules } from "../../uplink/mirror/policy-routes.ts";
 import { readCounters } from "../../vpp/counters.ts";
 import { countDrops, recordDrops } from "../../vpp/drops.ts";

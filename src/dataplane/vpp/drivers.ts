@@ -1,7 +1,9 @@
 /** Which driver serves each uplink, across starts of VPP. */
+
 import type { Settings, UplinkConfig } from "../../model/settings.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
-import { type Selected, type Selection, selectDrivers } from "../../uplink/drivers/selection.ts";
+import { type Selection, selectDrivers } from "../../uplink/drivers/selection.ts";
+import type { Selected } from "../../uplink/drivers/startup-settings.ts";
 import type { TakeoverRecord } from "../../uplink/takeover/record.ts";
 import type { DriverChoice } from "../errors.ts";
 import type { LocalNode } from "../local-node.ts";

@@ -1,6 +1,6 @@
 import type { Namespace } from "../../linux/namespace.ts";
 import { type Settings } from "../../model/settings.ts";
-import { type Selected } from "../../uplink/drivers/selection.ts";
+import type { Selected } from "../../uplink/drivers/startup-settings.ts";
 import { type PortModes } from "../../vpp/ports.ts";
 import type { Vpp } from "../../vpp/session.ts";
 import type { Watchdog } from "../../vpp/watchdog.ts";

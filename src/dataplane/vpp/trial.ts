@@ -4,7 +4,7 @@ import { Namespace } from "../../linux/namespace.ts";
 import { RunPaths } from "../../model/paths.ts";
 import { Awaited, Problems } from "../../model/problems.ts";
 import { type Settings } from "../../model/settings.ts";
-import { withDrivers } from "../../uplink/drivers/selection.ts";
+import { withDrivers } from "../../uplink/drivers/startup-settings.ts";
 import { WIREGUARD } from "../../vpp/features.ts";
 import { missingBinary } from "../../vpp/launch.ts";
 import { VppProcess } from "../../vpp/process.ts";

@@ -11,7 +11,7 @@ import type { ClusterNode } from "../../model/cluster.ts";
 import type { NodeView } from "../../model/node.ts";
 import { StepFailed } from "../../reconcile/outcome.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
-import type { Lower, Selected } from "../../uplink/drivers/selection.ts";
+import type { Lower, Selected } from "../../uplink/drivers/startup-settings.ts";
 import { lowerPosition } from "../../uplink/takeover/lower.ts";
 import { parkedNic } from "../../uplink/takeover/parking.ts";
 import type { TakeoverRecord, UplinkPlan } from "../../uplink/takeover/record.ts";

@@ -7,7 +7,7 @@ import { readTuning, type Tuning } from "../../linux/nic/tuning.ts";
 import type { UplinkConfig } from "../../model/settings.ts";
 import { DamagedRecord, type RecordStore, type RecordType } from "../../store/records.ts";
 import type { PortModes } from "../../vpp/ports.ts";
-import type { Selected } from "../drivers/selection.ts";
+import type { Selected } from "../drivers/startup-settings.ts";
 import type { Change } from "./changes.ts";
 import { lowerPosition } from "./lower.ts";
 import { type Parking, parkedNic } from "./parking.ts";
