@@ -1,6 +1,7 @@
 /** The plugin and its network config, in the folders where the runtime looks for them. */
-import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
+import { ignoring } from "../linux/libc.ts";
 import { architectureProblems } from "../linux/process/architecture.ts";
 import { packaged, RunPaths } from "../model/paths.ts";
 import type { ChainedPlugin } from "../model/settings.ts";
@@ -35,10 +36,26 @@ export function placePlugin(binDir: string): string {
   return place(join(binDir, PLUGIN), readFileSync(packaged("dist/native/tapwright-cni")), 0o755);
 }
 
+/** Returns the file that containerd and CRI-O take: the first by name. */
+export function pickedIn(confDir: string): string | undefined {
+  const names = ignoring(["ENOENT", "ENOTDIR"], () => readdirSync(confDir)) ?? [];
+  const [first] = names.filter((name) => /\.(conf|conflist|json)$/.test(name)).sort();
+  return first && join(confDir, first);
+}
+
+export function isBehindMultus(confDir: string): boolean {
+  const picked = pickedIn(confDir);
+  return picked !== undefined && pluginsIn(picked)?.[0]?.type.startsWith("multus") === true;
+}
+
+/** Multus would take 1.1.0, and hand that result to a runtime that may not know it. */
+export const offersTooMuch = (path: string): boolean =>
+  isBehindMultus(dirname(path)) && readFileSync(path, "utf8").includes('"1.1.0"');
+
 export function placeNetwork(path: string, plugins: readonly ChainedPlugin[]): string {
   // A runtime that knows `cniVersions` takes the highest that it can. Older ones would refuse 1.1.0, and so do the
   // chained plugins that distributions ship.
-  const cniVersions = plugins.length > 1 ? ["1.0.0"] : ["1.0.0", "1.1.0"];
+  const cniVersions = plugins.length > 1 || isBehindMultus(dirname(path)) ? ["1.0.0"] : ["1.0.0", "1.1.0"];
   const network = { cniVersion: "1.0.0", cniVersions, name: "tapwright", plugins };
   return place(path, `${JSON.stringify(network, null, 2)}\n`, 0o644);
 }

@@ -1,8 +1,8 @@
 /** Keeps the plugin and its network config in place, and tells whether the runtime will really pick that config. */
-import { existsSync, readdirSync } from "node:fs";
+
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { ignoring } from "../linux/libc.ts";
 import type { Log } from "../model/log.ts";
 import type { RunPaths } from "../model/paths.ts";
 import type { ChainedPlugin } from "../model/settings.ts";
@@ -11,9 +11,12 @@ import {
   type CniFolders,
   chainedAfterOurs,
   installedFolders,
+  isBehindMultus,
   NETWORK,
+  offersTooMuch,
   ownEntry,
   PLUGIN,
+  pickedIn,
   placeNetwork,
   placePlugin,
   pluginsIn,
@@ -21,21 +24,13 @@ import {
 
 const CHECK_MS = 2000;
 
-/** Returns the file that containerd and CRI-O take: the first by name. */
-function pickedIn(confDir: string): string | undefined {
-  const names = ignoring(["ENOENT", "ENOTDIR"], () => readdirSync(confDir)) ?? [];
-  const [first] = names.filter((name) => /\.(conf|conflist|json)$/.test(name)).sort();
-  return first && join(confDir, first);
-}
-
 /** Says why the runtime would not call our plugin, or could not call one that is chained after it. */
 export function cniProblems({ binDir, confDir }: CniFolders): string[] {
   const picked = pickedIn(confDir);
   if (!picked) return [`${confDir} has no CNI config. Run tapwright cni install.`];
-  const plugins = pluginsIn(picked);
   // Multus is meant to come first, and hands each pod on to the next config.
-  if (plugins?.[0]?.type.startsWith("multus")) return [];
-  const chained = chainedAfterOurs(plugins);
+  if (isBehindMultus(confDir)) return [];
+  const chained = chainedAfterOurs(pluginsIn(picked));
   if (!chained) return [`the runtime picks the CNI config ${picked}, and not ${NETWORK}. Remove that file.`];
   return [PLUGIN, ...chained.map(({ type }) => type)]
     .filter((type) => !existsSync(join(binDir, type)))
@@ -101,7 +96,7 @@ export class CniKeeper {
     this.#lastSeen = configured ?? (this.#wasConfigured ? [] : (found ?? this.#lastSeen));
     this.#wasConfigured = configured !== undefined;
     if (!existsSync(join(binDir, PLUGIN))) log.info(`restored ${placePlugin(binDir)}`);
-    if (!isDeepStrictEqual(found, this.#lastSeen))
+    if (!isDeepStrictEqual(found, this.#lastSeen) || offersTooMuch(network))
       log.info(`restored ${placeNetwork(network, [ownEntry(paths), ...this.#lastSeen])}`);
   }
 }
