@@ -136,6 +136,14 @@ static u16 vlan_of(u32 sw_if_index)
 	return interface->type == VNET_SW_INTERFACE_TYPE_SUB ? interface->sub.eth.outer_vlan_id : 0;
 }
 
+/* Makes an interface's output node a next node of one of ours, and returns its place among those. */
+static u16 add_output_to(const char *node, u32 sw_if_index)
+{
+	vlib_main_t *vm = vlib_get_main();
+	return vlib_node_add_next(vm, vlib_get_node_by_name(vm, (u8 *)node)->index,
+				  vnet_get_sup_hw_interface(vnet_get_main(), sw_if_index)->output_node_index);
+}
+
 static bool do_uplinks_take_segments(void)
 {
 	for (u32 index = 0; index < vec_len(plugin.ports); index++)
@@ -161,6 +169,10 @@ static void vl_api_tapwright_port_set_t_handler(vl_api_tapwright_port_set_t *mp)
 		if (mp->is_add)
 			plugin.ports[sw_if_index] = (struct port){ way_of(&arrival), mp->origin, link, takes_segments,
 								   .vlan = vlan_of(sw_if_index) };
+		if (mp->is_add && mp->origin == FROM_POD) {
+			plugin.ports[sw_if_index].next[false] = add_output_to("tapwright-ip6", sw_if_index);
+			plugin.ports[sw_if_index].next[true] = add_output_to("tapwright-ip4", sw_if_index);
+		}
 		plugin.uplinks_take_segments = do_uplinks_take_segments();
 		/* An interface that is no longer a port keeps the nodes, which then drop its packets. */
 		set_feature("ip4-unicast", "tapwright-ip4", sw_if_index, true);

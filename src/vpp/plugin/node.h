@@ -1,8 +1,7 @@
-/* The graph nodes. A frame is gone through three times, so that the index and the records are in the cache when they
- * are read. */
+/* The graph nodes. */
 #pragma once
 #include "join.h"
-#include "plain.h"
+#include "passage.h"
 #include "receive.h"
 
 INLINE struct worker *start_frame(vlib_main_t *vm, vlib_node_runtime_t *node)
@@ -21,64 +20,10 @@ INLINE struct worker *start_frame(vlib_main_t *vm, vlib_node_runtime_t *node)
 	worker->peer_destination = (struct address){};
 	worker->peer = NULL;
 	worker->may_join = false;
+	worker->needs_rewrite_node &= worker->turn == vm->main_loop_count;
+	worker->turn = vm->main_loop_count;
 	worker->copied_buffers = 0;
 	return worker;
-}
-
-/* Returns the hash of the packet's flow, or NOT_PLAIN. */
-INLINE u64 examine(struct worker *worker, const vlib_buffer_t *buffer, struct candidate *candidate, bool v4,
-		   const struct batch *batch)
-{
-	const u8 *ip = buffer->data + buffer->current_data;
-	u32 size = buffer->current_length;
-	candidate->way = port_of(vnet_buffer(buffer)->sw_if_index[VLIB_RX])->way;
-	candidate->is_wrapped = false;
-	if (UNLIKELY(buffer->flags & NEVER_PLAIN || !candidate->way))
-		return NOT_PLAIN;
-	u64 hash = hash_if_plain(ip, size, v4, batch);
-	if (LIKELY(hash != NOT_PLAIN) || !v4 || !(candidate->way = way_if_wrapped(worker, buffer, batch)))
-		return hash;
-	candidate->is_wrapped = true;
-	ip += OUTER_HEADERS;
-	return ip[0] >> 4 == 4 ? hash_if_plain(ip, size, true, batch) : hash_if_plain(ip, size, false, batch);
-}
-
-INLINE bool send_if_plain(struct worker *worker, u32 index, vlib_buffer_t *buffer, const struct candidate *candidate,
-			  bool v4, const struct batch *batch)
-{
-	if (UNLIKELY(candidate->place == NOWHERE))
-		return false;
-	if (LIKELY(!v4 || !candidate->is_wrapped))
-		return follow_flow(worker, index, buffer, candidate, v4, false, batch);
-	if (buffer->data[buffer->current_data + OUTER_HEADERS] >> 4 == 4)
-		return follow_flow(worker, index, buffer, candidate, true, true, batch);
-	return follow_flow(worker, index, buffer, candidate, false, true, batch);
-}
-
-/* A frame's buffers do not all fit into the first cache. */
-INLINE void prefetch_ahead(vlib_buffer_t *const *buffers, u32 position, u32 count)
-{
-	if (position + 4 < count) {
-		__builtin_prefetch(buffers[position + 4], 1);
-		__builtin_prefetch(buffers[position + 4]->data, 1);
-	}
-}
-
-INLINE void find_candidates(struct worker *worker, vlib_buffer_t *const *buffers, struct candidate *candidates,
-			    u32 count, bool v4, const struct batch *batch)
-{
-	u64 hashes[VLIB_FRAME_SIZE];
-	for (u32 i = 0; i < count; i++) {
-		prefetch_ahead(buffers, i, count);
-		hashes[i] = examine(worker, buffers[i], &candidates[i], v4, batch);
-		__builtin_prefetch(&batch->index[bucket_number(hashes[i], 0, &batch->shape)]);
-	}
-	for (u32 i = 0; i < count; i++) {
-		i32 place = candidates[i].place =
-			LIKELY(hashes[i] != NOT_PLAIN) ? likely_place(hashes[i], batch) : NOWHERE;
-		__builtin_prefetch(&batch->flows[place >> 1].ticket);
-		__builtin_prefetch(&batch->flows[place >> 1].via);
-	}
 }
 
 INLINE uword run_unicast(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame, bool v4)
@@ -88,6 +33,7 @@ INLINE uword run_unicast(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_
 	u32 *indexes = vlib_frame_vector_args(frame), count = frame->n_vectors;
 	vlib_buffer_t *buffers[VLIB_FRAME_SIZE];
 	struct candidate candidates[VLIB_FRAME_SIZE];
+	struct passage passage = {};
 	if (!settings)
 		return vlib_error_drop_buffers(vm, node, indexes, 1, count, NEXT_DROP, plugin.counting_node,
 					       DROP_NO_PATH);
@@ -98,8 +44,11 @@ INLINE uword run_unicast(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_
 	find_candidates(worker, buffers, candidates, count, v4, &batch);
 	for (u32 i = 0; i < count; i++) {
 		prefetch_ahead(buffers, i, count);
-		if (UNLIKELY(!send_if_plain(worker, indexes[i], buffers[i], &candidates[i], v4, &batch)))
-			receive_packet(worker, indexes[i], v4 ? 4 : 6, false);
+		if (LIKELY(send_if_plain(worker, &passage, indexes[i], buffers[i], &candidates[i], v4, &batch)))
+			continue;
+		passage.flow = NULL;
+		worker->needs_rewrite_node = true;
+		receive_packet(worker, indexes[i], v4 ? 4 : 6, false);
 	}
 	if (worker->may_join)
 		join_outputs(worker);

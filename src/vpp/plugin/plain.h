@@ -1,12 +1,13 @@
 /*
  * Most packets are plain: TCP or UDP of a known flow, in one buffer, on their way to a pod, a tunnel or the wire. This
- * does for those what receive.h would, in far fewer steps. It leaves every other packet untouched.
+ * picks those out of a frame for passage.h, and changes no packet.
  */
 #pragma once
 #include "../../flow/core/decide.h"
 #include "send.h"
 
-#define NOT_PLAIN 0
+/* This stands in for the hash of a packet whose flow is not looked up. */
+#define NO_HASH 0
 
 /* What a frame's packets share. */
 struct batch {
@@ -28,20 +29,25 @@ INLINE struct ends ends_of(const u8 *ip, bool v4)
 	return ends;
 }
 
-/* Returns the hash of the flow of a packet that has `size` bytes to lie in, or NOT_PLAIN. */
-INLINE u64 hash_if_plain(const u8 *ip, u32 size, bool v4, const struct batch *batch)
+/* The packet has `size` bytes to lie in. */
+INLINE bool is_plain(const u8 *ip, u32 size, bool v4, const struct batch *batch)
 {
 	u32 length = length_of(ip, v4), header_size = plain_header_size(v4);
-	u8 protocol = protocol_of(ip, v4);
 	struct ends ends = ends_of(ip, v4);
 	if (UNLIKELY(length > size || (v4 ? !is_whole_ipv4(ip) : is_ipv4(&ends.source))))
-		return NOT_PLAIN;
-	bool is_tunnels =
-		ends.destination_port == batch->overlay_port || ends.destination_port == batch->wireguard_port;
-	if (UNLIKELY(protocol == PROTOCOL_UDP ? length < header_size + UDP_HEADER || is_tunnels
-					      : protocol != PROTOCOL_TCP || length < header_size + TCP_HEADER))
-		return NOT_PLAIN;
-	return hash_ends(&ends, protocol, batch->shape.seed);
+		return false;
+	if (protocol_of(ip, v4) != PROTOCOL_UDP)
+		return protocol_of(ip, v4) == PROTOCOL_TCP && length >= header_size + TCP_HEADER;
+	return length >= header_size + UDP_HEADER && ends.destination_port != batch->overlay_port &&
+	       ends.destination_port != batch->wireguard_port;
+}
+
+/* Whether two plain packets have the same version, protocol, addresses and ports. */
+INLINE bool have_same_tuple(const u8 *ip, const u8 *other, bool v4)
+{
+	u32 at = addresses_at(v4), ports_at = plain_header_size(v4);
+	return get32(ip + ports_at) == get32(other + ports_at) && !memcmp(ip + at, other + at, ports_at - at) &&
+	       protocol_of(ip, v4) == protocol_of(other, v4) && ip[0] == other[0];
 }
 
 /* A node that has not yet been noted for what it is, and a forwarded flow, take the long way. */
@@ -97,82 +103,82 @@ INLINE i32 likely_place(u64 hash, const struct batch *batch)
 	return NOWHERE;
 }
 
-INLINE const struct peer *peer_to(struct worker *worker, const struct address *destination)
-{
-	if (UNLIKELY(!same_address(&worker->peer_destination, destination))) {
-		worker->peer_destination = *destination;
-		worker->peer = peer_for(destination);
-	}
-	return worker->peer;
-}
-
-/* A packet that may be plain. */
+/* A packet that may be plain. If it `is_wrapped`, the rest is about the inner one. */
 struct candidate {
 	i32 place;
 	u32 way;
 	bool is_wrapped;
+	/* It came the same way as the packet before it, and has the same tuple. */
+	bool follows;
 };
 
-/* Sends the packet on and returns true, or else leaves it as it is. If it `is_wrapped`, the rest is about the inner
- * one. */
-INLINE bool follow_flow(struct worker *worker, u32 index, vlib_buffer_t *buffer, const struct candidate *candidate,
-			bool v4, bool is_wrapped, const struct batch *batch)
-{
-	struct flow *flow = &batch->flows[candidate->place >> 1];
-	u8 *ip = (u8 *)vlib_buffer_get_current(buffer) + (is_wrapped ? OUTER_HEADERS : 0),
-	   *transport = ip + plain_header_size(v4);
-	u64 side = candidate->place & 1;
-	enum origin origin = origin_in(candidate->way);
-	u32 ticket = ticket_of(flow), length = length_of(ip, v4), mtu = batch->pod_mtu;
-	order_loads();
-	struct tuple key = { .ends = ends_of(ip, v4), .protocol = protocol_of(ip, v4) };
-	u8 flags = flow->flags, exit = flow->exit[side];
-	u8 ttl = ip[v4 ? offsetof(struct ipv4_header, ttl) : offsetof(struct ipv6_header, hop_limit)];
-	if (UNLIKELY(!is_live(ticket) || !has_key(flow, side, &key) ||
-		     !is_current(flow, side, candidate->way, batch->shape.generation) || flags & FLOW_WATCHED ||
-		     has_expired(flow, batch->now) || origin == FROM_HOST || ttl <= 1))
-		return false;
-	struct ends answers = flow->ends[side ^ 1];
-	const struct peer *peer = NULL;
-	if (UNLIKELY(exit != EXIT_POD)) {
-		if (is_wrapped || (origin != FROM_POD && !(flags & FLOW_TRANSLATED)))
-			return false;
-		peer = exit == EXIT_PEER ? peer_to(worker, &answers.source) : NULL;
-		if (peer ? peer->path != PATH_VXLAN && peer->path != PATH_DIRECT : exit != EXIT_ROUTE)
-			return false;
-		mtu = !peer ? batch->uplink_mtu : flags & FLOW_TRANSLATED ? clib_min(mtu, peer->mtu) : peer->mtu;
-	}
-	struct segment segment = {};
-	if (key.protocol == PROTOCOL_TCP)
-		segment = (struct segment){ net32(get32(transport + 4)), net32(get32(transport + 8)), transport[13] };
-	if (UNLIKELY(length > mtu || segment.flags & BIT_SYN || !is_unchanged(flow, ticket)))
-		return false;
+/* The packet before the one in hand. Its way is zero unless it was plain. */
+struct predecessor {
+	const u8 *ip;
+	u32 way;
+};
 
-	follow_packet(flow, side, &segment, batch->now);
-	count_packet(flow, &batch->log[flow->log_place % LOG_ENTRIES], pair(candidate->place >> 1, ticket), side,
-		     length);
-	if (length >= WORTH_JOINING && origin != FROM_POD && key.protocol == PROTOCOL_TCP)
-		worker->may_join = true;
-	if (flags & FLOW_TRANSLATED)
-		rewrite_ends(ip, v4, transport, key.protocol, &answers.destination, &answers.source,
-			     ports_word(answers.destination_port, answers.source_port), is_checksum_pending(buffer));
-	buffer->flags = (buffer->flags & ~(is_wrapped ? CHECKED_BY_NIC : 0)) | BUFFER_DECIDED;
-	if (is_wrapped)
-		buffer->current_data += OUTER_HEADERS;
-	buffer->current_length = length;
-	if (LIKELY(!peer || peer->path == PATH_DIRECT)) {
-		u32 table = exit == EXIT_POD ? table_for_pod(worker, &answers.source, key.protocol, answers.source_port)
-					     : MAIN_TABLE;
-		output_by_routes(worker, table, index, buffer, v4);
-		return true;
+INLINE u64 hash_unless_following(const u8 *ip, bool v4, struct candidate *candidate, struct predecessor *last,
+				 const struct batch *batch)
+{
+	candidate->follows = candidate->way == last->way && have_same_tuple(ip, last->ip, v4);
+	*last = (struct predecessor){ ip, candidate->way };
+	if (candidate->follows)
+		return NO_HASH;
+	struct ends ends = ends_of(ip, v4);
+	u64 hash = hash_ends(&ends, protocol_of(ip, v4), batch->shape.seed);
+	__builtin_prefetch(&batch->index[bucket_number(hash, 0, &batch->shape)]);
+	return hash;
+}
+
+/* Returns the hash of the packet's flow, or NO_HASH. */
+INLINE u64 examine(struct worker *worker, const vlib_buffer_t *buffer, struct candidate *candidate,
+		   struct predecessor *last, bool v4, const struct batch *batch)
+{
+	const u8 *ip = buffer->data + buffer->current_data, *inner = ip + OUTER_HEADERS;
+	u32 size = buffer->current_length;
+	candidate->way = port_of(vnet_buffer(buffer)->sw_if_index[VLIB_RX])->way;
+	candidate->is_wrapped = false;
+	if (LIKELY(!(buffer->flags & NEVER_PLAIN) && candidate->way)) {
+		if (LIKELY(is_plain(ip, size, v4, batch)))
+			return hash_unless_following(ip, v4, candidate, last, batch);
+		candidate->is_wrapped = v4 && (candidate->way = way_if_wrapped(worker, buffer, batch));
+		if (candidate->is_wrapped && inner[0] >> 4 == 4 && is_plain(inner, size, true, batch))
+			return hash_unless_following(inner, true, candidate, last, batch);
+		if (candidate->is_wrapped && inner[0] >> 4 == 6 && is_plain(inner, size, false, batch))
+			return hash_unless_following(inner, false, candidate, last, batch);
 	}
-	if (is_checksum_pending(buffer))
-		fill_checksum(worker->vm, buffer, key.protocol, plain_header_size(v4), length);
-	clear_offloads(buffer);
-	struct ends to;
-	struct departure departure = { .worker = worker };
-	reverse_into(&to, &answers);
-	depart_to_peer(&departure, peer, false, &to);
-	send_wrapped(&departure, index, buffer);
-	return true;
+	candidate->follows = false;
+	last->way = 0;
+	return NO_HASH;
+}
+
+/* A frame's buffers do not all fit into the first cache. */
+INLINE void prefetch_ahead(vlib_buffer_t *const *buffers, u32 position, u32 count)
+{
+	if (position + 4 < count) {
+		__builtin_prefetch(buffers[position + 4], 1);
+		__builtin_prefetch(buffers[position + 4]->data, 1);
+	}
+}
+
+/* This goes through the frame twice, so that the index and the records are in the cache when they are read. */
+INLINE void find_candidates(struct worker *worker, vlib_buffer_t *const *buffers, struct candidate *candidates,
+			    u32 count, bool v4, const struct batch *batch)
+{
+	u64 hashes[VLIB_FRAME_SIZE];
+	struct predecessor last = {};
+	i32 place = NOWHERE;
+	for (u32 i = 0; i < count; i++) {
+		prefetch_ahead(buffers, i, count);
+		hashes[i] = examine(worker, buffers[i], &candidates[i], &last, v4, batch);
+	}
+	for (u32 i = 0; i < count; i++) {
+		if (!candidates[i].follows) {
+			place = LIKELY(hashes[i] != NO_HASH) ? likely_place(hashes[i], batch) : NOWHERE;
+			__builtin_prefetch(&batch->flows[place >> 1].ticket);
+			__builtin_prefetch(&batch->flows[place >> 1].via);
+		}
+		candidates[i].place = place;
+	}
 }

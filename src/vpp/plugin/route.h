@@ -5,6 +5,7 @@
 #include <vnet/fib/ip4_fib.h>
 #include <vnet/fib/ip6_fib.h>
 
+#include "../../flow/native/rewrite.h"
 #include "state.h"
 
 #define MAIN_TABLE 0
@@ -24,15 +25,21 @@ static void look_up_route(struct route *route)
 	const dpo_id_t *first = load_balance_get_bucket_i(paths, 0);
 	route->adjacency = first->dpoi_index;
 	route->port = NULL;
-	if (paths->lb_n_buckets == 1 && first->dpoi_type == DPO_ADJACENCY)
-		route->port = port_of(adj_get(route->adjacency)->rewrite_header.sw_if_index);
+	route->plain_mtu = 0;
+	if (paths->lb_n_buckets != 1 || first->dpoi_type != DPO_ADJACENCY)
+		return;
+	route->neighbour = adj_get(route->adjacency);
+	const vnet_rewrite_header_t *rewrite = &route->neighbour->rewrite_header;
+	route->port = port_of(rewrite->sw_if_index);
+	if (route->port->origin == FROM_POD && route->port->way && !(rewrite->flags & VNET_REWRITE_HAS_FEATURES))
+		route->plain_mtu = rewrite->max_l3_packet_bytes;
 }
 
 /* `table` is the index of one of VPP's tables. */
-INLINE const struct route *route_to(struct worker *worker, u32 table, struct address destination)
+INLINE const struct route *route_to(struct worker *worker, u32 table, const struct address *destination)
 {
-	if (UNLIKELY(!same_address(&worker->route.destination, &destination) || worker->route.table != table)) {
-		worker->route.destination = destination;
+	if (UNLIKELY(!same_address(&worker->route.destination, destination) || worker->route.table != table)) {
+		worker->route.destination = *destination;
 		worker->route.table = table;
 		look_up_route(&worker->route);
 	}
@@ -72,14 +79,33 @@ INLINE struct address destination_in(const u8 *ip, bool v4)
 	return address;
 }
 
-INLINE void output_by_routes(struct worker *worker, u32 table, u32 index, vlib_buffer_t *buffer, bool v4)
+INLINE void output_by(struct worker *worker, const struct route *route, u32 index, vlib_buffer_t *buffer, bool v4)
 {
-	const struct route *route = route_to(worker, table, destination_in(vlib_buffer_get_current(buffer), v4));
 	if (LIKELY(route->port)) {
 		vnet_buffer(buffer)->ip.adj_index[VLIB_TX] = route->adjacency;
 		return output(worker, index, v4 ? NEXT_REWRITE4 : NEXT_REWRITE6);
 	}
 	/* The lookup takes this for the index of a table. */
-	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = table;
+	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = route->table;
 	output(worker, index, v4 ? NEXT_LOOKUP4 : NEXT_LOOKUP6);
+}
+
+INLINE void output_by_routes(struct worker *worker, u32 table, u32 index, vlib_buffer_t *buffer, bool v4)
+{
+	struct address destination = destination_in(vlib_buffer_get_current(buffer), v4);
+	output_by(worker, route_to(worker, table, &destination), index, buffer, v4);
+}
+
+/* Sends a plain packet by the worker's route. On its way to a pod it can skip VPP's rewrite node. */
+INLINE void output_plain(struct worker *worker, u32 index, vlib_buffer_t *buffer, u8 *ip, u32 length, bool v4)
+{
+	const struct route *route = &worker->route;
+	if (UNLIKELY(length > route->plain_mtu || worker->needs_rewrite_node))
+		return output_by(worker, route, index, buffer, v4);
+	const vnet_rewrite_header_t *rewrite = &route->neighbour->rewrite_header;
+	decrement_ttl(ip, v4);
+	vnet_rewrite_one_header(*route->neighbour, ip, ETHERNET_HEADER);
+	vlib_buffer_advance(buffer, -(word)rewrite->data_bytes);
+	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = rewrite->sw_if_index;
+	output(worker, index, route->port->next[v4]);
 }

@@ -77,6 +77,12 @@ static bool send_copy(void *context, const u8 *headers, u32 headers_size, const 
 	return true;
 }
 
+/* This becomes the outer source port, by which routers and NICs spread a tunnel's flows. */
+INLINE u32 entropy_of(const struct ends *ends)
+{
+	return hash_ends(ends, 0, 0);
+}
+
 /* Returns false if the peer has no path. A direct one is in VPP's routes. */
 INLINE bool depart_to_peer(struct departure *departure, const struct peer *peer, bool is_forwarded,
 			   const struct ends *ends)
@@ -86,14 +92,14 @@ INLINE bool depart_to_peer(struct departure *departure, const struct peer *peer,
 			 : peer->path == PATH_DIRECT		  ? BY_ROUTES
 								  : BY_WIREGUARD;
 	departure->vni = is_forwarded ? FORWARDING_VNI : departure->worker->settings->vni;
-	departure->hash = hash_ends(ends, 0, 0);
+	departure->hash = entropy_of(ends);
 	return is_forwarded || peer->path != PATH_NONE;
 }
 
 static bool may_be_wrapped_large(const struct departure *departure)
 {
 	struct worker *worker = departure->worker;
-	const struct port *port = route_to(worker, MAIN_TABLE, departure->peer->remote)->port;
+	const struct port *port = route_to(worker, MAIN_TABLE, &departure->peer->remote)->port;
 	return port && port->takes_wrapped_segments && is_ipv4(&departure->peer->remote) &&
 	       worker->work.packet.length <= MAX_DATAGRAM - OUTER_HEADERS &&
 	       worker->frame.segment_size >= LEAST_OFFLOADED_SEGMENT;
@@ -112,7 +118,7 @@ static bool may_stay_large(const struct departure *departure)
 		return true;
 	if (verdict->exit != EXIT_POD)
 		return plugin.uplinks_take_segments && worker->frame.segment_size >= LEAST_OFFLOADED_SEGMENT;
-	const struct port *port = route_to(worker, departure->table, verdict->to.destination)->port;
+	const struct port *port = route_to(worker, departure->table, &verdict->to.destination)->port;
 	return port && port->takes_segments;
 }
 

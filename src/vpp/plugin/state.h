@@ -44,6 +44,8 @@ struct port {
 	bool takes_wrapped_segments;
 	/* This is zero unless it is a sub-interface. */
 	u16 vlan;
+	/* Its output node, as a next node of tapwright-ip6 and of tapwright-ip4. */
+	u16 next[2];
 };
 
 /* Where VPP's routes lead a destination. The port is known only if there is one way, to a known neighbour. */
@@ -51,6 +53,9 @@ struct route {
 	struct address destination;
 	const struct port *port;
 	u32 table, adjacency;
+	/* A packet up to this length needs nothing but the adjacency's header. This is zero if the port has features. */
+	u32 plain_mtu;
+	const ip_adjacency_t *neighbour;
 };
 
 /* The table whose routes lead to a pod's port. */
@@ -90,6 +95,9 @@ struct worker {
 
 	/* The frame has had a large TCP packet from the network. */
 	bool may_join;
+	/* A packet of this turn of VPP's loop may be on its way through the rewrite node, and none may overtake it. */
+	bool needs_rewrite_node;
+	u32 turn;
 	u32 copied_buffers, output_count;
 	u32 outputs[MAX_OUTPUTS + VECTOR_SLACK];
 	u16 nexts[MAX_OUTPUTS + VECTOR_SLACK];
