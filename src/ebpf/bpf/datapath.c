@@ -11,13 +11,12 @@
  *   host ── host_to_pod ─> local pod
  *   a pod's further interface ── from_network ─> the switch of networks.h, as from a VLAN or a tunnel with its VNI
  *
- * Small packets take a shortcut: to_tunnel wraps them for the uplink, and from_uplink unwraps them.
+ * Small packets take a shortcut: the program that has them wraps them for the uplink, and from_uplink unwraps them.
  */
 #include "../../flow/core/question.h"
 #include "fragment.h"
 #include "icmp.h"
 #include "networks.h"
-#include "shortcut.h"
 
 /* The kernel lends timers and route lookups only to programs whose licence is compatible with the GPL. */
 char licence[] SEC("license") = "Dual BSD/GPL";
@@ -61,10 +60,8 @@ SEC("tc")
 int to_tunnel(struct __sk_buff *skb)
 {
 	const struct settings *config = get_settings();
-	if (skb->tc_index == SWITCHED || skb->tc_index == TO_BE_ENCRYPTED)
+	if (skb->tc_index == SWITCHED || skb->tc_index == TO_BE_ENCRYPTED || has_datapath_mac(skb))
 		return TO_KERNEL;
-	if (has_datapath_mac(skb))
-		return config ? wrap(skb, config) : TO_KERNEL;
 	struct work *work = start_work(FOR_PACKET);
 	if (!work || !config)
 		return TC_ACT_SHOT;

@@ -1,9 +1,6 @@
 /* The ways by which a packet leaves a program, and what a router does to it first. */
 #pragma once
-#include "arrival.h"
-
-#define FAMILY_IPV4 2
-#define FAMILY_IPV6 10
+#include "shortcut.h"
 
 INLINE int decrement_ttl(struct __sk_buff *skb, const struct packet *packet)
 {
@@ -105,28 +102,17 @@ STEP int to_peer(struct __sk_buff *skb, struct work *work, const struct peer *pe
 	if (!work || !peer || !config || !known)
 		return TC_ACT_SHOT;
 	if (is_forwarded || peer->path == PATH_VXLAN) {
-		if (set_tunnel(skb, peer, is_forwarded ? FORWARDING_VNI : config->vni))
-			return drop(skb, work, DROP_KERNEL_REFUSED);
-		return bpf_redirect(known->tunnel_link, 0);
+		__u32 vni = is_forwarded ? FORWARDING_VNI : config->vni;
+		int result = wrap(skb, peer, vni, config);
+		if (result != TO_KERNEL)
+			return result;
+		return set_tunnel(skb, peer, vni) ? drop(skb, work, DROP_KERNEL_REFUSED)
+						  : bpf_redirect(known->tunnel_link, 0);
 	}
 	if (peer->path == PATH_DIRECT)
 		return send_direct(skb, peer);
 	/* The kernel takes the Ethernet header off for the WireGuard device. */
 	return peer->link ? bpf_redirect(peer->link, 0) : drop(skb, work, DROP_NO_PATH);
-}
-
-INLINE bool leaves_by_uplink(struct __sk_buff *skb, struct bpf_fib_lookup *lookup)
-{
-	return !bpf_fib_lookup(skb, lookup, sizeof(*lookup), 0) && find_uplinks(&lookup->ifindex);
-}
-
-/* A lookup puts the next hop in place of the destination. Going by neighbour keeps that entry fresh. */
-INLINE int to_next_hop(struct __sk_buff *skb, const struct bpf_fib_lookup *lookup)
-{
-	struct bpf_redir_neigh next = { .nh_family = lookup->family };
-	__builtin_memcpy(next.ipv6_nh, lookup->ipv6_dst, sizeof(next.ipv6_nh));
-	skb->tc_index = DECIDED;
-	return bpf_redirect_neigh(lookup->ifindex, &next, sizeof(next), 0);
 }
 
 INLINE void describe_ends(struct bpf_fib_lookup *lookup, const struct ends *ends)

@@ -8,7 +8,7 @@
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 
-#include "send.h"
+#include "next-hop.h"
 
 #define SMALL_FRAME 1024
 #define VXLAN_HAS_VNI 0x08000000
@@ -148,16 +148,11 @@ INLINE __u16 outer_checksum(const struct small_packet *small)
 	return fold(sum);
 }
 
-/* Fills in the outer headers from the tunnel key that the packet was given. Needs Linux 6.0. */
-OWN_FRAME bool fill_wrapping(struct __sk_buff *skb, struct small_packet *small, const struct settings *config,
-			     __u16 source_port)
+OWN_FRAME void fill_wrapping(struct small_packet *small, const struct peer *peer, __u32 vni,
+			     const struct settings *config, __u16 source_port)
 {
 	struct wrapping *wrapping = &small->wrapping;
-	struct bpf_tunnel_key key = {};
 
-	if (bpf_skb_get_tunnel_key(skb, &key, sizeof(key), 0))
-		return false;
-	/* The key's ends are named as a receiver sees them. */
 	wrapping->ip = (struct iphdr){
 		.version = 4,
 		.ihl = 5,
@@ -166,8 +161,8 @@ OWN_FRAME bool fill_wrapping(struct __sk_buff *skb, struct small_packet *small, 
 		.id = bpf_get_prandom_u32(),
 		.ttl = OUTER_TTL,
 		.protocol = PROTOCOL_UDP,
-		.saddr = net32(key.remote_ipv4),
-		.daddr = net32(key.local_ipv4),
+		.saddr = peer->local.word[3],
+		.daddr = peer->remote.word[3],
 	};
 	wrapping->ip.check = header_checksum(&wrapping->ip);
 	wrapping->source_port = net16(source_port);
@@ -175,9 +170,10 @@ OWN_FRAME bool fill_wrapping(struct __sk_buff *skb, struct small_packet *small, 
 	wrapping->udp_length = net16(WRAPPING_LENGTH - sizeof(struct iphdr) + small->length);
 	wrapping->udp_checksum = 0;
 	wrapping->flags = net32(VXLAN_HAS_VNI);
-	wrapping->vni = net32(key.tunnel_id << 8);
+	wrapping->vni = net32(vni << 8);
+	__builtin_memcpy(wrapping->destination_mac, peer->mac, ETH_ALEN);
+	__builtin_memcpy(wrapping->source_mac, datapath_mac, ETH_ALEN);
 	wrapping->udp_checksum = outer_checksum(small) ?: 0xffff;
-	return true;
 }
 
 OWN_FRAME int send_wrapped(struct __sk_buff *skb, const struct wrapping *wrapping)
@@ -217,8 +213,8 @@ INLINE __u16 choose_source_port(struct __sk_buff *skb, const struct shortcut *ra
 	return range->first_port + offset;
 }
 
-/* This is for a frame on its way into the device. It sends the frame on wrapped, or gives TO_KERNEL. */
-INLINE int wrap(struct __sk_buff *skb, const struct settings *config)
+/* Sends a packet to the peer, wrapped, or else gives TO_KERNEL and leaves it to the device. */
+INLINE int wrap(struct __sk_buff *skb, const struct peer *peer, __u32 vni, const struct settings *config)
 {
 	const struct shortcut *range = get_shortcut();
 	struct small_packet *small = get_small_packet();
@@ -227,9 +223,10 @@ INLINE int wrap(struct __sk_buff *skb, const struct settings *config)
 		return TO_KERNEL;
 	__u16 source_port = choose_source_port(skb, range);
 
-	if (!is_small(skb) || bpf_skb_load_bytes(skb, 0, small->wrapping.destination_mac, ETH_HLEN) ||
-	    !read_inner(skb, ETH_HLEN, small) || !fill_wrapping(skb, small, config, source_port))
+	small->wrapping.protocol = skb->protocol;
+	if (!is_small(skb) || !is_ipv4(&peer->remote) || !read_inner(skb, ETH_HLEN, small))
 		return TO_KERNEL;
+	fill_wrapping(small, peer, vni, config, source_port);
 	return send_wrapped(skb, &small->wrapping);
 }
 
