@@ -88,7 +88,7 @@ export const flowClocks = () =>
       clocks(lab, vppctl, { from, to }, stream(addressOf(node, 2), addressOf(node, 3), 4001, 5000));
     const both = (flows) => [...exchange(lab, ours, a, tuns, flows), ...exchange(lab, cnat, c, veths, flows)];
     const [base, pods, ...one] = await inTurns(ROUNDS, between(bare, b, veths), between(ours, a, tuns), ...both(ONE));
-    const many = await inTurns(7, ...both(MANY));
+    const many = await inTurns(ROUNDS, ...both(MANY));
     const ways = ["a request", "an answer"];
     const toCnat = (flows, samples) =>
       ways.map((way, n) =>

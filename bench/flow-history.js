@@ -8,7 +8,7 @@ import { LAYOUTS, LOG_ENTRIES } from "../dist/src/flow/generated/layouts.js";
 import { cluster } from "../test/rig/kernel-node.js";
 import { inLab, inTurns, memoryOf, ratio } from "./measure.js";
 
-const ROUNDS = 21;
+const ROUNDS = 61;
 
 export const flowHistory = (dataplane) =>
   inLab({ periodicPass: false }, async (lab) => {

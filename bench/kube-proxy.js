@@ -148,7 +148,7 @@ export const kubeProxy = () =>
         await node.stop("KILL");
         if (mode) node.pid = undefined;
       }
-    // The shortcut for small packets is open only while an agent runs.
+    // The shortcut is open only while an agent runs.
     for (const node of [lab.a, lab.b]) await node.spawn().then(() => node.ready(undefined, 120));
     await api.down();
     const inKernel = contenders.slice(0, 3);
@@ -181,8 +181,8 @@ export const kubeProxy = () =>
         againstBest(`${name}: from a cold start to 10,000 served`, starts, position, "s", { atMost: 1 }),
       ]),
       againstBest("eBPF: a round trip to a cluster IP", await inTurns(41, ...trips), 0, "µs", { atMost: 0.8 }),
-      againstBest("eBPF: small packets to a cluster IP", await inTurns(9, ...packets), 0, "kpps", { atLeast: 1.5 }),
-      againstBest("eBPF: new connections, 10,000 services", await inTurns(21, ...connections), 0, "/s", {
+      againstBest("eBPF: small packets to a cluster IP", await inTurns(41, ...packets), 0, "kpps", { atLeast: 1.5 }),
+      againstBest("eBPF: new connections, 10,000 services", await inTurns(41, ...connections), 0, "/s", {
         atLeast: 1.25,
       }),
     ];

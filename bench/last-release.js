@@ -74,7 +74,7 @@ export const ebpfSinceRelease = () =>
     }
     const row = async (work, unit, target, measureOf) => {
       const measures = await Promise.all(pairs.map(([near, far]) => measureOf(near.pod, far.pod)));
-      return ratio(`eBPF: ${work} / ${LAST_RELEASE}`, await inTurns(11, ...measures), unit, target);
+      return ratio(`eBPF: ${work} / ${LAST_RELEASE}`, await inTurns(61, ...measures), unit, target);
     };
     const connections = (client, server) => () =>
       lab.machine.call("connection_rate", {

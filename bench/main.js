@@ -11,7 +11,7 @@ import { firstPacketClocks, flowClocks, workerClocks } from "./flow-clocks.js";
 import { flowHistory } from "./flow-history.js";
 import { kubeProxy } from "./kube-proxy.js";
 import { converging, ebpfSinceRelease, podOutages } from "./last-release.js";
-import { median } from "./measure.js";
+import { intervalOfMedian, median } from "./measure.js";
 import { memif, memifNetwork } from "./memif.js";
 import { mirror } from "./mirror.js";
 import { names } from "./names.js";
@@ -70,12 +70,12 @@ function summarise({ samples, atMost, atLeast, ...row }) {
   const middle = median(samples);
   const target = atMost ? `<= ${atMost}` : atLeast ? `>= ${atLeast}` : undefined;
   const met = target && (atMost ? middle <= atMost : middle >= atLeast);
-  return { ...row, median: middle, min: Math.min(...samples), max: Math.max(...samples), target, met };
+  return { ...row, median: middle, ...intervalOfMedian(samples), target, met };
 }
 
-function line({ work, skipped, unit, median: middle, min, max, target, met, note = "" }) {
+function line({ work, skipped, unit, median: middle, low, high, target, met, note = "" }) {
   if (skipped) return `${work.padEnd(66)} skipped: ${skipped}`;
-  const spread = min === max ? "" : ` (${min.toFixed(2)} to ${max.toFixed(2)})`;
+  const spread = low === high ? "" : ` (${low.toFixed(2)} to ${high.toFixed(2)})`;
   const verdict = target ? `  target ${target}: ${met ? "met" : "MISSED"}` : "";
   return `${work.padEnd(66)} ${middle.toFixed(2)}${unit}${spread}${verdict}  ${note}`;
 }

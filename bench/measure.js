@@ -4,6 +4,13 @@ import { Machine, ROOT } from "../test/rig/machine.js";
 
 export const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
+/** The interval that holds the true median with 95% confidence, by the sign test. Up to eight numbers give their whole range. */
+export function intervalOfMedian(numbers) {
+  const sorted = numbers.toSorted((a, b) => a - b);
+  const outside = Math.max(0, Math.floor((numbers.length + 1) / 2 - 0.98 * Math.sqrt(numbers.length)) - 1);
+  return { low: sorted[outside], high: sorted.at(-1 - outside) };
+}
+
 export async function inLab(options, work) {
   const machine = Machine.namespaces(options);
   try {
@@ -86,16 +93,16 @@ export const ratio = (work, [ours, theirs], unit, target) => ({
 async function iperf(flags, lab, source, sink, address, port = 5201) {
   const report = await lab.machine.sh(`
     ip netns exec ${sink} timeout 30 iperf3 -s -1 >/dev/null &
-    until ip netns exec ${sink} ss -Hltn | grep -q 5201; do sleep 0.02; done
-    ip netns exec ${source} timeout 20 iperf3 -J -t 1 ${flags} -p ${port} -c ${address}; wait`);
+    until ip netns exec ${sink} ss -Hltn | grep -q 5201; do sleep 0.005; done
+    ip netns exec ${source} timeout 20 iperf3 -J ${flags} -p ${port} -c ${address}; wait`);
   return JSON.parse(report).end.sum_received;
 }
 
 /** Of one TCP stream, in Gbit/s. */
-export const throughput = async (...ends) => (await iperf("", ...ends)).bits_per_second / 1e9;
+export const throughput = async (...ends) => (await iperf("-n 400M", ...ends)).bits_per_second / 1e9;
 
 /** Of 64-byte datagrams that arrive, in thousands a second. */
-export const packetRate = async (...ends) => (await iperf("-u -b 0 -l 64", ...ends)).bits_per_second / 8 / 64 / 1000;
+export const packetRate = async (...ends) => (await iperf("-u -b 0 -l 64 -k 20000", ...ends)).bits_per_second / 8 / 64 / 1000;
 
 /** The agent's resident memory, in MB. */
 export const memoryOf = async ({ machine, pid }) =>

@@ -8,7 +8,7 @@ import { frame, ip, udp } from "../test/rig/packets.js";
 import { bareVpp } from "./bare-vpp.js";
 import { inLab, inTurns, ratio } from "./measure.js";
 
-const ROUNDS = 9;
+const ROUNDS = 15;
 const [VIP, PORT] = ["10.96.1.1", 4444];
 const [CLIENT, BACKEND] = ["10.244.1.2", "10.244.1.3"];
 const MACS = ["02:00:00:00:01:01", "02:00:00:00:01:02"];

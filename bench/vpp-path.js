@@ -2,7 +2,7 @@ import { cluster } from "../test/rig/kernel-node.js";
 import { Lab } from "../test/rig/lab.js";
 import { inLab, inTurns, pairsOf, ratio, throughput } from "./measure.js";
 
-const ROUNDS = 9;
+const ROUNDS = 15;
 const PODS = ["10.244.2.2", "10.244.2.3"];
 const RINGS = "rx-size 67584 tx-size 67584";
 
@@ -104,7 +104,7 @@ export const overlayVpp = () =>
             throughput(lab, one.name, other.name, other.addresses[family]),
       );
       const work = `VPP: pod TCP through the overlay, IPv${family ? 6 : 4} / bare kernel VXLAN`;
-      rows.push(ratio(work, await inTurns(9, ...contenders), "Gbit/s", { atLeast: 0.2 }));
+      rows.push(ratio(work, await inTurns(ROUNDS, ...contenders), "Gbit/s", { atLeast: 0.2 }));
     }
     return rows;
   });

@@ -82,7 +82,7 @@ export interface Settings {
     /** The pods' MTU is at most this. It is for a path that is narrower than the NIC. */
     readonly mtu?: number | undefined;
     readonly offload: boolean;
-    /** Whether an eBPF node may wrap and unwrap small packets without the kernel's VXLAN device. */
+    /** Whether an eBPF node may wrap and unwrap packets without the kernel's VXLAN device. */
     readonly shortcut: boolean;
   };
   readonly wireguard: {

@@ -1,4 +1,4 @@
-/** Says when the programs may wrap and unwrap small packets themselves. bpf/shortcut.h does that. */
+/** Says when the programs may wrap and unwrap the overlay's packets themselves. bpf/shortcut.h does that. */
 import { SHORTCUT } from "../ebpf/layouts.ts";
 import type { BpfMap } from "../ebpf/map.ts";
 import type { Maps } from "../ebpf/maps.ts";

@@ -1,4 +1,4 @@
-/** The shortcut by which an eBPF node wraps and unwraps small packets itself. Linux's own VXLAN device is the oracle. */
+/** The shortcut by which an eBPF node wraps and unwraps packets itself. Linux's own VXLAN device is the oracle. */
 import { describe, expect, it } from "vitest";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
 import { cluster, derivedMac } from "../rig/kernel-node.js";
@@ -7,7 +7,7 @@ import { frame, ip, udp, vxlan } from "../rig/packets.js";
 const PORT = 8080;
 const OUTER = { tos: 15, ttl: 22, sourcePort: 34, checksum: 40 };
 
-describe("the shortcut for small packets", () => {
+describe("the shortcut", () => {
   // Nothing here finishes a checksum for us or takes one on trust.
   const shared = sharedLab(
     namespaces,
@@ -73,6 +73,37 @@ describe("the shortcut for small packets", () => {
     expect(large.length - small.length).toBe(1200);
     expect(fields(small)).toEqual(fields(large));
     expect(small.readUInt16BE(OUTER.checksum)).not.toBe(0);
+  });
+
+  it.each([0, 1])("sends bulk TCP past the device, in segments that fit the wire, in family %i", async (family) => {
+    const { lab, a, c } = shared;
+    const sent = async () => (await a.ip("-s link show vxlan.calico"))[0].stats64.tx.packets;
+    const [before, seen] = [await sent(), await lab.capture("c", "eth0")];
+    expect(await lab.visit(a.pod.name, c.pod.addresses[family], PORT, { size: 100_000 })).toMatchObject({
+      intact: true,
+    });
+    const frames = (await seen()).filter((each) => each.readUInt16BE(36) === 4789 && each[29] === 1);
+    const distinct = (at) => new Set(frames.map((each) => each.readUInt16BE(at)));
+    expect(await sent()).toBe(before);
+    expect(Math.max(...frames.map(({ length }) => length))).toBe(1514);
+    expect(distinct(OUTER.sourcePort).size).toBe(1);
+    expect([...distinct(OUTER.checksum)]).toEqual([0]);
+  });
+
+  it("delivers TCP that the uplink has merged, from Linux and from its own kind", async () => {
+    const { lab, a, b, c } = shared;
+    const received = async () => JSON.parse(await lab.sh(a.pod.name, "ip -j -s link show eth0"))[0].stats64.rx.packets;
+    await a.sh("ethtool -K eth0 rx on gro on >/dev/null");
+    try {
+      for (const { pod } of [b, c])
+        for (const address of a.pod.addresses) {
+          const before = await received();
+          expect(await lab.visit(pod.name, address, PORT, { size: 4_000_000 })).toMatchObject({ intact: true });
+          expect((await received()) - before).toBeLessThan(4_000_000 / 1450);
+        }
+    } finally {
+      await a.sh("ethtool -K eth0 rx off gro off >/dev/null");
+    }
   });
 
   it("delivers no packet whose outer checksum is wrong", async () => {

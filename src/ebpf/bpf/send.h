@@ -103,7 +103,7 @@ STEP int to_peer(struct __sk_buff *skb, struct work *work, const struct peer *pe
 		return TC_ACT_SHOT;
 	if (is_forwarded || peer->path == PATH_VXLAN) {
 		__u32 vni = is_forwarded ? FORWARDING_VNI : config->vni;
-		int result = wrap(skb, peer, vni, config);
+		int result = wrap(skb, &work->packet, peer, vni, config);
 		if (result != TO_KERNEL)
 			return result;
 		return set_tunnel(skb, peer, vni) ? drop(skb, work, DROP_KERNEL_REFUSED)
