@@ -102,7 +102,8 @@ async function iperf(flags, lab, source, sink, address, port = 5201) {
 export const throughput = async (...ends) => (await iperf("-n 400M", ...ends)).bits_per_second / 1e9;
 
 /** Of 64-byte datagrams that arrive, in thousands a second. */
-export const packetRate = async (...ends) => (await iperf("-u -b 0 -l 64 -k 20000", ...ends)).bits_per_second / 8 / 64 / 1000;
+export const packetRate = async (...ends) =>
+  (await iperf("-u -b 0 -l 64 -k 20000", ...ends)).bits_per_second / 8 / 64 / 1000;
 
 /** The agent's resident memory, in MB. */
 export const memoryOf = async ({ machine, pid }) =>

@@ -34,7 +34,8 @@ export const overlay = () =>
     for (const node of pairs[2]) await node.sh(rules(node.pod));
     const [ours, bare, ruled] = await compareRoundTrips(lab, pairs);
     const ends = pairs.map(([{ pod: one }, { pod: other }]) => [one.name, other.name, other.addresses[0]]);
-    const compared = (measure, peer) => inTurns(41, ...[ends[0], ends[peer]].map((each) => () => measure(lab, ...each)));
+    const compared = (measure, peer) =>
+      inTurns(41, ...[ends[0], ends[peer]].map((each) => () => measure(lab, ...each)));
     return [
       ratio("eBPF round trip / kernel VXLAN with nftables", [ours, ruled], "µs", { atMost: 0.85 }),
       ratio("eBPF round trip / bare kernel VXLAN", [ours, bare], "µs", { atMost: 0.95 }),

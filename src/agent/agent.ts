@@ -237,7 +237,7 @@ export class Agent implements AgentView {
     const sync = new DataplaneSync(dataplane, { model, host, log, stale: () => this.#resyncTimer.requestFullPass() });
     this.#sync = sync;
     await this.pods.forgetVanished();
-    await this.interfaces.followPods(true);
+    await this.interfaces.forgetVanished();
     await this.isolation.update();
     await this.#measure("full", () => sync.firstPass(signal));
   }
@@ -275,7 +275,7 @@ export class Agent implements AgentView {
     if (!this.sync) return;
     try {
       await this.pods.forgetVanished();
-      await this.interfaces.followPods();
+      await this.interfaces.forgetVanished();
       await this.#pass(scope);
     } finally {
       if (scope === "full") this.#resyncTimer.noteFullPass(performance.now() - start);

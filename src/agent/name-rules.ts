@@ -10,6 +10,7 @@ import { NodeModel } from "../model/node.ts";
 import { flowOf } from "../model/packet.ts";
 import type { Pod } from "../model/pod.ts";
 import { podKey } from "../model/pod.ts";
+import { forEachInSlices } from "../model/slices.ts";
 import { answerIn, MessageReader } from "../policy/names/messages.ts";
 import { Resolutions } from "../policy/names/resolutions.ts";
 import { RecordStore } from "../store/records.ts";
@@ -17,7 +18,7 @@ import { RecordStore } from "../store/records.ts";
 const RENEW_MS = 500;
 /** The record is written this much later, so that no answer waits for it. */
 const SAVE_MS = 200;
-/** Expiry, and the record of prolonged addresses, are seen to at every so many renewals. */
+/** Missed answers, expiry, and the record of prolonged addresses are seen to at every so many renewals. */
 const RENEWALS_A_SWEEP = 10;
 /** So many of a pod's answers may wait for their rules. It asks again for those beyond. */
 const MAX_WAITING = 256;
@@ -74,7 +75,8 @@ export class NameRules {
       let renewals = 0;
       const timer = setInterval(() => {
         gate.renew();
-        if (++renewals % RENEWALS_A_SWEEP === 0 && this.#resolutions.expire()) this.#putInForce().catch(() => {});
+        // The first sweep comes soon, for what the pods have been told while no agent ran.
+        if (renewals++ % RENEWALS_A_SWEEP === 0) this.#sweep(gate).catch(() => {});
       }, RENEW_MS).unref();
       this.#open = { dataplane, gate, timer };
       gate.renew();
@@ -88,6 +90,16 @@ export class NameRules {
     clearInterval(this.#open?.timer);
     this.#open?.gate.close();
     this.#open = this.problem = undefined;
+  }
+
+  async #sweep(gate: AnswerGate): Promise<void> {
+    let isChanged = this.#resolutions.expire();
+    await forEachInSlices(await gate.missed().catch(() => []), (packet) => {
+      const flow = flowOf(packet);
+      const asker = flow && this.#askers.get(flow.destination);
+      if (asker && this.#learn(asker, packet, flow)) isChanged = true;
+    });
+    if (isChanged) await this.#putInForce();
   }
 
   #findAskers(): void {
@@ -127,7 +139,7 @@ export class NameRules {
       [...this.#parts.model.pods.values()].find(({ addresses }) => addresses.includes(flow?.destination ?? ""));
     if (!flow || !pod || (asker && asker.waiting >= MAX_WAITING)) return;
     const release = (): void => this.#open?.gate.release(packet, pod);
-    const isNews = asker !== undefined && this.#isBelieved(flow.source) && this.#learn(asker, packet, flow);
+    const isNews = asker !== undefined && this.#learn(asker, packet, flow);
     if (!asker || (!isNews && asker.waiting === 0)) return release();
     asker.waiting++;
     asker.last = Promise.all([asker.last, isNews && this.#putInForce()])
@@ -137,6 +149,7 @@ export class NameRules {
 
   /** Says whether the packet gives the pod an address that it may not reach yet. */
   #learn({ pod, reader, domains }: Asker, packet: Buffer, flow: Flow): boolean {
+    if (!this.#isBelieved(flow.source)) return false;
     const answers = reader.read(packet, flow).flatMap((message) => answerIn(message) ?? []);
     const allowed = answers.filter(({ name }) => domains.some((pattern) => matchesDomain(pattern, name)));
     return allowed.map((answer) => this.#resolutions.note(podKey(pod), answer)).includes(true);

@@ -211,7 +211,6 @@ export class RunningNode {
     const { host, paths, records } = local;
     const cni = new CniKeeper({ paths, records, log, wanted: () => model.settings.cni.chained });
     this.#closers.push(() => cni.stop());
-    const interfaceStore = new InterfaceStore(records, model.interfaces);
     let warned = false;
     const agent: Agent = new Agent({
       model,
@@ -222,7 +221,7 @@ export class RunningNode {
       recordFormerRanges: formerRangesRecorder(records, model),
       key: local.key,
       store: new PodStore(records, model.pods),
-      interfaceStore,
+      interfaceStore: new InterfaceStore(records, model.interfaces),
       isolation: new IsolationKeeper(model, records),
       providers: { vpp: new VppProvider(local, log), ebpf: new EbpfProvider(local, log) },
       cluster: follower && {
@@ -235,10 +234,6 @@ export class RunningNode {
         },
       },
       async preflight() {
-        // The dataplane that follows may be another one, and the devices go with the old.
-        await interfaceStore
-          .noteRoutes()
-          .catch(({ message }: Error) => log.warn(`cannot record the pods' routes: ${message}`));
         await host.refresh(true);
         // A config that VPP could not start with is refused here, where that leaves a working VPP untouched.
         const unfit =

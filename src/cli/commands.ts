@@ -18,7 +18,7 @@ import {
 } from "../report/options.ts";
 import { completionScript, SHELLS, type Shell } from "./completion.ts";
 import type { List } from "./status.ts";
-import { endWithInput } from "./tether.ts";
+import { endWithInput, secondsToRecord } from "./tether.ts";
 
 interface Flags extends FlowsFlags {
   config: string;
@@ -113,7 +113,7 @@ report(
 report("resync", "make a full pass now, and wait for it", async () => (await import("./resync.ts")).resync);
 withMonitorFlags(
   command(program, "monitor", "print each packet that the dataplane drops", async (flags) =>
-    (await import("./monitor.ts")).monitor(flags.config, flags),
+    (await import("./monitor.ts")).monitor(flags.config, { ...flags, seconds: secondsToRecord(flags) }),
   ),
 );
 withFlowsFlags(
@@ -170,7 +170,7 @@ withExplainFlags(
 
 withCaptureFlags(
   command(program, "capture", "write pcap of a pod, an uplink or the host", async (flags, where) =>
-    (await import("./capture.ts")).capture(flags.config, where, flags),
+    (await import("./capture.ts")).capture(flags.config, where, { ...flags, seconds: secondsToRecord(flags) }),
   ).argument("<where>", "a pod's name or address, uplink, an uplink's name, or host"),
 );
 

@@ -15,3 +15,20 @@ export function endWithInput(): void {
     .on("error", end);
   process.stdin.unref?.();
 }
+
+const UNATTENDED_SECONDS = 600;
+
+/** Returns after how long a recording must stop by itself. In a pod, only a terminal or a tether shows that somebody is still there. */
+export function secondsToRecord({
+  seconds,
+  tethered,
+}: {
+  readonly seconds?: number | undefined;
+  readonly tethered: boolean;
+}): number | undefined {
+  if (seconds || tethered || process.stdin.isTTY || !process.env.KUBERNETES_SERVICE_HOST) return seconds;
+  console.error(
+    `this stops after ${UNATTENDED_SECONDS} s, since an interrupted kubectl exec would not stop it. Give --seconds for longer.`,
+  );
+  return UNATTENDED_SECONDS;
+}

@@ -115,14 +115,10 @@ export class Interfaces {
     return this.#parts.blockers().join(" ") || lack;
   }
 
-  /** Brings the records up to date. A pod whose namespace has gone may never get its DEL. Call this from within the writer. */
-  async followPods(isFirstPass = false): Promise<void> {
+  /** A pod whose namespace has gone may never get its DEL. Call this from within the writer. */
+  async forgetVanished(): Promise<void> {
     const { store } = this.#parts;
     for (const each of await store.vanished()) store.remove(each);
-    // A router may have a full table, which is too much to read at every pass.
-    const routed = new Set(this.#parts.model.settings.networks.flatMap(({ name, routers }) => (routers ? name : [])));
-    await store.noteRoutes(({ network }) => routed.has(network));
-    if (isFirstPass) store.takeUpRoutes();
   }
 
   #running(): RunningNetworks {

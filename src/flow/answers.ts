@@ -8,5 +8,7 @@ export interface AnswerGate {
   release(packet: Buffer, pod: Pod): void;
   /** Answers are held only for two seconds after each call, so that DNS goes on beside an agent that is frozen. */
   renew(): void;
+  /** Returns copies of the answers that have gone straight to their pods since the last call, since nobody held them. */
+  missed(): Promise<Buffer[]>;
   close(): void;
 }

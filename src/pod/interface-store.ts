@@ -1,12 +1,12 @@
 /** The pods' interfaces on further networks, one record each. */
-import { isDeepStrictEqual } from "node:util";
-import { currentRoutes } from "../linux/pod/interface-link.ts";
-import type { InterfaceRoute, PodInterface } from "../model/network.ts";
+
+import type { PodInterface } from "../model/network.ts";
 import { podKey } from "../model/pod.ts";
-import { forEachInSlices, mapInSlices } from "../model/slices.ts";
+import { mapInSlices } from "../model/slices.ts";
 import { Table } from "../model/table.ts";
 import type { RecordType } from "../store/records.ts";
 import { DamagedRecord, RecordStore } from "../store/records.ts";
+import { forgetSettings } from "./carried-settings.ts";
 import { folderOf, NamespaceWatch } from "./namespace-watch.ts";
 
 const RECORD: RecordType<PodInterface> = { migrations: [], vital: false };
@@ -26,8 +26,6 @@ export class InterfaceStore {
   readonly interfaces: Table<PodInterface>;
   readonly #records: RecordStore;
   readonly #namespaces = new NamespaceWatch();
-  /** The routes that the records have, where `interfaces` has older ones. */
-  readonly #notedRoutes = new WeakMap<PodInterface, readonly InterfaceRoute[]>();
 
   /** Reads the records into `interfaces`, and keeps the two in step from then on. */
   constructor(records: RecordStore, interfaces: Table<PodInterface>) {
@@ -61,26 +59,9 @@ export class InterfaceStore {
 
   remove(each: PodInterface): void {
     this.interfaces.set(podKey(each), undefined);
+    forgetSettings(this.#records, each);
     this.#records.remove(RECORD, recordName(each));
     this.#namespaces.forget(each);
-  }
-
-  /** Multus and chained plugins move routes after the ADD. This records them, for when a device has to be made anew. */
-  async noteRoutes(skipped: (each: PodInterface) => boolean = () => false): Promise<void> {
-    await forEachInSlices(this.interfaces.values(), (each) => {
-      if (skipped(each)) return;
-      const routes = each.isMemif || this.interfaces.get(podKey(each)) !== each ? undefined : currentRoutes(each);
-      if (!routes || isDeepStrictEqual(routes, this.#notedRoutes.get(each))) return;
-      const write = (): void => this.#records.write(RECORD, recordName(each), { ...each, routes });
-      this.#records.attempt(recordName(each), write);
-      this.#notedRoutes.set(each, routes);
-    });
-  }
-
-  /** Gives `interfaces` the routes that were noted. Call this before a first pass, since another would set the devices up again. */
-  takeUpRoutes(): void {
-    for (const each of [...this.interfaces.values()])
-      this.interfaces.set(podKey(each), { ...each, routes: this.#notedRoutes.get(each) ?? each.routes });
   }
 
   /** Returns those whose namespaces are known to be gone. */

@@ -2,6 +2,7 @@ import { AddressPool, type Pod, podKey } from "../model/pod.ts";
 import { mapInSlices } from "../model/slices.ts";
 import type { Table } from "../model/table.ts";
 import { DamagedRecord, type RecordStore, type RecordType } from "../store/records.ts";
+import { forgetSettings } from "./carried-settings.ts";
 import { folderOf, NamespaceWatch } from "./namespace-watch.ts";
 
 const POD_RECORD: RecordType<Pod> = { migrations: [], vital: false };
@@ -52,6 +53,7 @@ export class PodStore {
 
   remove(pod: Pod): void {
     this.pods.set(podKey(pod), undefined);
+    forgetSettings(this.#records, pod);
     this.#records.remove(POD_RECORD, recordName(pod));
     this.#slots.delete(pod.slot);
     this.#namespaces.forget(pod);

@@ -129,6 +129,12 @@ describeInOrder(`a cluster of ${dataplanes.join(" and ")}`, () => {
     await cluster.eventually(async () => expect(Number(await following())).toBe(0), 30);
   });
 
+  it("sets a time limit for a monitor that a plain kubectl exec has started", async () => {
+    const argv = ["exec", "--namespace=kube-system", "daemonset/tapwright", "--", "tapwright", "monitor"];
+    const { stderr } = await run("timeout", "--signal=INT", "10", "kubectl", ...argv);
+    expect(stderr).toContain("stops after 600 s");
+  });
+
   it("passes helm test", async () => {
     const { code, stdout, stderr } = await helm("test", "tapwright");
     expect(code, stdout + stderr + (await cluster.kubectl("logs", "-n", "kube-system", "tapwright-test"))).toBe(0);

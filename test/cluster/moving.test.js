@@ -1,19 +1,18 @@
-/** The steps of docs/upgrading.md, from a network that is made of flannel's parts, beside kube-proxy. */
-import { execFile } from "node:child_process";
-import { promisify } from "node:util";
-import { afterAll, expect, it } from "vitest";
-import { CHART_TOOLS, VPP_BINARY } from "../rig/announce.js";
+/** The steps of docs/upgrading.md: from a network that is made of flannel's parts, beside kube-proxy, and from kustomize. */
+import { afterEach, expect, it } from "vitest";
+import { VPP_BINARY } from "../rig/announce.js";
 import { Cluster } from "../rig/cluster/cluster.js";
 import { RUNTIME } from "../rig/cluster/requirements.js";
 import { labPod } from "../rig/cluster/workload.js";
 import { Lab } from "../rig/lab.js";
 import { ROOT } from "../rig/machine.js";
 
-const cluster = new Cluster({ dataplanes: ["ebpf", VPP_BINARY ? "vpp" : "ebpf"], kubeProxy: "iptables" });
-afterAll(() => cluster.stop());
-
 const CHART = `${ROOT}config/helm/tapwright`;
 const CONFLIST = "/etc/cni/net.d/10-flannel.conflist";
+const dataplanes = ["ebpf", VPP_BINARY ? "vpp" : "ebpf"];
+
+let cluster;
+afterEach(() => cluster.stop());
 
 async function setUpOldNetwork(node, peer) {
   const rangeOf = ({ name }) =>
@@ -41,34 +40,43 @@ async function expectPodsToTalk(generation) {
   expect((await cluster.lab.tcp(one.name, other.name, other.addresses[0], 5_000_000)).peer).toBe(one.addresses[0]);
 }
 
-function helm(...argv) {
-  const env = { HOME: cluster.folder, KUBECONFIG: cluster.kubeconfig };
-  return promisify(execFile)(`${CHART_TOOLS}/helm`, [...argv, "--namespace", "kube-system"], { env });
-}
+/** These are the values of the README's command. The nodes already have the image. */
+const values = () => ["--set", "uplink.match.defaultRoute=true", "--set", `apiServer=${cluster.api.url}`];
 
-it("moves a cluster from flannel's parts to tapwright, and takes that off again, by Helm", async () => {
-  async function install() {
-    const { nodes } = cluster;
-    for (const [node, peer] of [nodes, nodes.toReversed()]) await setUpOldNetwork(node, peer);
-    await cluster.eventually(() => cluster.get("serviceaccount/default"));
-    await expectPodsToTalk("old");
-    for (const node of nodes) await node.sh(`rm ${CONFLIST}; ip link delete cni0; ip link delete flannel.1`);
-    // This is the README's command, with the image that the nodes already have.
-    const values = ["--set", "uplink.match.defaultRoute=true", "--set", `apiServer=${cluster.api.url}`];
-    await helm("install", "tapwright", CHART, ...values);
-  }
-  await cluster.start({ install });
-  await cluster.kubectl("delete", "pods", "--all", "--timeout=50s");
-  await expectPodsToTalk("new");
-  for (const node of cluster.nodes) expect((await node.status()).problems).toEqual([]);
-
-  await helm("upgrade", "tapwright", CHART, "--reuse-values", "--set", "uninstall=true");
+async function expectHelmToUninstall() {
+  await cluster.helm("upgrade", "tapwright", CHART, "--reuse-values", "--set", "uninstall=true");
   await cluster.kubectl("rollout", "status", "daemonset/tapwright", "--namespace=kube-system", "--timeout=180s");
-  await helm("uninstall", "tapwright");
+  await cluster.helm("uninstall", "tapwright");
   for (const node of cluster.nodes) {
     await cluster.eventually(async () =>
       expect(await node.sh("ip route show table all proto 119; ps -e -o comm")).not.toMatch(/ dev |vpp/),
     );
     await cluster.lab.tcp(node.name, "ext", Lab.EXT[0]);
   }
+}
+
+it("moves a cluster from flannel's parts to tapwright, and takes that off again, by Helm", async () => {
+  cluster = new Cluster({ dataplanes, kubeProxy: "iptables" });
+  async function install() {
+    const { nodes } = cluster;
+    for (const [node, peer] of [nodes, nodes.toReversed()]) await setUpOldNetwork(node, peer);
+    await cluster.eventually(() => cluster.get("serviceaccount/default"));
+    await expectPodsToTalk("old");
+    for (const node of nodes) await node.sh(`rm ${CONFLIST}; ip link delete cni0; ip link delete flannel.1`);
+    await cluster.helm("install", "tapwright", CHART, ...values());
+  }
+  await cluster.start({ install });
+  await cluster.kubectl("delete", "pods", "--all", "--timeout=50s");
+  await expectPodsToTalk("new");
+  for (const node of cluster.nodes) expect((await node.status()).problems).toEqual([]);
+  await expectHelmToUninstall();
+});
+
+it("hands what kustomize has installed to Helm, which can then take it off", async () => {
+  cluster = new Cluster({ dataplanes });
+  await cluster.start();
+  await cluster.helm("install", "tapwright", CHART, "--take-ownership", "--force-conflicts", ...values());
+  await cluster.settled();
+  await expectPodsToTalk("adopted");
+  await expectHelmToUninstall();
 });

@@ -1,9 +1,13 @@
+import { encode } from "dns-packet";
 import { describe, expect, it } from "vitest";
+import { POD_MAC } from "../../src/model/pod.ts";
 import { VPP_BINARY } from "../rig/announce.js";
 import { namespaces, sharedLab } from "../rig/fixtures.js";
+import { derivedMac } from "../rig/kernel-node.js";
 import { serviceObjects } from "../rig/kubernetes.js";
 import { Lab } from "../rig/lab.js";
 import { ROOT } from "../rig/machine.js";
+import { fragments, frame, hashOf, ip, udp, vxlan } from "../rig/packets.js";
 import { clusterPolicyObject } from "../rig/policy-cases.js";
 import {
   CLUSTER_POLICIES,
@@ -18,7 +22,7 @@ import { describeInOrder, describeWithKubernetes } from "../rig/requirements.js"
 const role = (name) => ({ pods: { namespaceSelector: {}, podSelector: { matchLabels: { role: name } } } });
 const port = (number) => ["tcp", "udp"].map((protocol) => ({ [protocol]: { destinationPort: { number } } }));
 const outside = (host) => [`203.0.113.${host}`, `2001:db8::${host}`];
-const HOSTS = { edge: 11, stream: 12, other: 13, unasked: 14, forged: 15, late: 16, large: 17 };
+const HOSTS = { edge: 11, stream: 12, other: 13, unasked: 14, forged: 15, late: 16, large: 17, shuffled: 18 };
 const ZONE = [
   "www.good CNAME edge.cdn",
   // These make an answer too large for one packet.
@@ -43,12 +47,12 @@ function story() {
     };
     const [clients, servers] = [await onEach("client"), await onEach("server")];
     await cluster.api.apply(...servers.flatMap((pod, place) => serviceObjects(`web-${place}`, place + 1, [pod])));
-    await cluster.runDns(lab.a, ZONE);
+    const dns = await cluster.runDns(lab.a, ZONE);
     await cluster.serveZone("rtr", ZONE);
     for (const [v4, v6] of Object.values(HOSTS).map(outside))
       await lab.sh("ext", `ip address add ${v4}/24 dev eth0; ip address add ${v6}/64 dev eth0 nodad`);
     for (const name of ["ext", "a", "b"]) await lab.backend(name, 7000);
-    return { cluster, api: cluster.api, clients, servers };
+    return { cluster, api: cluster.api, clients, servers, dns };
   });
 
   /** Each way is `[addresses, port, allowed]`, and is tried from both clients, with TCP and UDP. */
@@ -200,7 +204,38 @@ function story() {
       await expectHosts({ edge: true, other: false, unasked: false, forged: false });
     });
 
-    it("answers DNS and opens nothing while no agent runs, and has kept what it learned afterwards", async () => {
+    it.each([0, 1])(
+      "reads an answer whose fragments come in reverse, and delivers it, in family %i",
+      async (family) => {
+        const { lab, clients } = shared;
+        const address = outside(HOSTS.shuffled)[family];
+        const question = { type: family ? "AAAA" : "A", name: "shuffled.good.test" };
+        const padding = { type: "TXT", name: question.name, data: Array(12).fill("x".repeat(250)) };
+        const answer = encode({
+          type: "response",
+          questions: [question],
+          answers: [padding, { ...question, data: address }],
+        });
+        // The server is on node a, and ignores a query that is no DNS. The answer is made up in its place.
+        const server = shared.dns.addresses[family];
+        const [client, { a, b }] = [clients[1].addresses[family], lab];
+        const arrived = await lab.listen(clients[1].name, 7100 + family);
+        const query = ip(udp({ from: client, to: server }, 7100 + family, 53, Buffer.of(0)));
+        await lab.send(clients[1].name, "eth0", [frame(POD_MAC, query)]);
+        const pieces = fragments(udp({ from: server, to: client }, 53, 7100 + family, answer), 1280).toReversed();
+        const wrapped = (piece) => vxlan({ from: a.addresses[0], to: b.addresses[0] }, frame(derivedMac("b"), piece));
+        await lab.send(
+          "rtr",
+          "eth0",
+          pieces.map((piece) => frame(b.nicMac, wrapped(piece))),
+        );
+        const probes = clients.map(({ name }) => ({ from: name, address, port: 7000 }));
+        await lab.eventually(async () => expect(await lab.reach(probes, 1)).toEqual([false, true]));
+        expect(await arrived()).toMatchObject([{ hash: hashOf(answer) }]);
+      },
+    );
+
+    it("answers DNS while no agent runs, and afterwards allows what the pods were told then and before", async () => {
       const { lab, api } = shared;
       expect(await lookUp(DNS[0], "udp", "A", "www.good.test")).toEqual([true, true]);
       for (const node of lab.nodes) await node.stop("KILL");
@@ -212,11 +247,11 @@ function story() {
       await expectWays(
         [
           [outside(HOSTS.edge).slice(0, 1), 7000, true],
-          [outside(HOSTS.late), 7000, false],
+          [outside(HOSTS.late).slice(0, 1), 7000, true],
+          [outside(HOSTS.late).slice(1), 7000, false],
         ],
         [{}],
       );
-      expect(await lookUp(DNS[0], "udp", "A", "late.good.test")).toEqual([true, true]);
       await api.up();
     });
   });

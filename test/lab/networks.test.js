@@ -330,9 +330,27 @@ describeInOrder("further networks across two nodes", () => {
     }
     for (const pid of await a.vppPids()) await a.signal("KILL", pid);
     await connection.exchange();
-    // Multus does this for a pod that asks for `default-route`.
     const moved = [blue[1], blue[3]];
-    for (const { name } of moved) await lab.sh(name, "ip route replace default via 10.1.0.254 dev net1");
+    for (const [place, node] of [a, b].entries()) expect((await node.cni("ADD", moved[place].name)).code).toBe(0);
+    // Multus moves the default route for a pod that asks for that. The chained plugins tuning and sbr do the rest.
+    for (const { name } of moved)
+      await lab.sh(
+        name,
+        `ip route replace default via 10.1.0.254 dev net1
+        ip link set net1 mtu 1400 allmulticast on txqueuelen 77
+        sysctl -qw net.ipv4.conf.net1.arp_ignore=0 net.ipv6.neigh.net1.mcast_solicit=5 net.ipv4.conf.eth0.log_martians=1
+        ip neighbour add 10.1.0.254 lladdr 02:00:00:00:00:fe dev net1
+        ip route add 10.1.0.0/24 dev net1 table 100
+        ip route add default via 10.1.0.253 dev net1 table 100
+        ip route add 198.51.100.0/24 dev eth0 mtu 1300`,
+      );
+    const settingsOf = ({ name }) =>
+      lab.sh(
+        name,
+        `{ ip -4 route show table all; ip neighbour show nud permanent; ip -oneline link show net1 | grep -o 'ALLMULTI\\|mtu [0-9]*\\|qlen [0-9]*'
+        sysctl net.ipv4.conf.net1.arp_ignore net.ipv6.neigh.net1.mcast_solicit net.ipv4.conf.eth0.log_martians; } | sort`,
+      );
+    const before = await Promise.all(moved.map(settingsOf));
     for (const [node, dataplane] of VPP_BINARY
       ? [
           [a, "ebpf"],
@@ -343,9 +361,10 @@ describeInOrder("further networks across two nodes", () => {
       await node.configure({ ...node.config, dataplane });
       await node.start();
     }
+    expect(await Promise.all(moved.map(settingsOf))).toEqual(before);
+    for (const { name } of moved) await lab.sh(name, "ip link set net1 mtu 1450");
     await expectBlueWorks();
-    for (const { name } of moved)
-      expect(await lab.sh(name, "ip route show default")).toMatch(/^default via 10.1.0.254 dev net1/);
+    for (const node of [a, b]) expect(await node.log()).not.toContain("has lost a setting");
   });
 
   it("leaves the NICs as they were at release", async () => {

@@ -89,7 +89,7 @@ export class PolicyLab {
     await this.lab.daemon(name, [`${KUBERNETES}/coredns`, "-conf", `${folder}/Corefile`], `${folder}/log`);
   }
 
-  /** Starts the cluster's DNS on a node, behind the Service kube-dns at `DNS`. */
+  /** Starts the cluster's DNS on a node, behind the Service kube-dns at `DNS`, and returns its pod. */
   async runDns(node, records) {
     const pod = await this.run(node, { namespace: "kube-system", name: "dns", labels: {} }, { ports: [] });
     await this.serveZone(pod.name, records);
@@ -99,6 +99,7 @@ export class PolicyLab {
       for (const port of each.ports ?? each.spec.ports) port.port = 53;
     }
     await this.api.apply(...objects);
+    return pod;
   }
 
   async end(pod) {

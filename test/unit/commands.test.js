@@ -1,9 +1,10 @@
 import { execFileSync, spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { afterEach, describe, expect, it, vi } from "vitest";
+import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
 import { parse } from "yaml";
 import { status } from "../../src/cli/status.ts";
+import { secondsToRecord } from "../../src/cli/tether.ts";
 import { redact } from "../../src/diagnosis/bundle/redact.ts";
 import { serve } from "../../src/linux/process/unix-socket.ts";
 import { CLI } from "../rig/node.js";
@@ -78,3 +79,13 @@ it.each([
   ["it was swordfish!", "it was [redacted]!"],
   ["privateKeyFile: /etc/key", "privateKeyFile: /etc/key"],
 ])("redacts %j", (text, result) => expect(redact(text, ["swordfish", ""])).toBe(result));
+
+it("bounds a recording in a pod whose kubectl could go unnoticed, and no other", () => {
+  const said = vi.spyOn(console, "error").mockImplementation(() => {});
+  onTestFinished(() => vi.unstubAllEnvs());
+  vi.stubEnv("KUBERNETES_SERVICE_HOST", "");
+  expect(secondsToRecord({ tethered: false })).toBeUndefined();
+  vi.stubEnv("KUBERNETES_SERVICE_HOST", "10.96.0.1");
+  expect([{ tethered: true }, { seconds: 7200 }, {}].map(secondsToRecord)).toEqual([undefined, 7200, 600]);
+  expect(said).toHaveBeenCalledExactlyOnceWith(expect.stringContaining("--seconds"));
+});

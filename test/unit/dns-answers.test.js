@@ -3,9 +3,11 @@ import { tmpdir } from "node:os";
 import { encode, streamEncode } from "dns-packet";
 import { expect, it, onTestFinished } from "vitest";
 import { NodeModel } from "../../src/model/node.ts";
+import { cutUp } from "../../src/policy/names/fragments.ts";
 import { answerIn, MessageReader } from "../../src/policy/names/messages.ts";
 import { MAX_RESOLUTIONS, Resolutions } from "../../src/policy/names/resolutions.ts";
 import { RecordStore } from "../../src/store/records.ts";
+import { fragments, ip, payloadOf, udp } from "../rig/packets.js";
 import { Random } from "../rig/random.js";
 
 const record = (type, name, data, ttl = 60) => ({ type, name, data, ttl });
@@ -82,4 +84,16 @@ it("bounds what one pod is told without touching another's, and keeps both over 
   expect(model.resolutions.get("quiet")).toEqual([{ name: "a.test", address: "192.0.2.1" }]);
   expect(model.resolutions.get("greedy")).toHaveLength(MAX_RESOLUTIONS);
   expect(model.resolutions.get("greedy")[0].name).toBe("1.test");
+});
+
+it("cuts an answer that its pod cannot take whole, and a fragment of one, as a sender would have", () => {
+  const [v4, v6] = [
+    { from: "10.96.0.10", to: "10.244.1.2" },
+    { from: "fd10:96::a", to: "fd10:244::2" },
+  ].map((ends) => udp(ends, 53, 4000, payloadOf(3001)));
+  expect(cutUp(ip(v4), 1450)).toEqual(fragments(v4, 1450));
+  expect(fragments(v4, 1620).flatMap((piece) => cutUp(piece, 820))).toEqual(fragments(v4, 820));
+  const pieces = cutUp(ip(v6), 1450);
+  const id = pieces[0].subarray(44, 48);
+  expect(pieces).toEqual(fragments(v6, 1450).map((piece) => piece.fill(id, 44, 48)));
 });

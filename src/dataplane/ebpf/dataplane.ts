@@ -15,8 +15,6 @@ import { masqueradeRules } from "../../linux/netfilter/masquerade.ts";
 import { sourceCheckRules } from "../../linux/netfilter/source-rules.ts";
 import type { Link } from "../../linux/netlink/link.ts";
 import { podBandwidths } from "../../linux/pod/bandwidth.ts";
-import { interfaceLinks } from "../../linux/pod/interface-link.ts";
-import { podLinks } from "../../linux/pod/link.ts";
 import type { NodeView } from "../../model/node.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
 import { networkVeths, networkVethsUp, promiscuousUplinks } from "../../network/ebpf.ts";
@@ -25,6 +23,7 @@ import { TUNNEL, vxlanAddresses, vxlanDevices, vxlanLinks } from "../../peer/ebp
 import { ShortcutLease, shortcutHandler } from "../../peer/ebpf-shortcut.ts";
 import { lackOfWireguard, WIREGUARD, wireguardDevices, wireguardLinks } from "../../peer/ebpf-wireguard.ts";
 import { fenceHandlers } from "../../peer/fence.ts";
+import { deviceHandlers } from "../../pod/carried-settings.ts";
 import { podVeths, podVethsUp } from "../../pod/ebpf-veth.ts";
 import type { Stage } from "../../reconcile/kind.ts";
 import { handoverHandlers } from "../../service/handover.ts";
@@ -121,8 +120,7 @@ export class EbpfDataplane implements Dataplane {
           ...fenceHandlers(),
           wireguardPeers,
           podBandwidths(),
-          interfaceLinks(),
-          podLinks(),
+          ...deviceHandlers(local.records),
         ],
       },
       { name: "handovers", handlers: [...handoverHandlers(), sysctls(note, conntrackSysctl)] },
@@ -174,7 +172,7 @@ export class EbpfDataplane implements Dataplane {
   }
 
   async holdAnswers(take: TakeAnswer): Promise<AnswerGate> {
-    return holdAnswers(this.#maps, take);
+    return holdAnswers(this.#maps, this.#datapath.pins, take);
   }
 
   close(): void {

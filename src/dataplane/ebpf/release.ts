@@ -14,12 +14,14 @@ import { WIREGUARD } from "../../peer/ebpf-wireguard.ts";
 import { isPodVeth } from "../../pod/ebpf-veth.ts";
 import { removeHandovers } from "../../service/handover.ts";
 import type { LocalNode } from "../local-node.ts";
+import { notePodDevices } from "../recorded-pods.ts";
 
 /** Removes every link, pin, route and device, and restores the host's settings. */
 export async function releaseEbpf({ paths, records, ebpfRecord: record }: LocalNode, log: Log): Promise<void> {
   const { netlink } = Namespace.own;
   const pins = Pins.find(paths);
   if (record.reason === undefined) return;
+  await notePodDevices(records);
   // The devices first: without their programs they would let anything through.
   for (const link of listLinks(netlink))
     if (isPodVeth(link) || isNetworkVeth(link) || isOurTunnel(link) || link.name === WIREGUARD)

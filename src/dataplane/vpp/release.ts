@@ -6,9 +6,13 @@ import type { Log } from "../../model/log.ts";
 import { Problems } from "../../model/problems.ts";
 import { removeHandovers } from "../../service/handover.ts";
 import type { LocalNode } from "../local-node.ts";
+import { notePodDevices } from "../recorded-pods.ts";
 
 /** Gives the NICs back and ends VPP. This is safe to repeat, and to run after any crash. */
-export async function releaseVpp({ takeover, vppProcess, parking, guard }: LocalNode, log: Log): Promise<void> {
+export async function releaseVpp(
+  { takeover, vppProcess, parking, guard, records }: LocalNode,
+  log: Log,
+): Promise<void> {
   const names = takeover.record?.uplinks.map(({ nic }) => nic.name) ?? [];
   const warn = ({ message }: Error): void => void log.warn(`while restoring the host: ${message}`);
   // This holds the namespace open, in case VPP is all that still keeps it alive.
@@ -26,6 +30,7 @@ export async function releaseVpp({ takeover, vppProcess, parking, guard }: Local
   if (takeover.needsVppStopped) await vppProcess.stop().catch(warn);
   const { warnings, stranded } = await takeover.giveBack();
   for (const warning of warnings) warn(warning);
+  if (names.length > 0) await notePodDevices(records);
   await vppProcess.stop();
   vppProcess.forgetFlows();
   if (stranded.length > 0) throw new Problems(stranded.map(({ message }) => `cannot give a NIC back: ${message}`));

@@ -5,12 +5,11 @@ import { openingRules } from "../../linux/netfilter/firewall-openings.ts";
 import { masqueradeRules } from "../../linux/netfilter/masquerade.ts";
 import { sourceCheckRules } from "../../linux/netfilter/source-rules.ts";
 import { podBandwidths } from "../../linux/pod/bandwidth.ts";
-import { interfaceLinks } from "../../linux/pod/interface-link.ts";
-import { podLinks } from "../../linux/pod/link.ts";
 import { networkHandlers } from "../../network/tables.ts";
 import { networkPorts, trunks } from "../../network/vpp.ts";
 import { fenceHandlers } from "../../peer/fence.ts";
 import { wireguardInterfaces, wireguardPeers, wireguardSource } from "../../peer/vpp-wireguard.ts";
+import { deviceHandlers } from "../../pod/carried-settings.ts";
 import { podPorts } from "../../pod/vpp.ts";
 import { MemifPorts, memifPortsHandler } from "../../pod/vpp-memif.ts";
 import { localStacks } from "../../punt/local-stack.ts";
@@ -132,7 +131,13 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
     },
     {
       name: "routes",
-      handlers: [linuxNeighbours(), linuxRoutes(), ...fenceHandlers(), podBandwidths(), interfaceLinks(), podLinks()],
+      handlers: [
+        linuxNeighbours(),
+        linuxRoutes(),
+        ...fenceHandlers(),
+        podBandwidths(),
+        ...deviceHandlers(parts.local.records),
+      ],
     },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
     {

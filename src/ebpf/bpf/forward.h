@@ -3,10 +3,10 @@
  * places.
  */
 #pragma once
-#include "../../flow/core/answers.h"
 #include "../../flow/core/bandwidth.h"
 #include "../../flow/core/decide.h"
 #include "../../flow/core/errors.h"
+#include "answers.h"
 #include "rewrite.h"
 #include "send.h"
 
@@ -95,23 +95,6 @@ STEP int send_translated(struct __sk_buff *skb, struct work *work)
 	return to_uplink_by_routes(skb, verdict->side == SERVER ? verdict->link : 0);
 }
 
-/* The agent's tun for DNS answers, which leaves this map when the agent ends, and the second until which it reads
- * there. */
-MAP(answer_tun, DEVMAP, __u32, __u32, 1, 0);
-MAP(answer_lease, ARRAY, __u32, __u32, 1, 0);
-
-/* Gives GO_ON for any packet that is not held. */
-STEP int hold_answer(struct __sk_buff *skb, struct work *work, __u32 pod_mtu)
-{
-	const __u32 *link = element(&answer_tun, 0), *lease = element(&answer_lease, 0);
-	if (!work || !link || !lease || *lease < work->now || wire_length(skb, ETH_HLEN, &work->packet) > pod_mtu ||
-	    !is_held_answer(work))
-		return GO_ON;
-	if (work->verdict.flags & FLOW_TRANSLATED && rewrite(skb, work))
-		return drop(skb, work, DROP_KERNEL_REFUSED);
-	return bpf_redirect(*link, 0);
-}
-
 INLINE bool is_translated(const struct verdict *verdict)
 {
 	return verdict->flags & FLOW_TRANSLATED || verdict->exit == EXIT_FORWARD;
@@ -132,7 +115,7 @@ STEP int forward(struct __sk_buff *skb, struct work *work, __u32 is_reassembled)
 	if (verdict->flags & FLOW_WATCHED) {
 		if (!has_bandwidth(work, bpf_ktime_get_coarse_ns()))
 			return drop(skb, work, DROP_BANDWIDTH_LIMIT);
-		int result = hold_answer(skb, work, config->pod_mtu);
+		int result = hold_answer(skb, work, pod_mtu);
 		if (result != GO_ON)
 			return result;
 	}

@@ -5,8 +5,13 @@
 /* Beyond this a pod's answers pass unseen, so that it cannot keep the agent from the others'. */
 #define HELD_A_SECOND 5000
 
-/* Ask this for each packet whose verdict has FLOW_WATCHED, while an agent takes answers. */
-STEP int is_held_answer(struct work *work)
+/* While no agent takes answers they go straight on, and so many bytes of copies are kept for the next one. */
+#define MISSED_BYTES (1 << 21)
+/* A longer packet passes unseen. */
+#define LONGEST_ANSWER 16384
+
+/* Ask this once for each packet whose verdict has FLOW_WATCHED. */
+STEP int is_answer_for_agent(struct work *work)
 {
 	if (!work)
 		return false;

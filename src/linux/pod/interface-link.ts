@@ -1,8 +1,7 @@
 /** The inside of a pod's interface on a further network. The same on every dataplane. */
 
 import { familyOf, isLinkLocal6, networkOf, within } from "../../model/address.ts";
-import type { InterfaceRoute, PodInterface } from "../../model/network.ts";
-import { MAX_ROUTES } from "../../model/network.ts";
+import type { PodInterface } from "../../model/network.ts";
 import { podKey } from "../../model/pod.ts";
 import { mapInSlices } from "../../model/slices.ts";
 import type { Handler } from "../../reconcile/kind.ts";
@@ -11,11 +10,11 @@ import { ignoring } from "../libc.ts";
 import { IFA_F, listAddresses, putAddress } from "../netlink/address.ts";
 import type { Link } from "../netlink/link.ts";
 import { changeLink, deleteLink, findLink, IFF, isUp, requireLink } from "../netlink/link.ts";
-import { addRoute, dumpRoutes, ownRoute, PROTOCOL, parseRoute, protocolOf, TABLE } from "../netlink/route.ts";
+import { addRoute, ownRoute } from "../netlink/route.ts";
 import { Netlink } from "../netlink/socket.ts";
 import { setTxOffload } from "../nic/ethtool.ts";
 import { writeSysctl } from "../sysctl.ts";
-import { inPod, unseenError } from "./link.ts";
+import { inPod, type PodDevice, unseenError } from "./link.ts";
 
 export interface InterfaceLink {
   readonly of: PodInterface;
@@ -30,8 +29,6 @@ export const interfaceLink = defineKind<InterfaceLink>("interface-link", ({ of }
 
 /** The alias shows that the device has been set up, and with which MTU. A chained plugin may since have chosen another. */
 const ALIAS = "tapwright mtu ";
-/** Linux and routing daemons make their own routes again. */
-const STATIC: readonly number[] = [PROTOCOL.BOOT, PROTOCOL.STATIC, PROTOCOL.OURS];
 
 function hasAddresses(netlink: Netlink, { index }: Link, { addresses }: PodInterface): boolean {
   const held = new Set(listAddresses(netlink, index).map(({ prefix }) => prefix));
@@ -85,31 +82,23 @@ function configure({ of, mtu, isRouter }: InterfaceLink): void {
   if (!done) throw unseenError(of);
 }
 
-/** Returns the static routes that the device has now. Gives `undefined` unless it is in use, or if they are too many. */
-export const currentRoutes = (each: PodInterface): InterfaceRoute[] | undefined =>
-  inPod(each, ({ netlink }) => {
-    const link = findLink(netlink, each.ifName);
-    if (!link?.alias.startsWith(ALIAS) || !isUp(link) || !hasAddresses(netlink, link, each)) return undefined;
-    const found = dumpRoutes(netlink, (body) => STATIC.includes(protocolOf(body) ?? 0));
-    if (found.length > MAX_ROUTES) return undefined;
-    return found
-      .flatMap((body) => parseRoute(body) ?? [])
-      .flatMap(({ prefix, table, metric, hops: [hop, ...others] }) =>
-        table === TABLE.MAIN && hop?.link === link.index && others.length === 0
-          ? { prefix, gateway: hop.gateway, metric }
-          : [],
-      );
-  });
+/** Returns the MTU of an interface on a further network, if somebody has chosen another than ours. */
+export const chosenMtu = ({ alias, mtu }: Pick<Link, "alias" | "mtu">): number | undefined =>
+  alias.startsWith(ALIAS) && alias !== `${ALIAS}${mtu}` ? mtu : undefined;
 
 export const removeInterfaceDevice = (each: PodInterface): void =>
   each.isMemif ? undefined : inPod(each, ({ netlink }) => deleteLink(netlink, each.ifName));
 
 /** This goes before `podLinks`, which gives the first interface the default route only if no other has it. */
-export function interfaceLinks(): Handler {
+export function interfaceLinks(afterSetUp: (device: PodDevice) => void): Handler {
+  const setUp = (spec: InterfaceLink): void => {
+    configure(spec);
+    afterSetUp(spec.of);
+  };
   return handle(interfaceLink, {
     list: (wanted) => mapInSlices(wanted, read),
-    create: configure,
-    update: configure,
+    create: setUp,
+    update: setUp,
     // It goes with its port.
     remove: () => {},
     showCommand: ({ of }) => `nsenter --net=${of.netns} ip address show ${of.ifName}`,

@@ -19,6 +19,9 @@ export interface PodLink {
   readonly configured: boolean;
 }
 
+/** A pod's first device, or one on a further network. */
+export type PodDevice = Pick<Pod, "containerId" | "ifName" | "netns" | "netnsCookie">;
+
 export const podLink = defineKind<PodLink>("pod-link", ({ pod }) => podKey(pod));
 
 const GONE = ["ENOENT", "EINVAL", "ESRCH", "ENOTDIR"];
@@ -101,11 +104,15 @@ export const removePodDevice = (pod: Pod): void =>
     if (pod.bandwidth?.ingress) deleteLink(netlink, ifbName(pod));
   });
 
-export function podLinks(): Handler {
+export function podLinks(afterSetUp: (device: PodDevice) => void): Handler {
+  const setUp = (spec: PodLink): void => {
+    configure(spec);
+    afterSetUp(spec.pod);
+  };
   return handle(podLink, {
     list: (wanted) => mapInSlices(wanted, ({ pod }) => readPodLink(pod)),
-    create: configure,
-    update: configure,
+    create: setUp,
+    update: setUp,
     // It goes with its port.
     remove: () => {},
     showCommand: ({ pod }) => `nsenter --net=${pod.netns} ip address show ${pod.ifName}`,

@@ -1,4 +1,5 @@
-/** Puts the UDP datagrams together that reach one pod in IP fragments (RFC 791, RFC 8200). */
+/** Puts the UDP datagrams together that reach one pod in IP fragments, and cuts up those that it cannot take whole (RFC 791, RFC 8200). */
+import { randomBytes } from "node:crypto";
 import { PROTOCOLS } from "../../model/policy.ts";
 
 const FRAGMENT_HEADER = 44;
@@ -48,4 +49,36 @@ export class Reassembly {
       if (this.#datagrams.size > MAX_DATAGRAMS) this.#datagrams.delete(oldest);
     return undefined;
   }
+}
+
+function setChecksum(header: Buffer): void {
+  let sum = 0;
+  header.writeUInt16BE(0, 10);
+  for (let at = 0; at < header.length; at += 2) sum += header.readUInt16BE(at);
+  header.writeUInt16BE(0xffff - (sum % 0xffff || 0xffff), 10);
+}
+
+/** Returns the packet in fragments of at most this size. An IPv4 packet may itself be a fragment. */
+export function cutUp(packet: Buffer, mtu: number): Buffer[] {
+  if (packet.length <= mtu) return [packet];
+  const isIPv4 = packet.readUInt8() >> 4 === 4;
+  const dataAt = isIPv4 ? (packet.readUInt8() & 15) * 4 : 40;
+  const fragmentHeader = isIPv4 ? [] : [Buffer.of(packet.readUInt8(6), 0, 0, 0), randomBytes(4)];
+  const shared = Buffer.concat([packet.subarray(0, dataAt), ...fragmentHeader]);
+  const step = (mtu - shared.length) & ~7;
+  return Array.from({ length: Math.ceil((packet.length - dataAt) / step) }, (_, number) => {
+    const offset = number * step;
+    const piece = Buffer.concat([shared, packet.subarray(dataAt + offset, dataAt + offset + step)]);
+    const hasMore = dataAt + offset + step < packet.length;
+    if (isIPv4) {
+      piece.writeUInt16BE(piece.length, 2);
+      piece.writeUInt16BE(((packet.readUInt16BE(6) & 0x3fff) + offset / 8) | (hasMore ? 0x2000 : 0), 6);
+      setChecksum(piece.subarray(0, dataAt));
+    } else {
+      piece.writeUInt16BE(piece.length - dataAt, 4);
+      piece.writeUInt8(FRAGMENT_HEADER, 6);
+      piece.writeUInt16BE(offset | Number(hasMore), 42);
+    }
+    return piece;
+  });
 }

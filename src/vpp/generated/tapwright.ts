@@ -325,6 +325,24 @@ export const tapwright_answer_release_reply = s.message<TapwrightAnswerReleaseRe
   ["retval", "i32"],
 ]);
 
+export type TapwrightMissedAnswersTake = Record<string, never>;
+export const tapwright_missed_answers_take = s.message<TapwrightMissedAnswersTake>("tapwright_missed_answers_take", "51077d14", [
+  ["client_index", "u32"],
+  ["context", "u32"],
+]);
+
+export interface TapwrightMissedAnswersTakeReply {
+  retval: number;
+  size: number;
+  packets: Uint8Array;
+}
+export const tapwright_missed_answers_take_reply = s.message<TapwrightMissedAnswersTakeReply>("tapwright_missed_answers_take_reply", "5e0771eb", [
+  ["context", "u32"],
+  ["retval", "i32"],
+  ["size", "u32"],
+  ["packets", s.array("u8", "size")],
+]);
+
 export const service = {
   tapwright_info: s.rpc(tapwright_info, tapwright_info_reply),
   tapwright_flows_open: s.rpc(tapwright_flows_open, tapwright_flows_open_reply),
@@ -340,4 +358,5 @@ export const service = {
   tapwright_explain: s.rpc(tapwright_explain, tapwright_explain_reply),
   tapwright_answers_hold: s.rpc(tapwright_answers_hold, tapwright_answers_hold_reply),
   tapwright_answer_release: s.rpc(tapwright_answer_release, tapwright_answer_release_reply),
+  tapwright_missed_answers_take: s.rpc(tapwright_missed_answers_take, tapwright_missed_answers_take_reply),
 } as const;

@@ -22,30 +22,40 @@ static bool send_to_agent(void *unused, const u8 *headers, u32 headers_size, con
 	return false;
 }
 
-/* Takes the packet in hand, which has been translated, if it is an answer that the agent must see. */
-static bool hold_answer(struct worker *worker, bool is_for_memif)
+static bool keep_for_agent(void *unused, const u8 *headers, u32 headers_size, const u8 *payload, u32 payload_size)
+{
+	clib_spinlock_lock(&plugin.events_lock);
+	bool has_room = vec_len(plugin.missed_answers) + headers_size + payload_size <= MISSED_BYTES;
+	if (has_room) {
+		vec_add(plugin.missed_answers, headers, headers_size);
+		vec_add(plugin.missed_answers, payload, payload_size);
+	}
+	clib_spinlock_unlock(&plugin.events_lock);
+	return has_room;
+}
+
+static void copy_answer(struct worker *worker, emit_function *emit)
+{
+	const struct packet *packet = &worker->work.packet;
+	if (worker->frame.segment_size)
+		return cut_into_segments(flatten(worker), packet, worker->frame.segment_size, emit, NULL);
+	finish_checksum(worker);
+	emit(NULL, flatten(worker), packet->length, NULL, 0);
+}
+
+/* Takes the packet in hand, which has been translated, if it is an answer that the agent must see first. */
+static bool hold_answer(struct worker *worker)
 {
 	struct work *work = &worker->work;
-	u32 mtu = clib_min(worker->settings->pod_mtu, worker->pieces.largest ?: ~0U);
-	/* Only a packet that shows its port finds the memif again. */
-	if (is_for_memif && wire_length(&worker->frame, 0, &work->packet) > mtu)
+	if (wire_length(&worker->frame, 0, &work->packet) > LONGEST_ANSWER || !is_answer_for_agent(work))
 		return false;
-	if (plugin.answer_lease < work->now || !is_held_answer(work))
+	if (plugin.answer_lease >= work->now)
+		copy_answer(worker, send_to_agent);
+	/* The agent may have turned out to be gone, and DNS must go on without it. */
+	if (plugin.answer_lease < work->now) {
+		copy_answer(worker, keep_for_agent);
 		return false;
-	if (worker->frame.segment_size) {
-		if (wire_length(&worker->frame, 0, &work->packet) > worker->settings->pod_mtu)
-			return false;
-		cut_into_segments(flatten(worker), &work->packet, worker->frame.segment_size, send_to_agent, NULL);
-	} else {
-		finish_checksum(worker);
-		if (work->packet.length <= mtu)
-			send_to_agent(NULL, flatten(worker), work->packet.length, NULL, 0);
-		else if (cut_into_fragments(flatten(worker), &work->packet, &worker->pieces, mtu, send_to_agent, NULL))
-			return false;
 	}
-	/* The agent has gone, and DNS must go on without it. */
-	if (!plugin.answer_lease)
-		return false;
 	vlib_buffer_free_one(worker->vm, worker->buffer_index);
 	return true;
 }
@@ -61,31 +71,20 @@ static bool connect_to_agent(const char *path)
 	return !connect(plugin.answer_socket, (const void *)&address, sizeof(address));
 }
 
-static u32 table_for_answer(const u8 *bytes, u32 size)
+/* Sends an IP packet by the routes of the table that `context` points to, past the core. */
+static bool route_answer(void *context, const u8 *headers, u32 headers_size, const u8 *payload, u32 payload_size)
 {
-	struct frame frame = { (u8 *)bytes, size, size };
-	struct packet packet;
-	if (parse_at(&frame, 0, bytes[0] >> 4, false, &packet) || packet.is_fragment)
-		return MAIN_TABLE;
-	const struct ends *ends = &packet.tuple.ends;
-	struct diversion diversion = { memif_key_of(&ends->destination, packet.tuple.protocol,
-						    ends->destination_port) };
-	look_up_diversion(&diversion);
-	return diversion.table;
-}
-
-/* Sends an IP packet by VPP's routes, past the core. */
-static bool release_answer(vlib_main_t *vm, const u8 *packet, u32 size)
-{
-	u32 index = ~0U, node = packet[0] >> 4 == 4 ? ip4_lookup_node.index : ip6_lookup_node.index;
+	vlib_main_t *vm = vlib_get_main();
+	u32 index = ~0U, node = headers[0] >> 4 == 4 ? ip4_lookup_node.index : ip6_lookup_node.index;
 	if (!vlib_buffer_alloc(vm, &index, 1))
 		return false;
 	vlib_buffer_t *buffer = vlib_get_buffer(vm, index), *last = buffer;
 	buffer->flags = VLIB_BUFFER_TOTAL_LENGTH_VALID | VNET_BUFFER_F_LOCALLY_ORIGINATED | BUFFER_DECIDED;
 	buffer->current_data = buffer->current_length = buffer->total_length_not_including_first_buffer = 0;
 	memset(buffer->opaque, 0, sizeof(buffer->opaque));
-	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = table_for_answer(packet, size);
-	if (!append_bytes(vm, buffer, &last, packet, size)) {
+	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = *(const u32 *)context;
+	if (!append_bytes(vm, buffer, &last, headers, headers_size) ||
+	    !append_bytes(vm, buffer, &last, payload, payload_size)) {
 		vlib_buffer_free_one(vm, index);
 		return false;
 	}
@@ -96,4 +95,22 @@ static bool release_answer(vlib_main_t *vm, const u8 *packet, u32 size)
 	/* VPP does not look for such a frame before it goes to sleep, for up to 10 ms. */
 	vm->file_poll_skip_loops = clib_max(vm->file_poll_skip_loops, 1);
 	return true;
+}
+
+/* The agent has had the datagram whole, so that its port can lead all its fragments to the pod's tun or its memif. */
+static bool release_answer(u8 *bytes, u32 size)
+{
+	const struct settings *settings = memory.shape ? get_settings() : NULL;
+	struct frame frame = { bytes, size, size };
+	struct packet packet;
+	if (!settings || parse_at(&frame, 0, bytes[0] >> 4, false, &packet) || packet.is_fragment)
+		return false;
+	const struct ends *ends = &packet.tuple.ends;
+	struct diversion diversion = { memif_key_of(&ends->destination, packet.tuple.protocol,
+						    ends->destination_port) };
+	look_up_diversion(&diversion);
+	if (packet.length <= settings->pod_mtu)
+		return route_answer(&diversion.table, bytes, packet.length, NULL, 0);
+	struct pieces pieces = { 0, true, random_number(), sizeof(struct ipv6_header), offsetof(struct ipv6_header, next) };
+	return !cut_into_fragments(bytes, &packet, &pieces, settings->pod_mtu, route_answer, &diversion.table);
 }

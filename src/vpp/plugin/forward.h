@@ -90,7 +90,7 @@ static void forward_packet(struct worker *worker)
 		return refuse_packet(worker, DROP_TOO_BIG, mtu);
 	if (work->verdict.flags & FLOW_TRANSLATED)
 		rewrite_packet(worker->frame.bytes, work, is_checksum_pending(worker->buffer));
-	if (work->verdict.flags & FLOW_WATCHED && hold_answer(worker, departure.table != MAIN_TABLE))
+	if (work->verdict.flags & FLOW_WATCHED && hold_answer(worker))
 		return;
 	worker->may_join |= packet->length >= WORTH_JOINING && packet->tuple.protocol == PROTOCOL_TCP &&
 			    opener_of(&work->arrival) == BY_NETWORK;

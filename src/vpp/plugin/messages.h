@@ -276,11 +276,26 @@ static void vl_api_tapwright_answer_release_t_handler(vl_api_tapwright_answer_re
 {
 	vl_api_tapwright_answer_release_reply_t *rmp;
 	u32 size = ntohl(mp->size);
-	int rv = !size || (size >= sizeof(struct ipv4_header) && release_answer(vlib_get_main(), mp->packet, size))
+	int rv = !size || (size >= sizeof(struct ipv4_header) && release_answer(mp->packet, size))
 			 ? 0
 			 : VNET_API_ERROR_INVALID_VALUE;
 	plugin.answer_lease = monotonic_nanoseconds() / SECOND + ANSWER_LEASE_SECONDS;
 	REPLY_MACRO(VL_API_TAPWRIGHT_ANSWER_RELEASE_REPLY);
+}
+
+static void vl_api_tapwright_missed_answers_take_t_handler(vl_api_tapwright_missed_answers_take_t *mp)
+{
+	vl_api_tapwright_missed_answers_take_reply_t *rmp;
+	int rv = 0;
+	clib_spinlock_lock(&plugin.events_lock);
+	u8 *packets = plugin.missed_answers;
+	plugin.missed_answers = NULL;
+	clib_spinlock_unlock(&plugin.events_lock);
+	REPLY_MACRO3(VL_API_TAPWRIGHT_MISSED_ANSWERS_TAKE_REPLY, vec_len(packets), ({
+			     rmp->size = htonl(vec_len(packets));
+			     clib_memcpy(rmp->packets, packets, vec_len(packets));
+		     }));
+	vec_free(packets);
 }
 
 #include "tapwright.api.c"
@@ -289,7 +304,7 @@ static void serve_messages(void)
 {
 	static const u16 readers[] = { VL_API_TAPWRIGHT_INFO,	   VL_API_TAPWRIGHT_TABLE_READ,
 				       VL_API_TAPWRIGHT_PORT_DUMP, VL_API_TAPWRIGHT_DROPS_TAKE,
-				       VL_API_TAPWRIGHT_EXPLAIN,   VL_API_TAPWRIGHT_ANSWER_RELEASE };
+				       VL_API_TAPWRIGHT_EXPLAIN,   VL_API_TAPWRIGHT_ANSWER_RELEASE, VL_API_TAPWRIGHT_MISSED_ANSWERS_TAKE };
 	plugin.first_message_id = setup_message_id_table();
 	for (size_t i = 0; i < ARRAY_LEN(readers); i++)
 		vl_api_set_msg_thread_safe(vlibapi_get_main(), plugin.first_message_id + readers[i], 1);

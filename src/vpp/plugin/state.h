@@ -132,6 +132,8 @@ static struct {
 	/* The connection on which the agent takes DNS answers, and the second until which it does. */
 	int answer_socket;
 	u32 answer_lease;
+	/* The answers that no agent has seen, one after another. This is under the lock of the events. */
+	u8 *missed_answers;
 	bool has_adopted, uplinks_take_segments;
 	u16 first_message_id;
 } plugin;

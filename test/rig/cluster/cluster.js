@@ -2,13 +2,15 @@
  * A real Kubernetes cluster on the lab's network, with tapwright installed from the shipped image and manifests.
  * The control plane runs as plain processes in the first node's network namespace.
  */
+import { execFile } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { basename } from "node:path";
 import { pipeline } from "node:stream";
-import { KUBERNETES } from "../announce.js";
+import { promisify } from "node:util";
+import { CHART_TOOLS, KUBERNETES } from "../announce.js";
 import { clusterImages, tapwrightImage } from "../images.js";
 import { ApiServer, flagsOf } from "../kubernetes.js";
 import { Lab } from "../lab.js";
@@ -91,6 +93,11 @@ export class Cluster {
     await this.api.apply(...COREDNS);
     await this.settled();
     return this;
+  }
+
+  helm(...argv) {
+    const env = { HOME: this.folder, KUBECONFIG: this.kubeconfig };
+    return promisify(execFile)(`${CHART_TOOLS}/helm`, [...argv, "--namespace", "kube-system"], { env });
   }
 
   /** What an operator would write into the ConfigMap. The service ranges are left for the agents to find. */
