@@ -17,6 +17,7 @@ import { inLab, inTurns, median, packetRate, ratio, roundTrips, timed, timeStart
 import { filler, SLICES, service } from "./service-requests.js";
 
 const SERVICES = 10_000;
+const NODES = ["a", "b", "c", "d", "e", "f", "g"];
 /** Of the services that traffic goes to, by their ports: for iperf3, round trips, new connections and changes. */
 const PORTS = [
   ["TCP", 5201],
@@ -72,7 +73,7 @@ function theirs(node, far, api, mode) {
   };
 }
 
-async function contendersIn(lab) {
+async function contendersIn(lab, count) {
   const { a, b, c, d, e, f, g } = lab;
   lab.nodes = [a, b, ...(VPP_BINARY ? [e] : [])];
   const { api } = await PolicyLab.start(lab, ["ebpf", "ebpf", "vpp"], {
@@ -103,7 +104,7 @@ async function contendersIn(lab) {
     ...contenders.flatMap(({ node, address, backends }) =>
       service(node.name, address, PORTS, [backends[0].addresses[0]]),
     ),
-    ...Array.from({ length: SERVICES }, (_, n) => filler(n)).flat(),
+    ...Array.from({ length: count }, (_, n) => filler(n)).flat(),
   ]);
   // The far nodes get their rules once, and then only forward.
   for (const [far, mode] of [
@@ -113,7 +114,7 @@ async function contendersIn(lab) {
     await theirs(far, far, api, mode).start();
     await far.stop("KILL");
   }
-  await b.ready(({ services }) => services.length > SERVICES, 120);
+  await b.ready(({ services }) => services.length > count, 120);
   await b.stop("KILL");
   return { api, contenders };
 }
@@ -127,8 +128,8 @@ function againstBest(work, samples, position, unit, target) {
 }
 
 export const kubeProxy = () =>
-  inLab({ nodes: ["a", "b", "c", "d", "e", "f", "g"] }, async (lab) => {
-    const { api, contenders } = await contendersIn(lab);
+  inLab({ nodes: NODES }, async (lab) => {
+    const { api, contenders } = await contendersIn(lab, SERVICES);
     const [starts, changes] = [contenders.map(() => []), contenders.map(() => [])];
     for (let round = 0; round < 2; round++)
       for (const [position, { node, mode, forget, start, client, backends, address }] of contenders.entries()) {
@@ -157,11 +158,6 @@ export const kubeProxy = () =>
         roundTrips(lab, client, backends[0], { address, port: 7001, backendPort: 7001 }),
       ),
     );
-    const packets = inKernel.map(
-      ({ client, backends, address }) =>
-        () =>
-          packetRate(lab, client.name, backends[0].name, address),
-    );
     const connections = inKernel.map(
       ({ client, backends, address }) =>
         () =>
@@ -181,9 +177,24 @@ export const kubeProxy = () =>
         againstBest(`${name}: from a cold start to 10,000 served`, starts, position, "s", { atMost: 1 }),
       ]),
       againstBest("eBPF: a round trip to a cluster IP", await inTurns(41, ...trips), 0, "µs", { atMost: 0.8 }),
-      againstBest("eBPF: small packets to a cluster IP", await inTurns(41, ...packets), 0, "kpps", { atLeast: 1.5 }),
       againstBest("eBPF: new connections, 10,000 services", await inTurns(41, ...connections), 0, "/s", {
         atLeast: 1.25,
       }),
+    ];
+  });
+
+/** The packets of an open flow cost the same with any number of services, so this group has few, and is quick. */
+export const kubeProxyPackets = () =>
+  inLab({ nodes: NODES }, async (lab) => {
+    const inKernel = (await contendersIn(lab, 10)).contenders.slice(0, 3);
+    for (const { start } of inKernel) await start();
+    await lab.b.spawn().then(() => lab.b.ready());
+    const rates = inKernel.map(
+      ({ client, backends, address }) =>
+        () =>
+          packetRate(lab, client.name, backends[0].name, address),
+    );
+    return [
+      againstBest("eBPF: small packets to a cluster IP", await inTurns(41, ...rates), 0, "kpps", { atLeast: 1.5 }),
     ];
   });

@@ -9,7 +9,7 @@ import { chart } from "./chart.js";
 import { cni } from "./cni.js";
 import { firstPacketClocks, flowClocks, workerClocks } from "./flow-clocks.js";
 import { flowHistory } from "./flow-history.js";
-import { kubeProxy } from "./kube-proxy.js";
+import { kubeProxy, kubeProxyPackets } from "./kube-proxy.js";
 import { converging, ebpfSinceRelease, podOutages } from "./last-release.js";
 import { intervalOfMedian, median } from "./measure.js";
 import { memif, memifNetwork } from "./memif.js";
@@ -30,6 +30,7 @@ const GROUPS = {
   "ebpf-overlay": overlay,
   "ebpf-direct": direct,
   "kube-proxy": kubeProxy,
+  "kube-proxy-packets": kubeProxyPackets,
   "ebpf-policy": () => policy("ebpf"),
   "vpp-policy": () => policy("vpp"),
   "ebpf-wide-policy": () => widePolicies("ebpf"),

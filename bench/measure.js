@@ -95,15 +95,18 @@ async function iperf(flags, lab, source, sink, address, port = 5201) {
     ip netns exec ${sink} timeout 30 iperf3 -s -1 >/dev/null &
     until ip netns exec ${sink} ss -Hltn | grep -q 5201; do sleep 0.005; done
     ip netns exec ${source} timeout 20 iperf3 -J ${flags} -p ${port} -c ${address}; wait`);
-  return JSON.parse(report).end.sum_received;
+  return JSON.parse(report).end;
 }
 
 /** Of one TCP stream, in Gbit/s. */
-export const throughput = async (...ends) => (await iperf("-n 400M", ...ends)).bits_per_second / 1e9;
+export const throughput = async (...ends) => (await iperf("-n 400M", ...ends)).sum_received.bits_per_second / 1e9;
 
 /** Of 64-byte datagrams that arrive, in thousands a second. */
-export const packetRate = async (...ends) =>
-  (await iperf("-u -b 0 -l 64 -k 20000", ...ends)).bits_per_second / 8 / 64 / 1000;
+export async function packetRate(...ends) {
+  const { sum_sent: sent, sum_received: received } = await iperf("-u -b 0 -l 64 -k 20000", ...ends);
+  // The receiver's time includes its wait for the end of the test.
+  return received.bytes / 64 / sent.seconds / 1000;
+}
 
 /** The agent's resident memory, in MB. */
 export const memoryOf = async ({ machine, pid }) =>

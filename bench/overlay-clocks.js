@@ -52,7 +52,7 @@ export const overlayClocks = () =>
     await cluster(lab, ["vpp", "kernel"]);
     await lab.until(() => lab.pings(a.pod.name, b.pod.addresses[0]));
     const samples = await inTurns(
-      ROUNDS,
+      2 * ROUNDS - 1,
       bothWays(lab, await vppOf(a), "tun1", a, b),
       bothWays(lab, await tunnelByHand(lab, c, d), "host-pod", c, d),
     );

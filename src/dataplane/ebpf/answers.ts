@@ -41,7 +41,7 @@ export function holdAnswers(maps: Maps, pins: Pins | undefined, take: TakeAnswer
     changeLink(netlink, link, { set: IFF.UP });
     maps.get("answer_tun").write(u32(0), u32(link.index));
     missed = openRing(pins, "missed_answers");
-    closers.push(missed.close);
+    closers.push(() => missed.close());
     socket = openPacketSocket(0);
     closers.push(() => closeSync(socket));
   } catch (error) {

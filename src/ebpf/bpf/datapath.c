@@ -11,7 +11,8 @@
  *   host ── host_to_pod ─> local pod
  *   a pod's further interface ── from_network ─> the switch of networks.h, as from a VLAN or a tunnel with its VNI
  *
- * Most tunnelled packets take a shortcut: the program that has them wraps them for the uplink, and from_uplink unwraps them.
+ * Most tunnelled packets take a shortcut: the program that has them wraps them for the uplink, and from_uplink unwraps
+ * them.
  */
 #include "../../flow/core/question.h"
 #include "fragment.h"

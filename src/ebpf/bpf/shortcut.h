@@ -97,7 +97,8 @@ INLINE bool is_small(const struct __sk_buff *skb)
 
 INLINE bool is_tcp(const struct tunnel_packet *tunnelled)
 {
-	return (tunnelled->wrapping.protocol == net16(ETH_P_IP) ? tunnelled->ip.protocol : tunnelled->ip6.nexthdr) == PROTOCOL_TCP;
+	return (tunnelled->wrapping.protocol == net16(ETH_P_IP) ? tunnelled->ip.protocol : tunnelled->ip6.nexthdr) ==
+	       PROTOCOL_TCP;
 }
 
 /*
@@ -123,13 +124,15 @@ OWN_FRAME bool read_inner(struct __sk_buff *skb, __u32 at, struct tunnel_packet 
 		tunnelled->destination = from_ipv4(ip->daddr);
 		tunnelled->ecn = ip->tos & ECN_BITS;
 		tunnelled->ttl = ip->ttl;
-		tunnelled->sum = fold((__u64)ip->saddr + ip->daddr + net16(protocol) + net16(tunnelled->length - header));
+		tunnelled->sum =
+			fold((__u64)ip->saddr + ip->daddr + net16(protocol) + net16(tunnelled->length - header));
 	} else {
 		const struct ipv6hdr *ip6 = &tunnelled->ip6;
 
 		header = sizeof(*ip6);
-		if (tunnelled->wrapping.protocol != net16(ETH_P_IPV6) || bpf_skb_load_bytes(skb, at, &tunnelled->ip6, header) ||
-		    ip6->version != 6 || net16(ip6->payload_len) + header != tunnelled->length)
+		if (tunnelled->wrapping.protocol != net16(ETH_P_IPV6) ||
+		    bpf_skb_load_bytes(skb, at, &tunnelled->ip6, header) || ip6->version != 6 ||
+		    net16(ip6->payload_len) + header != tunnelled->length)
 			return false;
 		protocol = ip6->nexthdr;
 		__builtin_memcpy(&tunnelled->destination, &ip6->daddr, sizeof(tunnelled->destination));
@@ -215,9 +218,9 @@ OWN_FRAME int send_wrapped(struct __sk_buff *skb, const struct wrapping *wrappin
 }
 
 /*
- * The network must see a flow as one, whichever of its packets go through the device. The device mixes a packet's hash, and scales it to
- * the range of ports. Kernels differ in whether that range includes its last port. So the packet is given the lowest
- * hash that leads to the port, which does so in both kinds.
+ * The network must see a flow as one, whichever of its packets go through the device. The device mixes a packet's hash,
+ * and scales it to the range of ports. Kernels differ in whether that range includes its last port. So the packet is
+ * given the lowest hash that leads to the port, which does so in both kinds.
  */
 INLINE __u16 choose_source_port(struct __sk_buff *skb, const struct shortcut *range)
 {
@@ -229,7 +232,8 @@ INLINE __u16 choose_source_port(struct __sk_buff *skb, const struct shortcut *ra
 }
 
 /* Sends a packet to the peer, wrapped, or else gives TO_KERNEL and leaves it to the device. */
-INLINE int wrap(struct __sk_buff *skb, const struct packet *packet, const struct peer *peer, __u32 vni, const struct settings *config)
+INLINE int wrap(struct __sk_buff *skb, const struct packet *packet, const struct peer *peer, __u32 vni,
+		const struct settings *config)
 {
 	const struct shortcut *range = get_shortcut();
 	struct tunnel_packet *tunnelled = get_tunnel_packet();
@@ -243,7 +247,8 @@ INLINE int wrap(struct __sk_buff *skb, const struct packet *packet, const struct
 	    (is_tcp(tunnelled) ? tunnelled->length > LONGEST_PACKET - WRAPPING_LENGTH : !is_small(skb)))
 		return TO_KERNEL;
 	fill_wrapping(tunnelled, peer, vni, config, source_port);
-	return send_wrapped(skb, &tunnelled->wrapping, skb->gso_size ? wire_length(skb, ETH_HLEN, packet) : tunnelled->length);
+	return send_wrapped(skb, &tunnelled->wrapping,
+			    skb->gso_size ? wire_length(skb, ETH_HLEN, packet) : tunnelled->length);
 }
 
 /* Linux has checked the checksums of a packet that it has merged, or else is the sender that left them undone. */
@@ -258,7 +263,8 @@ INLINE bool has_fitting_segments(struct __sk_buff *skb, const struct tunnel_pack
 }
 
 /* Whether the device would take the packet as it is, and hand it to a program that sends it to a pod. */
-OWN_FRAME bool is_plain_and_for_pod(struct __sk_buff *skb, struct tunnel_packet *tunnelled, const struct settings *config)
+OWN_FRAME bool is_plain_and_for_pod(struct __sk_buff *skb, struct tunnel_packet *tunnelled,
+				    const struct settings *config)
 {
 	const struct wrapping *wrapping = &tunnelled->wrapping;
 	const __u32 length = skb->len - ETH_HLEN;
@@ -271,7 +277,8 @@ OWN_FRAME bool is_plain_and_for_pod(struct __sk_buff *skb, struct tunnel_packet 
 	       !(wrapping->destination_mac[0] & 1) && read_inner(skb, ETH_HLEN + WRAPPING_LENGTH, tunnelled) &&
 	       tunnelled->ttl > 1 && find_pods(&tunnelled->destination) &&
 	       (skb->gso_size ? has_fitting_segments(skb, tunnelled, config->pod_mtu)
-			      : tunnelled->length <= config->pod_mtu && (!wrapping->udp_checksum || !outer_checksum(tunnelled)));
+			      : tunnelled->length <= config->pod_mtu &&
+					(!wrapping->udp_checksum || !outer_checksum(tunnelled)));
 }
 
 /* This is for one of the overlay's packets on the uplink. If it gives the sender, only the inner frame is left. */
@@ -284,7 +291,8 @@ OWN_FRAME const struct node *unwrap(struct __sk_buff *skb, const struct settings
 	bool may_overtake = tunnelled->device_is_busy;
 
 	tunnelled->device_is_busy = true;
-	if (may_overtake || skb->pkt_type || skb->mark || !(is_small(skb) || skb->gso_size) || !is_plain_and_for_pod(skb, tunnelled, config))
+	if (may_overtake || skb->pkt_type || skb->mark || !(is_small(skb) || skb->gso_size) ||
+	    !is_plain_and_for_pod(skb, tunnelled, config))
 		return NULL;
 	tunnelled->destination = from_ipv4(tunnelled->wrapping.ip.saddr);
 	struct node *sender = find_nodes(&tunnelled->destination);

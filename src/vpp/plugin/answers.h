@@ -111,6 +111,7 @@ static bool release_answer(u8 *bytes, u32 size)
 	look_up_diversion(&diversion);
 	if (packet.length <= settings->pod_mtu)
 		return route_answer(&diversion.table, bytes, packet.length, NULL, 0);
-	struct pieces pieces = { 0, true, random_number(), sizeof(struct ipv6_header), offsetof(struct ipv6_header, next) };
+	struct pieces pieces = { 0, true, random_number(), sizeof(struct ipv6_header),
+				 offsetof(struct ipv6_header, next) };
 	return !cut_into_fragments(bytes, &packet, &pieces, settings->pod_mtu, route_answer, &diversion.table);
 }

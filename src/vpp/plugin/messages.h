@@ -169,7 +169,7 @@ static void vl_api_tapwright_port_set_t_handler(vl_api_tapwright_port_set_t *mp)
 		if (mp->is_add)
 			plugin.ports[sw_if_index] = (struct port){ way_of(&arrival), mp->origin, link, takes_segments,
 								   .vlan = vlan_of(sw_if_index) };
-		if (mp->is_add && mp->origin == FROM_POD) {
+		if (mp->is_add) {
 			plugin.ports[sw_if_index].next[false] = add_output_to("tapwright-ip6", sw_if_index);
 			plugin.ports[sw_if_index].next[true] = add_output_to("tapwright-ip4", sw_if_index);
 		}
@@ -302,9 +302,13 @@ static void vl_api_tapwright_missed_answers_take_t_handler(vl_api_tapwright_miss
 
 static void serve_messages(void)
 {
-	static const u16 readers[] = { VL_API_TAPWRIGHT_INFO,	   VL_API_TAPWRIGHT_TABLE_READ,
-				       VL_API_TAPWRIGHT_PORT_DUMP, VL_API_TAPWRIGHT_DROPS_TAKE,
-				       VL_API_TAPWRIGHT_EXPLAIN,   VL_API_TAPWRIGHT_ANSWER_RELEASE, VL_API_TAPWRIGHT_MISSED_ANSWERS_TAKE };
+	static const u16 readers[] = { VL_API_TAPWRIGHT_INFO,
+				       VL_API_TAPWRIGHT_TABLE_READ,
+				       VL_API_TAPWRIGHT_PORT_DUMP,
+				       VL_API_TAPWRIGHT_DROPS_TAKE,
+				       VL_API_TAPWRIGHT_EXPLAIN,
+				       VL_API_TAPWRIGHT_ANSWER_RELEASE,
+				       VL_API_TAPWRIGHT_MISSED_ANSWERS_TAKE };
 	plugin.first_message_id = setup_message_id_table();
 	for (size_t i = 0; i < ARRAY_LEN(readers); i++)
 		vl_api_set_msg_thread_safe(vlibapi_get_main(), plugin.first_message_id + readers[i], 1);

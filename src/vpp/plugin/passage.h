@@ -57,7 +57,9 @@ INLINE bool find_passage(struct worker *worker, struct passage *passage, const u
 	const struct peer *peer = exit == EXIT_PEER ? peer_to(worker, destination) : NULL;
 	if (peer ? peer->path != PATH_VXLAN && peer->path != PATH_DIRECT : exit != EXIT_ROUTE)
 		return false;
-	passage->mtu = !peer ? batch->uplink_mtu : passage->is_translated ? clib_min(batch->pod_mtu, peer->mtu) : peer->mtu;
+	passage->mtu = !peer			? batch->uplink_mtu
+		       : passage->is_translated ? clib_min(batch->pod_mtu, peer->mtu)
+						: peer->mtu;
 	if (peer && peer->path == PATH_VXLAN) {
 		struct ends to;
 		reverse_into(&to, &passage->answers);
@@ -99,14 +101,14 @@ INLINE bool follow_passage(struct worker *worker, const struct passage *passage,
 		buffer->current_data += OUTER_HEADERS;
 	buffer->current_length = length;
 	if (LIKELY(is_wrapped || !passage->peer)) {
-		output_plain(worker, index, buffer, ip, length, v4);
+		output_plain(worker, index, buffer, v4);
 		return true;
 	}
 	if (is_checksum_pending(buffer))
 		fill_checksum(worker->vm, buffer, protocol, plain_header_size(v4), length);
 	clear_offloads(buffer);
 	struct departure departure = { worker, BY_VXLAN, passage->peer, worker->settings->vni, passage->hash };
-	send_wrapped(&departure, index, buffer);
+	output_plain(worker, index, buffer, wrap_buffer(&departure, buffer));
 	return true;
 }
 

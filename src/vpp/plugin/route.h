@@ -19,6 +19,17 @@ INLINE const load_balance_t *paths_to(u32 table, const struct address *address)
 						 : ip6_fib_table_fwding_lookup(table, &ip6));
 }
 
+/* An uplink's one output feature is ours, which has nothing to do for a routed packet. */
+INLINE bool has_work_on_output(const struct port *port, const ip_adjacency_t *neighbour)
+{
+	const ip_lookup_main_t *family =
+		neighbour->ia_link == VNET_LINK_IP4 ? &ip4_main.lookup_main : &ip6_main.lookup_main;
+	const vnet_rewrite_header_t *rewrite = &neighbour->rewrite_header;
+	return rewrite->flags & VNET_REWRITE_HAS_FEATURES &&
+	       (port->origin != FROM_UPLINK ||
+		vnet_get_feature_count(family->output_feature_arc_index, rewrite->sw_if_index) > 1);
+}
+
 static void look_up_route(struct route *route)
 {
 	const load_balance_t *paths = paths_to(route->table, &route->destination);
@@ -31,7 +42,7 @@ static void look_up_route(struct route *route)
 	route->neighbour = adj_get(route->adjacency);
 	const vnet_rewrite_header_t *rewrite = &route->neighbour->rewrite_header;
 	route->port = port_of(rewrite->sw_if_index);
-	if (route->port->origin == FROM_POD && route->port->way && !(rewrite->flags & VNET_REWRITE_HAS_FEATURES))
+	if (route->port->way && !has_work_on_output(route->port, route->neighbour))
 		route->plain_mtu = rewrite->max_l3_packet_bytes;
 }
 
@@ -96,14 +107,16 @@ INLINE void output_by_routes(struct worker *worker, u32 table, u32 index, vlib_b
 	output_by(worker, route_to(worker, table, &destination), index, buffer, v4);
 }
 
-/* Sends a plain packet by the worker's route. On its way to a pod it can skip VPP's rewrite node. */
-INLINE void output_plain(struct worker *worker, u32 index, vlib_buffer_t *buffer, u8 *ip, u32 length, bool v4)
+/* Sends a plain packet by the worker's route. As a rule it can skip VPP's rewrite node. */
+INLINE void output_plain(struct worker *worker, u32 index, vlib_buffer_t *buffer, bool v4)
 {
 	const struct route *route = &worker->route;
-	if (UNLIKELY(length > route->plain_mtu || worker->needs_rewrite_node))
+	u8 *ip = vlib_buffer_get_current(buffer);
+	if (UNLIKELY(buffer->current_length > route->plain_mtu || worker->needs_rewrite_node))
 		return output_by(worker, route, index, buffer, v4);
 	const vnet_rewrite_header_t *rewrite = &route->neighbour->rewrite_header;
-	decrement_ttl(ip, v4);
+	if (!(buffer->flags & VNET_BUFFER_F_LOCALLY_ORIGINATED))
+		decrement_ttl(ip, v4);
 	vnet_rewrite_one_header(*route->neighbour, ip, ETHERNET_HEADER);
 	vlib_buffer_advance(buffer, -(word)rewrite->data_bytes);
 	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = rewrite->sw_if_index;

@@ -23,7 +23,8 @@ struct departure {
 /* NICs refuse to cut smaller segments, and some then stop sending. A remote client chooses the size. */
 #define LEAST_OFFLOADED_SEGMENT 256
 
-INLINE void send_wrapped(const struct departure *departure, u32 index, vlib_buffer_t *buffer)
+/* Returns whether the outer header is IPv4. */
+INLINE bool wrap_buffer(const struct departure *departure, vlib_buffer_t *buffer)
 {
 	vlib_main_t *vm = departure->worker->vm;
 	u8 *inner = vlib_buffer_get_current(buffer);
@@ -36,7 +37,7 @@ INLINE void send_wrapped(const struct departure *departure, u32 index, vlib_buff
 	if (!v4)
 		fill_checksum(vm, buffer, PROTOCOL_UDP, sizeof(struct ipv6_header), size + length);
 	buffer->flags |= VNET_BUFFER_F_LOCALLY_ORIGINATED;
-	output_by_routes(departure->worker, MAIN_TABLE, index, buffer, v4);
+	return v4;
 }
 
 /* A packet that enters a tunnel has its checksums and fits, unless it `may_stay_large`. */
@@ -48,7 +49,7 @@ static void send_buffer(const struct departure *departure, u32 index)
 	bool v4 = *(u8 *)vlib_buffer_get_current(buffer) >> 4 == 4;
 	buffer->flags |= BUFFER_DECIDED;
 	if (departure->leg == BY_VXLAN)
-		return send_wrapped(departure, index, buffer);
+		return output_by_routes(worker, MAIN_TABLE, index, buffer, wrap_buffer(departure, buffer));
 	if (departure->leg == BY_PUNT || departure->leg == TO_HOST) {
 		if (departure->leg == TO_HOST && port_of(interfaces[VLIB_RX])->origin == FROM_HOST)
 			interfaces[VLIB_RX] = ANY_INTERFACE;

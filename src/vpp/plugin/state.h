@@ -53,7 +53,7 @@ struct route {
 	struct address destination;
 	const struct port *port;
 	u32 table, adjacency;
-	/* A packet up to this length needs nothing but the adjacency's header. This is zero if the port has features. */
+	/* A packet up to this length needs nothing but the adjacency's header. This is zero if none does. */
 	u32 plain_mtu;
 	const ip_adjacency_t *neighbour;
 };
