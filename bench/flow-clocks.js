@@ -167,9 +167,18 @@ export const workerClocks = () =>
       });
       await node.addPod(`${node.name}-backend`);
       const streams = range(workers).map((worker) => stream(addressOf(node, 2), VIP, 4000 + worker, 80));
-      contenders.push(clocks(lab, await vppOf(node), { from: "tun1", to: "tun2" }, streams));
+      const measure = clocks(lab, await vppOf(node), { from: "tun1", to: "tun2" }, streams);
+      // A worker polls without pause, so the VPP that waits for its turn would take a core from the other.
+      const [pid] = await node.vppPids();
+      await node.signal("STOP", pid);
+      contenders.push(async () => {
+        await node.signal("CONT", pid);
+        return measure().finally(() => node.signal("STOP", pid));
+      });
     }
     return [
-      ratio("VPP: a request with two workers / one", await inTurns(ROUNDS, ...contenders), "clocks", { atMost: 1.15 }),
+      ratio("VPP: a request with two workers / one", await inTurns(2 * ROUNDS - 1, ...contenders), "clocks", {
+        atMost: 1.15,
+      }),
     ];
   });

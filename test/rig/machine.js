@@ -46,7 +46,7 @@ export class Machine {
     const prepare = `mount -t tmpfs lab /run && mount -t tmpfs lab /dev/shm && ${cgroups ? keepingCgroups : sysfs} && mkdir /run/netns`;
     const unshare = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
     const argv = [...keeper, ...unshare, "sh", "-c", `${prepare} && exec /usr/bin/python3 "$0"`, PROBE];
-    return new Machine(argv, { detached: keeper.length > 0 });
+    return new Machine(argv, { detached: keeper.length > 0, slow: Number(process.env.TAPWRIGHT_SLOW ?? 1) });
   }
 
   async call(op, args) {

@@ -47,7 +47,10 @@ const VETH_PEER = 1;
 const VXLAN_LINK = 3;
 const XDP_FD = 1;
 const XDP_ATTACHED = 2;
+const AF_INET = 2;
 const AF_INET6 = 10;
+const INET_CONF = 1;
+const INET6_CONF = 2;
 const INET6_TOKEN = 7;
 const SKIP_STATS = 8;
 
@@ -243,4 +246,13 @@ export function createVeth(netlink: Netlink, link: LinkChange & { name: string }
 export function deleteLink(netlink: Netlink, which: string | number): void {
   const request = typeof which === "number" ? message(which) : message(0, { name: which });
   ignoring(["ENODEV"], () => netlink.request(`delete link ${which}`, RTM_DELLINK, 0, request));
+}
+
+/** Returns the values of a link's sysctls under `conf`, as bytes. */
+export function confBytes(netlink: Netlink, index: number): Buffer[] {
+  const parse = (body: Buffer): Buffer[] => {
+    const families = new Attributes(Buffer.from(body), 16).nested(IFLA.AF_SPEC);
+    return [families.nested(AF_INET).bytes(INET_CONF) ?? [], families.nested(AF_INET6).bytes(INET6_CONF) ?? []].flat();
+  };
+  return netlink.get(`read link ${index}`, RTM_GETLINK, join(message(index), withoutStatistics), parse) ?? [];
 }

@@ -8,8 +8,13 @@ import { CREATE, type Netlink, REPLACE } from "./socket.ts";
 export const RTM_NEWNEIGH = 28;
 export const RTM_DELNEIGH = 29;
 const RTM_GETNEIGH = 30;
+const RTM_GETNEIGHTBL = 66;
 
 const NDA = { DST: 1, LLADDR: 2, CACHEINFO: 3, PROTOCOL: 12 } as const;
+const NDTA_PARMS = 6;
+const NDTPA_IFINDEX = 1;
+/** The parameters before these are counts and random times. */
+const NDTPA_SETTINGS = Array.from({ length: 16 }, (_, position) => 4 + position);
 const AF_BRIDGE = 7;
 
 export const NTF = { USE: 0x1, SELF: 0x2, MASTER: 0x4, PROXY: 0x8, ROUTER: 0x80 } as const;
@@ -97,3 +102,12 @@ export function forgetBridgePortMac(netlink: Netlink, port: number, mac: string)
   const request = join(header(AF_BRIDGE, port, NUD.PERMANENT, NTF.MASTER), attribute(NDA.LLADDR, macToBytes(mac)));
   ignoring(["ENOENT"], () => netlink.request(`forget ${mac} on the bridge`, RTM_DELNEIGH, 0, request));
 }
+
+/** Returns the values of a link's sysctls under `neigh`, as bytes. */
+export const neighBytes = (netlink: Netlink, link: number): Buffer[] =>
+  netlink
+    .dump("list the neighbour tables", RTM_GETNEIGHTBL, u32(0), (body) =>
+      new Attributes(Buffer.from(body), 4).nested(NDTA_PARMS),
+    )
+    .filter((parameters) => parameters.u32(NDTPA_IFINDEX) === link)
+    .flatMap((parameters) => NDTPA_SETTINGS.flatMap((type) => parameters.bytes(type) ?? []));

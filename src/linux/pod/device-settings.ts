@@ -3,8 +3,8 @@
 import { isLinkLocal6 } from "../../model/address.ts";
 import type { Namespace } from "../namespace.ts";
 import { type Address, IFA_F, listAddresses, putAddress } from "../netlink/address.ts";
-import { changeLink, findLink, IFF, type Link } from "../netlink/link.ts";
-import { isPermanent, listNeighbours, type Neighbour, putNeighbour } from "../netlink/neighbour.ts";
+import { changeLink, confBytes, findLink, IFF, type Link } from "../netlink/link.ts";
+import { isPermanent, listNeighbours, type Neighbour, neighBytes, putNeighbour } from "../netlink/neighbour.ts";
 import {
   addRoute,
   deleteRoute,
@@ -45,13 +45,25 @@ function routesBy(netlink: Netlink, index: number): Route[] | undefined {
     );
 }
 
+let lastRead = { key: "", sysctls: {} as Record<string, string> };
+
+/** Reading a device's 130 files takes 15 ms. Netlink shows at once whether it has the same values as the one before, as most do. */
+function sysctlsOf(namespace: Namespace, { name, index }: Link): Record<string, string> {
+  const values = Buffer.concat([...confBytes(namespace.netlink, index), ...neighBytes(namespace.netlink, index)]);
+  const key = `${name} ${values.toString("hex")}`;
+  if (key !== lastRead.key) {
+    const all = Object.entries(namespace.run(() => linkSysctls(name)));
+    lastRead = { key, sysctls: Object.fromEntries(all.filter(([each]) => !NOT_CARRIED.test(each))) };
+  }
+  return lastRead.sysctls;
+}
+
 export function readSettings(namespace: Namespace, link: Link): DeviceSettings {
   const { netlink } = namespace;
   const { index, flags, mtu, txQueueLength, master, alias } = link;
-  const sysctls = Object.entries(namespace.run(() => linkSysctls(link.name)));
   return {
     link: { index, flags, mtu, txQueueLength, master, alias },
-    sysctls: Object.fromEntries(sysctls.filter(([name]) => !NOT_CARRIED.test(name))),
+    sysctls: sysctlsOf(namespace, link),
     addresses: listAddresses(netlink, index).filter(({ prefix, validUntil }) => !isLinkLocal6(prefix) && !validUntil),
     neighbours: listNeighbours(netlink).filter((each) => each.link === index && isPermanent(each)),
     routes: routesBy(netlink, index),
@@ -81,7 +93,9 @@ export function applySettings(namespace: Namespace, link: Link, settings: Device
     ...(master && findLink(netlink, master) ? [{ master }] : []),
   ];
   attemptEach(changes, (change) => changeLink(netlink, link, change));
-  namespace.run(() => attemptEach(Object.entries(settings.sysctls), ([name, value]) => writeSysctl(name, value)));
+  const sysctls = sysctlsOf(namespace, link);
+  const differing = Object.entries(settings.sysctls).filter(([name, value]) => sysctls[name] !== value);
+  namespace.run(() => attemptEach(differing, ([name, value]) => writeSysctl(name, value)));
   attemptEach(settings.addresses, (address) =>
     putAddress(netlink, { ...address, link: link.index, flags: address.flags | IFA_F.NODAD }),
   );

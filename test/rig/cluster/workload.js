@@ -14,7 +14,7 @@ export async function labPod(cluster, name, node, annotations = {}) {
     metadata: { name, labels: { app: name }, annotations },
     spec: { nodeName: node.name, terminationGracePeriodSeconds: 0, containers: [container] },
   });
-  await cluster.kubectl("wait", `pod/${name}`, "--for=condition=Ready", "--timeout=100s");
+  await cluster.kubectl("wait", `pod/${name}`, "--for=condition=Ready", `--timeout=${100 * cluster.lab.machine.slow}s`);
   await cluster.lab.machine.sh(`ip netns attach ${name} "$(pgrep -f '^/bin/sh -c sleep.*: pod ${name}$')"`);
   return { name, addresses: (await cluster.get(`pod/${name}`)).status.podIPs.map(({ ip }) => ip) };
 }
