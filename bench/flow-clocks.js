@@ -151,14 +151,15 @@ export const firstPacketClocks = () =>
     ];
   });
 
-/** Node a has two workers that forward at once, each a flow of its own, and node b has one. */
+/**
+ * Node a has two workers that forward at once, each a flow of its own. Nodes b and c have one each. Run together, those two
+ * share nothing but the machine, which shows what a second busy core costs here in any case.
+ */
 export const workerClocks = () =>
-  inLab({ nodes: ["a", "b"] }, async (lab) => {
+  inLab({ nodes: ["a", "b", "c"] }, async (lab) => {
     const contenders = [];
-    for (const [node, workers] of [
-      [lab.a, 2],
-      [lab.b, 1],
-    ]) {
+    for (const node of [lab.a, lab.b, lab.c]) {
+      const workers = node === lab.a ? 2 : 1;
       const ports = [{ protocol: "udp", port: 80, backends: [`${addressOf(node, 3)}:8080`] }];
       lab.nodes = [node];
       await cluster(lab, ["vpp"], {
@@ -167,8 +168,9 @@ export const workerClocks = () =>
       });
       await node.addPod(`${node.name}-backend`);
       const streams = range(workers).map((worker) => stream(addressOf(node, 2), VIP, 4000 + worker, 80));
-      const measure = clocks(lab, await vppOf(node), { from: "tun1", to: "tun2" }, streams);
-      // A worker polls without pause, so the VPP that waits for its turn would take a core from the other.
+      const measure = clocks(lab, await vppOf(node), { from: "tun1", to: "tun2" }, streams, workers * 50_000);
+      // A worker polls without pause, so a VPP is stopped between its turns. The guard would take that for a hang.
+      for (const guard of await node.guardPids()) await node.signal("KILL", guard);
       const [pid] = await node.vppPids();
       await node.signal("STOP", pid);
       contenders.push(async () => {
@@ -176,9 +178,12 @@ export const workerClocks = () =>
         return measure().finally(() => node.signal("STOP", pid));
       });
     }
+    const [ofTwo, ofOne, ofOther] = contenders;
+    const ofBoth = () => Promise.all([ofOne(), ofOther()]).then(([one, other]) => (one + other) / 2);
+    const [two, one, both] = await inTurns(2 * ROUNDS - 1, ofTwo, ofOne, ofBoth);
     return [
-      ratio("VPP: a request with two workers / one", await inTurns(2 * ROUNDS - 1, ...contenders), "clocks", {
-        atMost: 1.15,
-      }),
+      ratio("VPP: a request with two workers / one", [two, one], "clocks", { atMost: 1.15 }),
+      ratio("VPP: the limit, two VPPs of one worker at once / one", [both, one], "clocks"),
+      ratio("VPP: a request with two workers / those two VPPs", [two, both], "clocks"),
     ];
   });
