@@ -75,7 +75,7 @@ it("moves a cluster from flannel's parts to tapwright, and takes that off again,
 it("hands what kustomize has installed to Helm, which can then take it off", async () => {
   cluster = new Cluster({ dataplanes });
   await cluster.start();
-  await cluster.helm("install", "tapwright", CHART, "--take-ownership", "--force-conflicts", ...values());
+  await cluster.helm("install", "tapwright", CHART, "--take-ownership", "--server-side=false", ...values());
   await cluster.settled();
   await expectPodsToTalk("adopted");
   await expectHelmToUninstall();

@@ -40,7 +40,7 @@ export async function bootGuest(extra = [], kernelOptions = "", { launcher = [],
   machine.stop = () => stop().finally(() => rmSync(scratch, { recursive: true, force: true }));
   const giveUp = setTimeout(() => void stop(), 180_000);
   try {
-    await machine.sh("modprobe -a tun vhost_net veth bridge vxlan");
+    await machine.sh("modprobe -a tun vhost_net veth bridge vxlan nf_conntrack");
     return machine;
   } catch (error) {
     error.message += readFileSync(`${scratch}/console`, "utf8");
