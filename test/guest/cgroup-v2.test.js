@@ -16,7 +16,7 @@ describeWithVpp("a cluster under cgroup v2", () => {
     await tapwrightImage({ vpp: true });
     const machine = await bootGuest(["-m", "8G"]);
     onTestFinished(() => machine.stop());
-    await machine.sh(`ln -s /proc/self/fd /dev/fd; mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    await machine.sh(`hostname guest; ln -s /proc/self/fd /dev/fd; mount -t cgroup2 cgroup2 /sys/fs/cgroup
       echo +cpu +cpuset +memory +pids >/sys/fs/cgroup/cgroup.subtree_control
       modprobe -a overlay nf_tables; mkdir /scratch; mount -t tmpfs -o size=6G scratch /scratch`);
     const environment = ["env", "TMPDIR=/scratch", `TAPWRIGHT_CACHE=${CACHE}`, `TAPWRIGHT_SLOW=${machine.slow}`];

@@ -31,6 +31,12 @@ spec:
           args: [uninstall, "{{ int .Values.metrics.port }}"]
           {{- end }}
           ports: [{ name: http, containerPort: {{ int .Values.metrics.port }} }]
+          # Otherwise an agent on a starved node would be killed again and again before it has loaded.
+          startupProbe:
+            httpGet: { host: 127.0.0.1, port: http, path: /liveness }
+            periodSeconds: 1
+            failureThreshold: 600
+            timeoutSeconds: 10
           readinessProbe:
             httpGet: { host: 127.0.0.1, port: http, path: /readiness }
             periodSeconds: 2
