@@ -20,7 +20,7 @@ import { stopAgentAndLock } from "./stop-agent.ts";
 const MANAGER_MS = 60_000;
 /** A runDir may be a folder that holds other things too, so only these are removed from it. */
 const OWN_FILES =
-  /^(pods|vpp|rescue|lock|guard\.log|wireguard\.key|(manager|monitor|standby)\.lock|(agent|cni|manager)\.sock|(cluster|config|cni|failure|isolation|kubernetes|names|ranges)\.json(\.new)?)$/;
+  /^(pods|interfaces|devices|vpp|rescue|lock|guard\.log|wireguard\.key|(manager|monitor|standby)\.lock|(agent|cni|manager)\.sock|(cluster|config|cni|failure|isolation|kubernetes|names|ranges)\.json(\.new)?)$/;
 
 /** A manager that still ran would mark the node again for the lack of an agent. */
 async function awaitManagersEnd({ managerLock }: RunPaths, log: Log): Promise<void> {
