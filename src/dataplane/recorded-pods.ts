@@ -1,5 +1,6 @@
 /** The pods and their further interfaces as the records have them, for a release, which may have no agent around it. */
 
+import type { Log } from "../model/log.ts";
 import type { PodInterface } from "../model/network.ts";
 import type { Pod } from "../model/pod.ts";
 import { Table } from "../model/table.ts";
@@ -15,10 +16,10 @@ export const recordedInterfaces = (records: RecordStore): PodInterface[] => [
 ];
 
 /** Call this before a dataplane's devices go. It never throws. */
-export async function notePodDevices(records: RecordStore): Promise<void> {
+export async function notePodDevices(records: RecordStore, log: Log): Promise<void> {
   try {
-    await noteSettings(records, [...recordedPods(records).pods.values(), ...recordedInterfaces(records)]);
+    await noteSettings(records, [...recordedPods(records).pods.values(), ...recordedInterfaces(records)], log);
   } catch (error) {
-    records.warn(`cannot record the settings of the pods' devices: ${(error as Error).message}`);
+    log.warn(`cannot record the settings of the pods' devices: ${(error as Error).message}`);
   }
 }

@@ -4,6 +4,7 @@ import { findLink, isUp, requireLink } from "../linux/netlink/link.ts";
 import { applySettings, type DeviceSettings, readSettings } from "../linux/pod/device-settings.ts";
 import { chosenMtu, interfaceLinks } from "../linux/pod/interface-link.ts";
 import { inPod, type PodDevice, podLinks } from "../linux/pod/link.ts";
+import type { Log } from "../model/log.ts";
 import { podKey } from "../model/pod.ts";
 import { forEachInSlices } from "../model/slices.ts";
 import type { Handler } from "../reconcile/kind.ts";
@@ -15,7 +16,7 @@ const recordName = ({ netnsCookie, ifName }: PodDevice): string =>
   `devices/${netnsCookie}-${Buffer.from(ifName).toString("hex")}.json`;
 
 /** This never throws, since nothing about a pod may hold up a release. */
-export function noteSettings(records: RecordStore, devices: readonly PodDevice[]): Promise<void> {
+export function noteSettings(records: RecordStore, devices: readonly PodDevice[], log: Log): Promise<void> {
   return forEachInSlices(devices, (device) => {
     try {
       const settings = inPod(device, (namespace) => {
@@ -24,7 +25,7 @@ export function noteSettings(records: RecordStore, devices: readonly PodDevice[]
       });
       if (settings) records.write(RECORD, recordName(device), settings);
     } catch (error) {
-      records.warn(`cannot record the settings of ${podKey(device)}: ${(error as Error).message}`);
+      log.warn(`cannot record the settings of ${podKey(device)}: ${(error as Error).message}`);
     }
   });
 }

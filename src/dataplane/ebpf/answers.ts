@@ -9,10 +9,10 @@ import { secondsSinceBoot } from "../../flow/records.ts";
 import { ignoring } from "../../linux/libc.ts";
 import { Namespace } from "../../linux/namespace.ts";
 import { u32 } from "../../linux/netlink/attributes.ts";
-import { changeLink, IFF, requireLink } from "../../linux/netlink/link.ts";
+import { changeLink, findLink, IFF, requireLink } from "../../linux/netlink/link.ts";
 import { openPacketSocket, sendFrame } from "../../linux/packets/packet-sockets.ts";
 import { openTun } from "../../linux/packets/tun.ts";
-import { readPodLink } from "../../linux/pod/link.ts";
+import { inPod } from "../../linux/pod/link.ts";
 import { macToBytes } from "../../model/address.ts";
 import type { Pod } from "../../model/pod.ts";
 import { POD_MAC } from "../../model/pod.ts";
@@ -25,6 +25,8 @@ const LEAST_MTU = 576;
 /** A frame from this MAC has been through the core. */
 const HEADER_MACS = Buffer.concat([macToBytes(POD_MAC), macToBytes("02:ca:11:c0:eb:01")]);
 const ETHERTYPES = { 4: Buffer.of(0x08, 0x00), 6: Buffer.of(0x86, 0xdd) };
+
+const mtuIn = (pod: Pod): number | undefined => inPod(pod, ({ netlink }) => findLink(netlink, pod.ifName)?.mtu);
 
 export function holdAnswers(maps: Maps, pins: Pins | undefined, take: TakeAnswer): AnswerGate {
   const { netlink } = Namespace.own;
@@ -56,7 +58,7 @@ export function holdAnswers(maps: Maps, pins: Pins | undefined, take: TakeAnswer
         const link = links.get(pod) ?? requireLink(netlink, vethName(pod)).index;
         links.set(pod, link);
         // The host's end of the veth has the largest MTU. Asking the pod's end takes a while.
-        const mtu = (packet.length > LEAST_MTU && readPodLink(pod)?.mtu) || LEAST_MTU;
+        const mtu = (packet.length > LEAST_MTU && mtuIn(pod)) || LEAST_MTU;
         for (const piece of cutUp(packet, mtu)) sendFrame(socket, link, Buffer.concat([...ethernet, piece]));
       });
     },

@@ -21,7 +21,7 @@ export async function releaseEbpf({ paths, records, ebpfRecord: record }: LocalN
   const { netlink } = Namespace.own;
   const pins = Pins.find(paths);
   if (record.reason === undefined) return;
-  await notePodDevices(records);
+  await notePodDevices(records, log);
   // The devices first: without their programs they would let anything through.
   for (const link of listLinks(netlink))
     if (isPodVeth(link) || isNetworkVeth(link) || isOurTunnel(link) || link.name === WIREGUARD)

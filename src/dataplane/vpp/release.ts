@@ -30,7 +30,7 @@ export async function releaseVpp(
   if (takeover.needsVppStopped) await vppProcess.stop().catch(warn);
   const { warnings, stranded } = await takeover.giveBack();
   for (const warning of warnings) warn(warning);
-  if (names.length > 0) await notePodDevices(records);
+  if (names.length > 0) await notePodDevices(records, log);
   await vppProcess.stop();
   vppProcess.forgetFlows();
   if (stranded.length > 0) throw new Problems(stranded.map(({ message }) => `cannot give a NIC back: ${message}`));
