@@ -34,7 +34,8 @@ export class FlowModel {
   send(protocol, ends, opens, seen) {
     const has = (key) => (flow) => flow.protocol === protocol && isDeepStrictEqual(flow[key], ends);
     const flow = this.flows.find(has("request")) ?? this.flows.find(has("answer"));
-    if (flow && !this.#holds(flow, opens)) this.flows.splice(this.flows.indexOf(flow), 1);
+    // No datagram's flow outlasts `wait`, so each is young enough to await answers.
+    if (flow && !this.#holds(flow, opens || (protocol === 17 && has("request")(flow)))) this.flows.splice(this.flows.indexOf(flow), 1);
     else if (flow && has("answer")(flow)) {
       flow.isAnswered = true;
       return { ends: reversed(flow.request) };
@@ -49,10 +50,10 @@ export class FlowModel {
     return this.frontends.find((each) => each.protocol === protocol && each.address === to && each.port === toPort);
   }
 
-  #holds({ protocol, request, answer, hasBackend, isAnswered }, opens) {
+  #holds({ protocol, request, answer, hasBackend, isAnswered }, mustFollow) {
     const frontend = this.#frontend(protocol, request);
     const isListed = frontend?.backends.some(({ address, port }) => address === answer.from && port === answer.port);
-    if ((protocol === 17 || opens) && (hasBackend ? !isListed : frontend)) return false;
+    if (mustFollow && (hasBackend ? !isListed : frontend)) return false;
     return isAnswered || !this.#denial(protocol, request.from, reversed(answer));
   }
 

@@ -155,3 +155,29 @@ it("does not pass a flow on to the next pod at an address", async () => {
   await core.setPod(1, undefined, { containerId: "next" });
   expect(isAlive()).toBe(false);
 });
+
+describe("a backend that is removed while it has a query", () => {
+  async function removed() {
+    const core = await NativeCore.start();
+    const lead = (address) => core.setFrontend({ address: VIP[0], port: 53, protocol: 17 }, [{ address, port: 53 }]);
+    const ask = () => core.decide(wayOf(VICTIM), datagram(VICTIM, 4000, VIP[0], 53)).to.destination;
+    const answer = () => core.decide(wayOf(SERVER), datagram(SERVER, 53, VICTIM, 4000)).to.source;
+    await lead(SERVER);
+    expect(ask()).toBe(SERVER);
+    await lead(FLOODER);
+    return { core, ask, answer };
+  }
+
+  it("may answer, but does not get the next query", async () => {
+    const { ask, answer } = await removed();
+    expect([answer(), answer(), ask(), answer()]).toEqual([VIP[0], VIP[0], FLOODER, SERVER]);
+  });
+
+  it("speaks for the service for five seconds at most", async () => {
+    const { core, answer } = await removed();
+    core.now += 5;
+    expect(answer()).toBe(VIP[0]);
+    core.now += 1;
+    expect(answer()).toBe(SERVER);
+  });
+});

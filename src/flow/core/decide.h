@@ -13,7 +13,7 @@
 #define START_OVER (-1)
 
 /* Whether `work->draft` has lost what it stood on. It is brought up to date meanwhile. */
-STEP int is_outdated(struct work *work, __u32 is_reopened)
+STEP int is_outdated(struct work *work, __u32 is_reopened, __u32 is_awaited)
 {
 	if (!work)
 		return true;
@@ -22,9 +22,10 @@ STEP int is_outdated(struct work *work, __u32 is_reopened)
 	note_pods(work);
 	if (flow->pods != pods || (is_reopened && flow->state > ESTABLISHED))
 		return true;
-	/* A connection keeps its backend to its end. Datagrams follow their frontend. */
+	/* A connection keeps its backend to its end. Datagrams follow their frontend, but for an awaited answer. */
+	bool must_follow = (flow->protocol == PROTOCOL_UDP && !is_awaited) || is_reopened;
 	bool is_forwarded_here = flow->exit[SERVER] == EXIT_FORWARD;
-	if ((flow->protocol == PROTOCOL_UDP || is_reopened) && !is_forwarded_here && !follows_frontend(work))
+	if (must_follow && !is_forwarded_here && !follows_frontend(work))
 		return true;
 	const struct address *source = &flow->ends[SERVER].destination;
 	if (flow->flags & FLOW_MASQUERADED && !same_address(source, &flow->ends[CLIENT].source) &&
@@ -57,7 +58,8 @@ STEP int review(struct work *work, __u32 place, __u32 opens)
 	enum drop_reason reason = check_source(work, work->draft.flags & FLOW_TRANSLATED);
 	if (reason || (work->draft.generation == work->generation && !opens))
 		return reason;
-	if (is_outdated(work, opens)) {
+	bool is_awaited = (place & 1) == SERVER && awaits_answers(&work->draft, work->now);
+	if (is_outdated(work, opens, is_awaited)) {
 		release_flow(place >> 1, ticket);
 		return START_OVER;
 	}
@@ -71,7 +73,9 @@ STEP int review(struct work *work, __u32 place, __u32 opens)
 	flow->exit[SERVER] = work->draft.exit[SERVER];
 	flow->flags = work->draft.flags;
 	flow->epochs = work->draft.epochs;
-	flow->generation = work->generation;
+	/* The frontend is still to be looked at. */
+	if (!is_awaited)
+		flow->generation = work->generation;
 	return KEEP;
 }
 

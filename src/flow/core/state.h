@@ -12,6 +12,8 @@
 #define STREAM_SECONDS 210
 /* An exchange of datagrams that lasts longer than this is a stream. */
 #define EXCHANGE_SECONDS 2
+/* A DNS client waits this long for an answer. */
+#define ANSWER_SECONDS 5
 
 /* The record follows the acknowledgements in steps of this size, so that CPUs seldom write to it. */
 #define ACKNOWLEDGEMENT_STEP (1U << 20)
@@ -42,6 +44,12 @@ INLINE __u32 lifetime_of(const struct flow *flow)
 INLINE bool has_expired(const struct flow *flow, __u32 now)
 {
 	return UNLIKELY(flow->seen != now) && (__s32)(now - flow->seen) > (__s32)lifetime_of(flow);
+}
+
+/* Whether its first request may still be with the server. */
+INLINE bool awaits_answers(const struct flow *flow, __u32 now)
+{
+	return flow->protocol == PROTOCOL_UDP && (__s32)(now - flow->acknowledged[CLIENT]) <= ANSWER_SECONDS;
 }
 
 INLINE bool is_within(__u32 number, __u32 centre, __u32 distance)
