@@ -34,7 +34,7 @@ export interface HostChanges {
   readonly renewed: boolean;
 }
 
-const neighbourKey = ({ link, address }: Neighbour): string => `${link} ${address}`;
+const neighbourKey = ({ link, address }: Pick<Neighbour, "link" | "address">): string => `${link} ${address}`;
 
 /** A lifetime that is renewed, as each router advertisement does, changes nothing for the dataplane. */
 const addressKey = ({ link, prefix, flags }: Address): string =>
@@ -143,6 +143,10 @@ export class Host {
   link(name: string): Link | undefined {
     const links = [...this.links.values()];
     return links.find((link) => link.name === name) ?? links.find((link) => link.altNames.includes(name));
+  }
+
+  neighbour(link: number, address: string): Neighbour | undefined {
+    return this.neighbours.get(neighbourKey({ link, address }));
   }
 
   /** Returns a link's addresses, leaving out those that another machine turned out to hold. */

@@ -21,7 +21,7 @@ import { type Bits, type Lookup, when } from "../vpp/classifier/match.ts";
 import { corePort } from "../vpp/core-port-kind.ts";
 import { noReinjection, vppFeature, vppLink } from "../vpp/link-kinds.ts";
 import { LOOPBACK_MAC, vppLoopback } from "../vpp/loopback-kind.ts";
-import { type Path, path, RULES_TABLE } from "../vpp/paths.ts";
+import { type Path, path } from "../vpp/paths.ts";
 import { UNLIMITED_MTU } from "../vpp/ports.ts";
 import { puntRedirect } from "../vpp/redirect-kind.ts";
 import { vppRoute, vppTable } from "../vpp/route-kinds.ts";
@@ -55,12 +55,9 @@ const icmp6 = (type: number): Bits[] => [match.protocol6(ICMP6), match.icmp6Type
 const NEIGHBOUR_DISCOVERY = [icmp6(SOLICITATION), icmp6(ADVERTISEMENT)];
 
 /** Broadcast, multicast and link-local packets leave as the host framed them. The rest is routed. */
-function fromHost(uplink: UplinkView, family: Family, hasRules: boolean): [string, Path][] {
+function fromHost(uplink: UplinkView, family: Family): [string, Path][] {
   const bridge = path({ type: "bridge", link: uplink.wire });
-  const rest: [string, Path] = [
-    defaultPrefix(family),
-    path(hasRules ? { type: "source", table: RULES_TABLE } : { table: 0 }),
-  ];
+  const rest: [string, Path] = [defaultPrefix(family), path({ table: 0 })];
   if (family === 6) return [rest, ["ff00::/8", bridge], [LINK_LOCAL, bridge]];
   const subnets = globalPrefixes(uplink, 4).filter((prefix) => lengthOf(prefix) < 31);
   const broadcasts = new Set(subnets.map((prefix) => hostPrefix(fromNumber(rangeOf(prefix)[1], 4))));
@@ -90,11 +87,11 @@ export function discoveryFilter(uplinks: readonly UplinkView[], announced: reado
   return sorter(6, [...when("punt", [...sentByHost(uplinks), ...forHost]), ...when("local", NEIGHBOUR_DISCOVERY)]);
 }
 
-function uplinkResources(uplink: UplinkView, family: Family, hasRules: boolean): Resource[] {
+function uplinkResources(uplink: UplinkView, family: Family): Resource[] {
   const table = hostTable(uplink);
   return [
     vppTable({ id: table, family }),
-    ...fromHost(uplink, family, hasRules).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
+    ...fromHost(uplink, family).map(([prefix, only]) => vppRoute({ table, prefix, paths: [only] })),
     noReinjection(uplink.wire, family),
     vppFeature({ link: uplink.wire, arc: `ip${family}-output`, node: `tapwright-output${family}`, on: true }),
     // VPP drops a family on an interface that has no address of it. A host without one is waiting for DHCP.
@@ -127,8 +124,7 @@ function multicastResources(uplinks: readonly UplinkView[]): Resource[] {
   ];
 }
 
-/** `ruled` has the families in which the host has policy routing through an uplink. */
-export function puntResources(uplinks: readonly UplinkView[], ruled: readonly Family[]): Resource[] {
+export function puntResources(uplinks: readonly UplinkView[]): Resource[] {
   // 2000::/3 and fc00::/7, in pieces of one length so that they share a table.
   const globalRanges = [
     ...Array.from({ length: 16 }, (_, step) => `${(0x2000 + step * 0x200).toString(16)}::/7`),
@@ -148,7 +144,7 @@ export function puntResources(uplinks: readonly UplinkView[], ruled: readonly Fa
         // The ageing finds a neighbour whose MAC has changed.
         neighbourSeconds: 20,
       }),
-      ...uplinks.flatMap((uplink) => uplinkResources(uplink, family, ruled.includes(family))),
+      ...uplinks.flatMap((uplink) => uplinkResources(uplink, family)),
     ]),
     ...multicastResources(uplinks),
     ...uplinks.flatMap(({ wire, tap, position }) => [

@@ -1,6 +1,6 @@
 /** The host's side of the swap: its tap in VPP, and its routes to pods and services. */
 import type { Host } from "../linux/host.ts";
-import { type LinuxRoute, linuxNeighbour, linuxRoute } from "../linux/kinds.ts";
+import { type LinuxNeighbour, type LinuxRoute, linuxNeighbour, linuxRoute } from "../linux/kinds.ts";
 import { isPermanent } from "../linux/netlink/neighbour.ts";
 import {
   addressOf,
@@ -24,15 +24,23 @@ import { vppNeighbour, vppRoute } from "../vpp/route-kinds.ts";
 import { globalPrefixes, HOST_HOP, hostTable, tapMac, type UplinkView } from "../vpp/uplink-view.ts";
 import { acceptedMac, hostPort, proxyArp } from "./kinds.ts";
 
-export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): Resource[] {
+/** `gateways` are static neighbours with MACs of our making, by which VPP tells them apart. */
+export function tapResources(
+  uplink: UplinkView,
+  host: Host,
+  ports: PortMode,
+  gateways: readonly Omit<LinuxNeighbour, "link">[],
+): Resource[] {
   const { position, index, tap: link, wire, mtu, mac, lower } = uplink;
   const neighbours = [...host.neighbours.values()].filter((each) => each.link === index);
   // The proxies do not answer for these, so the host holds their real MACs.
   const direct = neighbours.filter(
     (each) => each.mac !== tapMac(position) && (isPermanent(each) || isLinkLocal6(each.address)),
   );
-  // The proxy did answer for these, a gateway as a rule. Their frames cannot be bridged as other link-local ones are.
-  const proxied = neighbours.filter((each) => each.mac === tapMac(position) && isLinkLocal6(each.address));
+  // The host does not hold the real MACs of these. So their frames cannot be bridged as other link-local ones are.
+  const proxied = [...gateways, ...neighbours.filter((each) => each.mac === tapMac(position))].filter(({ address }) =>
+    isLinkLocal6(address),
+  );
   return [
     hostPort({ position, name: link }),
     vppLink({ name: link, mtu, mac: tapMac(position), up: true }),
@@ -46,7 +54,8 @@ export function tapResources(uplink: UplinkView, host: Host, ports: PortMode): R
     ...FAMILIES.map((family) => vppNeighbour({ link, address: HOST_HOP[family], mac, routed: false })),
     vppFeature({ link, arc: "arp", node: "arp-proxy", on: true }),
     vppFeature({ link, arc: "ip6-multicast", node: "ip6-multicast-nd-proxy", on: true }),
-    ...(ports === "veth" ? direct.map((each) => acceptedMac({ link, mac: each.mac ?? "" })) : []),
+    ...gateways.map((gateway) => linuxNeighbour({ link: uplink.name, ...gateway })),
+    ...(ports === "veth" ? [...gateways, ...direct].map((each) => acceptedMac({ link, mac: each.mac ?? "" })) : []),
     ...proxied.map(({ address }) =>
       vppRoute({ table: hostTable(uplink), prefix: hostPrefix(address), paths: [path({ link: wire })] }),
     ),

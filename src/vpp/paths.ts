@@ -7,16 +7,11 @@ import { type Family, familyOf } from "../model/address.ts";
 import type { Vpp } from "./session.ts";
 import { af, NONE } from "./wire.ts";
 
-/** The host's policy routing rules. The copies of their tables have the numbers that follow. */
-export const RULES_TABLE = 7600;
-
 const TYPES = {
   /** Out of `link` or, without one, to a lookup in `table`. */
   route: FibPathType.FIB_API_PATH_TYPE_NORMAL,
   /** Out of `link` with its Ethernet header and TTL untouched. */
   bridge: FibPathType.FIB_API_PATH_TYPE_DVR,
-  /** To a lookup of the packet's source in `table`, which must be `RULES_TABLE`. */
-  source: FibPathType.FIB_API_PATH_TYPE_SOURCE_LOOKUP,
   drop: FibPathType.FIB_API_PATH_TYPE_DROP,
 } as const;
 
@@ -58,9 +53,7 @@ export function toFibPath(
 }
 
 export function fromFibPath(vpp: Vpp, { type, sw_if_index, table_id, weight, preference, proto, nh }: FibPath): Path {
-  const dumped = (Object.keys(TYPES) as Path["type"][]).find((each) => TYPES[each] === type) ?? "drop";
-  // A dump shows a lookup by source as a plain one, so only its table tells.
-  const name = dumped === "route" && sw_if_index === NONE && table_id === RULES_TABLE ? "source" : dumped;
+  const name = (Object.keys(TYPES) as Path["type"][]).find((each) => TYPES[each] === type) ?? "drop";
   const bytes = proto === af(4) ? nh.address.ip4 : nh.address.ip6;
   return {
     type: name,

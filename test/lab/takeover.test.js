@@ -154,7 +154,7 @@ END
     await a.sh(`
       ip link add child link eth0 type macvlan
       ip link add tunnel type vxlan id 5 dev eth0 dstport 8472
-      ip route add default via 192.168.0.254 table 77
+      seq 257 | awk '{ print "route add 100.64.0.0/10 via inet6 fe80::" $1 " dev eth0 table 77 metric " $1 }' | ip -batch -
       ip rule add fwmark 7 lookup 77
       ip nexthop add id 9 via 192.168.0.254 dev eth0
       ip neigh add proxy 192.168.0.99 dev eth0
@@ -168,7 +168,7 @@ END
       for (const part of [
         "macvlan child",
         "vxlan tunnel",
-        "table 77 by a firewall mark",
+        "more than the 256 gateways",
         "nexthop object 9",
         "192.168.0.99 by proxy",
         "qdisc tbf",

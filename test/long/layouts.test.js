@@ -132,9 +132,7 @@ END`);
     await a.ready((status) => status.vpp.pid !== vpp.pid);
     await expectRouted();
 
-    await a.sh("ip rule add fwmark 7 lookup 10001 priority 50");
-    await a.ready((status) => status.problems.join().includes("rule 50 picks table 10001 by a firewall mark"));
-    await a.sh(`ip rule delete priority 50; ip rule delete from ${own[0]}`);
+    await a.sh(`ip rule delete from ${own[0]}`);
     await lab.until(async () => !(await lab.pings("a", PUBLIC[0], `-I ${own[0]}`)));
     await a.sh(`ip rule add from ${own[0]} lookup 10001`);
     await a.removePod(pod);

@@ -35,7 +35,8 @@ export class FlowModel {
     const has = (key) => (flow) => flow.protocol === protocol && isDeepStrictEqual(flow[key], ends);
     const flow = this.flows.find(has("request")) ?? this.flows.find(has("answer"));
     // No datagram's flow outlasts `wait`, so each is young enough to await answers.
-    if (flow && !this.#holds(flow, opens || (protocol === 17 && has("request")(flow)))) this.flows.splice(this.flows.indexOf(flow), 1);
+    if (flow && !this.#holds(flow, opens || (protocol === 17 && has("request")(flow))))
+      this.flows.splice(this.flows.indexOf(flow), 1);
     else if (flow && has("answer")(flow)) {
       flow.isAnswered = true;
       return { ends: reversed(flow.request) };

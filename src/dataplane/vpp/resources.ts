@@ -13,6 +13,7 @@ import { addressOf, familyOf, isLinkLocal6 } from "../../model/address.ts";
 import type { NodeView } from "../../model/node.ts";
 import { pathMtu } from "../../model/node.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
+import { merged } from "../../model/prefixes.ts";
 import { wireReachOf } from "../../model/sources.ts";
 import { vppNetworkPorts } from "../../network/vpp.ts";
 import { fenceGate, fenceResources } from "../../peer/fence.ts";
@@ -26,7 +27,8 @@ import type { Resource } from "../../reconcile/kind.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
-import { followedRules, policyRoutes } from "../../uplink/mirror/policy-routes.ts";
+import { gatewayNeighbours, gatewayTables } from "../../uplink/mirror/policy-gateways.ts";
+import { ruledRoutes } from "../../uplink/mirror/policy-routes.ts";
 import { speakerQuestions } from "../../uplink/mirror/speaker-addresses.ts";
 import { checksumBridge } from "../../uplink/wire/checksum-bridge.ts";
 import { relayPortResources } from "../../uplink/wire/relay-port.ts";
@@ -71,19 +73,22 @@ export interface VppSite {
   readonly publicKey?: string | undefined;
 }
 
-/** Where the host has another NIC, Linux forwards and masquerades what the pods send by it. */
-function throughLinux({ settings, self }: NodeView, { host, uplinks, changedSysctls }: VppSite): Resource[] {
+/** Linux forwards and masquerades what the pods send by another NIC and, if it `hasRules` for them, by an uplink too. */
+function throughLinux({ settings, self, podCidrs }: NodeView, site: VppSite, hasRules: boolean): Resource[] {
+  const { host, uplinks, changedSysctls } = site;
   const links = uplinks.map(({ index }) => index);
   const isOnAnotherNic = ({ link, prefix }: Address): boolean =>
     !links.includes(link) && !isLinkLocal6(prefix) && host.floating([addressOf(prefix)]).length === 0;
   const families = new Set(host.addresses.filter(isOnAnotherNic).map(({ prefix }) => familyOf(prefix)));
-  const ranges = self.podCidrs.filter((range) => families.has(familyOf(range)));
+  const ranges = self.podCidrs.filter((range) => hasRules || families.has(familyOf(range)));
   if (ranges.length === 0) return [];
   const { except } = settings.masquerade;
+  const inside = merged([...podCidrs, ...settings.serviceCidrs]);
+  const sources = hasRules ? { ranges, except: [...except, ...inside], links: [] } : { ranges, except, links };
   return [
     ...forwarding(host, new Set(ranges.map(familyOf)), uplinks, (name) => changedSysctls.includes(name)),
     ...firewallOpenings([...ranges, ...settings.serviceCidrs]),
-    ...(settings.masquerade.enabled ? [masqueradePods({ ranges, except, links }), TRANSLATES_STRAY_SEGMENTS] : []),
+    ...(settings.masquerade.enabled ? [masqueradePods(sources), TRANSLATES_STRAY_SEGMENTS] : []),
   ];
 }
 
@@ -108,7 +113,7 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
     hostPrefixes: host.localPrefixes(),
     hostHasTunnelAddresses: false,
   };
-  const rules = followedRules(host, indexes);
+  const ruled = ruledRoutes(host, indexes, self.podCidrs);
   const dropped = (prefix: string): Resource => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] });
   // Before this node's table of flows, only Linux can have masqueraded for its pods, and it no longer sees their packets.
   const unmasqueraded = settings.masquerade.enabled
@@ -126,20 +131,18 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
         flowFile({ ...shapeFor(settings.maxFlows), node: self.name }),
         ...nodeRows(node, policy, coreSite),
         ...masquerade.defaults(),
+        ...ruled,
         openConnections(connectionsOf(node)),
         ...mirror.uplinks(),
         ...uplinks.flatMap((uplink) => driverResources(node, uplink)),
       ],
       memif: memifTables(),
       wireguard: identity ? wireguardResources(identity, main.wire) : [],
-      taps: [...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host)), ...proxyRanges(uplinks)],
-      punt: [
-        ...policyRoutes(host, rules, mirror, [...node.podCidrs, ...settings.serviceCidrs]),
-        ...puntResources(
-          uplinks,
-          rules.map(({ from }) => familyOf(from)),
-        ),
+      taps: [
+        ...uplinks.flatMap((uplink) => tapResources(uplink, host, ports.host, gatewayNeighbours(host, uplink))),
+        ...proxyRanges(uplinks),
       ],
+      punt: [...gatewayTables(host, indexes, mirror, settings.serviceCidrs), ...puntResources(uplinks)],
       routes: [
         // Without these, a packet for an address that nothing holds would follow the default route out of the node.
         ...[...self.podCidrs, ...settings.serviceCidrs].map(dropped),
@@ -158,7 +161,7 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
           : [],
       ),
       ...site.speakerAddresses,
-      ...throughLinux(node, site),
+      ...throughLinux(node, site, ruled.length > 0),
     ],
     sourceCheck() {
       const { podCidrs: pods } = node;

@@ -19,6 +19,7 @@ import { handoverHandlers } from "../../service/handover.ts";
 import { acceptedMacs, hostPorts, proxyArps } from "../../tap/kinds.ts";
 import { probeFilters } from "../../tap/probe-filter.ts";
 import { hostLinks, nics, UPLINK_TAG, vppUplinks } from "../../uplink/kinds.ts";
+import { ruledRouteHandler } from "../../uplink/mirror/policy-routes.ts";
 import { SpeakerAddresses } from "../../uplink/mirror/speaker-addresses.ts";
 import { isLower, uplinkPosition } from "../../uplink/takeover/lower.ts";
 import { parkedTap } from "../../uplink/takeover/parking.ts";
@@ -71,6 +72,7 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
       handlers: [
         flowFile.handler(),
         memifPortsHandler(core),
+        ruledRouteHandler(core),
         ...coreHandlers(core),
         adoptionHandler(core, () => flowFile.isNew),
       ],
@@ -116,6 +118,7 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
       name: "host",
       handlers: [
         hostLinks(takeover, parking, (position) => uplinks.teachNeighbours(position)),
+        linuxNeighbours(),
         uplinks.carriers.handler(),
         probeFilters(),
       ],
@@ -131,13 +134,7 @@ export function vppStages(parts: VppParts, { core, flowFile, uplinks, mirror, sp
     },
     {
       name: "routes",
-      handlers: [
-        linuxNeighbours(),
-        linuxRoutes(),
-        ...fenceHandlers(),
-        podBandwidths(),
-        ...deviceHandlers(parts.local.records),
-      ],
+      handlers: [linuxRoutes(), ...fenceHandlers(), podBandwidths(), ...deviceHandlers(parts.local.records)],
     },
     // These write the record, which takes long on a host with many routes, so they wait until the host is connected.
     {

@@ -59,3 +59,5 @@ DEFINE_MATCH(source_for, sources, struct source)
 DEFINE_MATCH(peer_for, peers, struct peer)
 DEFINE_MATCH(exception_for, unmasqueraded, __u32)
 DEFINE_MATCH(masquerade_source_for, masquerade_sources, struct address)
+/* uplink/mirror/policy-routes.ts says what these rows mean. */
+DEFINE_MATCH(ruled_route_for, ruled_routes, __u32)

@@ -12,6 +12,15 @@
 /* The flow is gone, so the packet is the first of a new one. */
 #define START_OVER (-1)
 
+/* Whether the host has lost the address that the flow was given, or Linux no longer gets the flow to give it one. */
+INLINE bool has_lost_masquerade(const struct flow *flow)
+{
+	const struct ends *answers = &flow->ends[SERVER];
+	return same_address(&answers->destination, &flow->ends[CLIENT].source)
+		       ? masquerade_source(&answers->source) != NULL
+		       : !is_held_by(&answers->destination, HELD_BY_HOST);
+}
+
 /* Whether `work->draft` has lost what it stood on. It is brought up to date meanwhile. */
 STEP int is_outdated(struct work *work, __u32 is_reopened, __u32 is_awaited)
 {
@@ -27,9 +36,7 @@ STEP int is_outdated(struct work *work, __u32 is_reopened, __u32 is_awaited)
 	bool is_forwarded_here = flow->exit[SERVER] == EXIT_FORWARD;
 	if (must_follow && !is_forwarded_here && !follows_frontend(work))
 		return true;
-	const struct address *source = &flow->ends[SERVER].destination;
-	if (flow->flags & FLOW_MASQUERADED && !same_address(source, &flow->ends[CLIENT].source) &&
-	    !is_held_by(source, HELD_BY_HOST))
+	if (flow->flags & FLOW_MASQUERADED && has_lost_masquerade(flow))
 		return true;
 	if (flow->exit[CLIENT] != EXIT_FORWARD)
 		flow->exit[CLIENT] = exit_of_requests(flow);

@@ -76,6 +76,13 @@ INLINE bool is_masqueraded(const struct address *destination, const struct setti
 	return settings->masquerades && !exception_for(destination);
 }
 
+/* Returns NULL where Linux is to masquerade. */
+INLINE const struct address *masquerade_source(const struct address *destination)
+{
+	const struct address *source = masquerade_source_for(destination);
+	return source && !is_zero(source) && !ruled_route_for(destination) ? source : NULL;
+}
+
 /* The host's packets enter a tunnel from the tunnel address, so that their answers come back through it. */
 INLINE bool borrows_tunnel_address(const struct flow *flow, const struct settings *settings)
 {
@@ -103,9 +110,9 @@ STEP int choose_source(struct work *work)
 	} else if (origin == FROM_POD) {
 		if (exit != EXIT_ROUTE || !is_masqueraded(&answers->source, settings))
 			return 0;
-		const struct address *source = masquerade_source_for(&answers->source);
+		const struct address *source = masquerade_source(&answers->source);
 		flow->flags |= FLOW_MASQUERADED;
-		if (source && !is_zero(source))
+		if (source)
 			answers->destination = *source;
 	} else if (flow->flags & FLOW_TO_BACKEND
 			   ? exit != EXIT_POD && exit != EXIT_HOST && (origin == FROM_HOST || !forward_to_backend(work))

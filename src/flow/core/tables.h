@@ -6,7 +6,7 @@
  * An agent writes to a plugin only if both have this number. Raise it with any change to the structures that they share
  * or to what their bytes mean.
  */
-#define TABLE_LAYOUT 2
+#define TABLE_LAYOUT 3
 
 struct prefix {
 	__u32 length;
@@ -251,6 +251,7 @@ struct sighting {
 	X(source_ranges, PREFIX, 20, struct source_range, __u32, 65536) \
 	X(unmasqueraded, PREFIX, 0, struct prefix, __u32, 1024) \
 	X(masquerade_sources, PREFIX, 0, struct prefix, struct address, 2097152) \
+	X(ruled_routes, PREFIX, 0, struct prefix, __u32, 4096) \
 	X(isolated, EXACT, 0, struct address, struct isolation, 4096) \
 	X(permitted_peers, PREFIX, 8, struct peer_key, __u32, 2097152) \
 	X(permitted_ports, PREFIX, 12, struct port_key, __u32, 2097152) \

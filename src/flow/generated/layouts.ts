@@ -441,7 +441,7 @@ export const PEER_PATH = {
   PATH_WIREGUARD_TO_HOST: 4,
 } as const;
 
-export const TABLE_LAYOUT = 2;
+export const TABLE_LAYOUT = 3;
 export const GROUP_SIZE = 16;
 export const BUCKET_SIZE = 16;
 export const OWNERS = 1024;

@@ -1,5 +1,5 @@
 /** Policy routing: the host's rules, and the tables besides the main one that they lead to. */
-import { defaultPrefix, FAMILIES, type Family, fromBytes } from "../../model/address.ts";
+import { defaultPrefix, FAMILIES, type Family, fromBytes, networkOf } from "../../model/address.ts";
 import { ignoring } from "../libc.ts";
 import { AF } from "./address.ts";
 import { Attributes, join, u8Attribute, u32, u32Attribute } from "./attributes.ts";
@@ -12,80 +12,71 @@ const RTM_GETRULE = 34;
 const FRA = {
   DESTINATION: 1,
   SOURCE: 2,
+  INPUT: 3,
   PRIORITY: 6,
+  MARK: 10,
+  TUNNEL: 12,
+  SUPPRESS_GROUP: 13,
+  SUPPRESS_LENGTH: 14,
   TABLE: 15,
   OUTPUT: 17,
-  SUPPRESS_LENGTH: 14,
+  USERS: 20,
   PROTOCOL: 21,
 } as const;
-/** By the attribute that holds each. */
-const OTHER_SELECTORS = {
-  3: "the incoming interface",
-  10: "a firewall mark",
-  12: "a tunnel's id",
-  20: "the user",
-  22: "the protocol",
-  23: "the source port",
-  24: "the destination port",
-  25: "DSCP",
-  26: "the flow label",
-} as const;
-const LOOK_UP = 1;
+/** A pod's packet has no mark, user or bound device, and does not come by a link that a rule could name. */
+const HOST_SELECTORS = [FRA.INPUT, FRA.MARK, FRA.TUNNEL, FRA.OUTPUT, FRA.USERS];
+/** These select by the protocol, the two ports, DSCP and the flow label. */
+const PACKET_SELECTORS = [22, 23, 24, 25, 26];
+const ACTION = { LOOK_UP: 1, GO_TO: 2, NOTHING: 3 } as const;
 const INVERTED = 2;
 const UNSET = 0xffffffff;
-/** The kernel's own rule for the main table. */
+/** The kernel's own rule for the main table. That for the table "default" follows it. */
 const MAIN_PRIORITY = 32766;
 
 export interface Rule {
-  readonly priority: number;
-  readonly table: number;
+  /** This is absent if the rule refuses the packet. */
+  readonly table: number | undefined;
   readonly from: string;
-  readonly to: string | undefined;
-  /** Whether it is for sockets that are bound to a device. */
-  readonly forDevice: boolean;
-  /** This names a selector that the packet itself does not show, or that VPP cannot look up. */
-  readonly selector: string | undefined;
+  readonly to: string;
+  /** For how many of the pods' packets between those prefixes the rule holds. */
+  readonly holdsFor: "all" | "some" | "none";
 }
 
 export interface PolicyRouting {
-  /** The rules that lead to another table ahead of the main one, in their order. */
+  /** The rules that are neither the kernel's nor ours, in their order. */
   readonly rules: readonly Rule[];
-  /** The routes of their tables. */
+  /** The routes of their tables, but for the main one. */
   readonly routes: readonly Route[];
 }
 
 export const isOtherTable = (table: number): boolean => table !== TABLE.MAIN && table !== TABLE.LOCAL;
 
 function parseRule(body: Buffer): Rule | undefined {
-  const family: Family | undefined = body[0] === AF[4] ? 4 : body[0] === AF[6] ? 6 : undefined;
-  const attributes = new Attributes(body, 12);
-  const [table, priority] = [attributes.u32(FRA.TABLE) ?? 0, attributes.u32(FRA.PRIORITY) ?? 0];
-  if (
-    !family ||
-    body[7] !== LOOK_UP ||
-    table === 0 ||
-    table === TABLE.FENCE ||
-    !isOtherTable(table) ||
-    priority >= MAIN_PRIORITY
-  )
-    return undefined;
-  const prefix = (type: number, length: number | undefined): string | undefined => {
+  const family = FAMILIES.find((each) => AF[each] === body[0]);
+  const [tos, action, attributes] = [body[3], body[7], new Attributes(body, 12)];
+  const [table = 0, priority = 0] = [attributes.u32(FRA.TABLE), attributes.u32(FRA.PRIORITY)];
+  const isStock =
+    [0, TABLE.LOCAL, TABLE.FENCE].includes(table) || [MAIN_PRIORITY, MAIN_PRIORITY + 1].includes(priority);
+  if (!family || action === ACTION.NOTHING || (action === ACTION.LOOK_UP && isStock)) return undefined;
+  // A jump may pass over any rule, and so end in the main table.
+  const target = { table: action === ACTION.LOOK_UP ? table : action === ACTION.GO_TO ? TABLE.MAIN : undefined };
+  const everywhere = defaultPrefix(family);
+  if (body.readUInt32LE(8) & INVERTED) return { ...target, from: everywhere, to: everywhere, holdsFor: "some" };
+  const prefix = (type: number, length: number | undefined): string => {
     const bytes = attributes.bytes(type);
-    return bytes && `${fromBytes(bytes)}/${length}`;
+    return bytes ? networkOf(`${fromBytes(bytes)}/${length}`) : everywhere;
   };
-  const selectors = [
-    ...Object.entries(OTHER_SELECTORS).flatMap(([type, name]) => (attributes.has(Number(type)) ? name : [])),
-    ...(body[3] ? ["TOS"] : []),
-    ...(body.readUInt32LE(8) & INVERTED ? ["a negation"] : []),
-    ...((attributes.u32(FRA.SUPPRESS_LENGTH) ?? UNSET) === UNSET ? [] : ["the length of the prefix"]),
-  ];
+  const has = (type: number): boolean => attributes.has(type);
+  const suppresses = [FRA.SUPPRESS_GROUP, FRA.SUPPRESS_LENGTH].some(
+    (type) => (attributes.u32(type) ?? UNSET) !== UNSET,
+  );
+  const isPartial =
+    tos || PACKET_SELECTORS.some(has) || suppresses || action === ACTION.GO_TO || priority > MAIN_PRIORITY;
   return {
-    priority,
-    table,
-    from: prefix(FRA.SOURCE, body[2]) ?? defaultPrefix(family),
+    ...target,
+    from: prefix(FRA.SOURCE, body[2]),
     to: prefix(FRA.DESTINATION, body[1]),
-    forDevice: attributes.has(FRA.OUTPUT),
-    selector: selectors[0],
+    holdsFor: HOST_SELECTORS.some(has) ? "none" : isPartial ? "some" : "all",
   };
 }
 
@@ -110,7 +101,7 @@ export interface TableRule {
 /** systemd-networkd deletes the rules that it does not know, unless they have the kernel's protocol. */
 const ruleMessage = ({ family, priority, table }: TableRule): Buffer =>
   join(
-    Uint8Array.of(AF[family], 0, 0, 0, 0, 0, 0, LOOK_UP),
+    Uint8Array.of(AF[family], 0, 0, 0, 0, 0, 0, ACTION.LOOK_UP),
     u32(0),
     u32Attribute(FRA.PRIORITY, priority),
     u32Attribute(FRA.TABLE, table),

@@ -1,104 +1,116 @@
 /**
- * The host's policy routing. Linux has chosen a gateway for what it sends, but the frame on the tap no longer shows which.
- * So VPP chooses again: it looks the source up in a table of the rules, and then the destination in a copy of their table.
+ * The host's policy routing, for the packets that Linux does not see. The table `ruled_routes` has the destinations that a
+ * rule may take away from the main table. Linux gets the flows that pods open to those, and judges its rules itself.
+ *
+ * It cannot route what has one of its own addresses, such as a tunnel's packet or the answer of a NodePort. So a row's
+ * value is the VPP table for those: that of the gateway which the rules by destination lead to, or else zero.
  */
+import { byPrefix, rowHandler, rowKind } from "../../flow/row-kind.ts";
+import type { Tables } from "../../flow/table.ts";
 import type { Host } from "../../linux/host.ts";
+import { u32 } from "../../linux/netlink/attributes.ts";
+import { ROUTE_TYPE, type Route, TABLE } from "../../linux/netlink/route.ts";
 import type { Rule } from "../../linux/netlink/rules.ts";
-import {
-  addressOf,
-  contains,
-  defaultPrefix,
-  FAMILIES,
-  type Family,
-  familyOf,
-  networkOf,
-  ofFamily,
-} from "../../model/address.ts";
-import type { Resource } from "../../reconcile/kind.ts";
-import { path, RULES_TABLE } from "../../vpp/paths.ts";
-import { vppRoute, vppTable } from "../../vpp/route-kinds.ts";
+import { addressOf, contains, familyOf, lengthOf, networkOf, overlaps } from "../../model/address.ts";
+import type { Handler, Resource } from "../../reconcile/kind.ts";
 import { usesUplink } from "./other-exits.ts";
-import type { Mirror } from "./routes.ts";
+import { gatewayTable, MAX_GATEWAYS, policyGateways } from "./policy-gateways.ts";
 
-/** The copies are part of the node's own resources, which are built whole at each change. */
+/** The rows are part of the node's own resources, which are built whole at each change. */
 const MAX_ROUTES = 2000;
 const MAX_RULES = 256;
 
-/** Returns the rules whose tables have a route through one of these links. */
-function rulesThrough({ policy }: Host, links: readonly number[]): Rule[] {
-  const ours = policy.routes.filter((route) => usesUplink(route, (link) => links.includes(link)));
-  const tables = new Set(ours.map(({ table, prefix }) => `${table} ${familyOf(prefix)}`));
-  return policy.rules.filter(({ table, from }) => tables.has(`${table} ${familyOf(from)}`));
+const ruledRow = rowKind<number>("ruled_routes");
+
+export const ruledRouteHandler = (tables: Tables): Handler =>
+  rowHandler(ruledRow, tables, { keys: byPrefix, bytesOf: (table) => u32(table), size: 4 });
+
+/** One of the host's other tables, in one family. */
+class OtherTable {
+  readonly best = new Map<string, Route>();
+  readonly #lengths: number[];
+
+  constructor(routes: readonly Route[]) {
+    for (const route of routes.toSorted((a, b) => b.metric - a.metric)) this.best.set(route.prefix, route);
+    this.#lengths = [...new Set([...this.best.keys()].map(lengthOf))].sort((a, b) => b - a);
+  }
+
+  /** Returns the route that decides for the whole prefix, more specific ones aside. */
+  lookUp(prefix: string): Route | undefined {
+    for (const length of this.#lengths.filter((each) => each <= lengthOf(prefix))) {
+      const route = this.best.get(networkOf(`${addressOf(prefix)}/${length}`));
+      if (route) return route.type === ROUTE_TYPE.THROW ? undefined : route;
+    }
+    return undefined;
+  }
 }
 
-const isBySource = ({ selector, to, forDevice }: Rule): boolean => !selector && !to && !forDevice;
+const tableKey = (table: number | undefined, prefix: string): string => `${table} ${familyOf(prefix)}`;
 
-/** Says what VPP would not follow of the policy routing that concerns these links. */
-export function unfollowedRules(host: Host, links: readonly number[]): string[] {
-  const rules = rulesThrough(host, links);
-  const own = host.localPrefixes().map(addressOf);
-  const sourced = new Set(rules.filter(isBySource).map(({ table }) => table));
-  const selectorOf = ({ selector, to, forDevice, table }: Rule): string | undefined => {
-    // Cloud images add these two beside a rule by source. The local table decides the one first, and that rule the other.
-    const isForHost = to !== undefined && own.some((address) => contains(to, address)) && sourced.has(table);
-    if (selector) return selector;
-    if (to && !isForHost) return "the destination";
-    return forDevice && !sourced.has(table) ? "the socket's device" : undefined;
-  };
-  const routes = host.policy.routes.filter(({ table }) => sourced.has(table));
+class Rules {
+  readonly all: readonly Rule[];
+  /** The routes of the tables that are past the limit. Such a table counts as having every destination. */
+  readonly unread: Route[][] = [];
+  readonly #tables = new Map<string, OtherTable | "unread">();
+
+  constructor({ policy }: Host) {
+    this.all = policy.rules.filter(({ holdsFor }) => holdsFor !== "none");
+    const routes = new Map(this.all.map(({ table, to }) => [tableKey(table, to), [] as Route[]]));
+    for (const route of policy.routes) routes.get(tableKey(route.table, route.prefix))?.push(route);
+    let room = MAX_ROUTES;
+    for (const [key, own] of routes) {
+      this.#tables.set(key, own.length > room ? "unread" : new OtherTable(own));
+      if (own.length > room) this.unread.push(own);
+      else room -= own.length;
+    }
+  }
+
+  /** Returns prefixes that cover all that the rule may take from the main table. */
+  destinationsOf({ table, to }: Rule): string[] {
+    const other = this.#tables.get(tableKey(table, to));
+    if (table === undefined || !(other instanceof OtherTable)) return [to];
+    return [...(other.lookUp(to) ? [to] : []), ...[...other.best.keys()].filter((prefix) => contains(to, prefix))];
+  }
+
+  /** Returns the route that the rules by destination lead to, unless that is in doubt or in the main table. */
+  routeTo(prefix: string): Route | undefined {
+    for (const { table, from, to, holdsFor } of this.all) {
+      if (lengthOf(from) > 0 || !contains(to, prefix)) continue;
+      const other = this.#tables.get(tableKey(table, to));
+      if (table === undefined || table === TABLE.MAIN || !(other instanceof OtherTable)) return undefined;
+      const route = other.lookUp(prefix);
+      if (route) return holdsFor === "all" ? route : undefined;
+    }
+    return undefined;
+  }
+}
+
+/** Says which limits the host's policy routing passes on these links. */
+export function policyExcesses(host: Host, links: readonly number[]): string[] {
+  const rules = new Rules(host);
+  const isOurs = (route: Route): boolean => usesUplink(route, (link) => links.includes(link));
   return [
-    ...rules.flatMap((rule) => {
-      const selector = selectorOf(rule);
-      return selector
-        ? `rule ${rule.priority} picks table ${rule.table} by ${selector}, and VPP follows rules by source only`
-        : [];
-    }),
-    ...(routes.length > MAX_ROUTES || rules.length > MAX_RULES
-      ? [`its policy routing has more than the ${MAX_RULES} rules and ${MAX_ROUTES} routes that VPP follows`]
-      : []),
-  ];
+    ...(policyGateways(host, links).length > MAX_GATEWAYS ? [`${MAX_GATEWAYS} gateways`] : []),
+    ...(rules.all.length > MAX_RULES ? [`${MAX_RULES} rules`] : []),
+    ...(rules.unread.flat().some(isOurs) ? [`${MAX_ROUTES} routes`] : []),
+  ].map((limit) => `its policy routing has more than the ${limit} that VPP follows`);
 }
 
-/** Returns the rules that VPP follows. One whose sources an earlier rule has all taken never decides. */
-export function followedRules(host: Host, links: readonly number[]): Rule[] {
-  const rules = rulesThrough(host, links).filter(isBySource).slice(0, MAX_RULES);
-  return rules.filter(
-    ({ from }, position) => !rules.slice(0, position).some((earlier) => contains(earlier.from, from)),
+/** `pods` has this node's pod ranges. */
+export function ruledRoutes(host: Host, links: readonly number[], pods: readonly string[]): Resource[] {
+  const rules = new Rules(host);
+  const relevant = rules.all
+    .filter(({ from }) => lengthOf(from) === 0 || pods.some((range) => overlaps(range, from)))
+    .slice(0, MAX_RULES);
+  const taken = [...new Set(relevant.flatMap((rule) => rules.destinationsOf(rule)))];
+  // A rule for the main table may cut a hole into what a later one takes.
+  const holes = relevant.flatMap(({ table, to }) =>
+    table === TABLE.MAIN && taken.some((prefix) => contains(prefix, to)) ? to : [],
   );
-}
-
-/** `inside` lists the pod and service ranges, which no rule leads out of the cluster. */
-export function policyRoutes(
-  host: Host,
-  rules: readonly Rule[],
-  mirror: Mirror,
-  inside: readonly string[],
-): Resource[] {
-  const tables = [...new Set(rules.map(({ table }) => table))];
-  const copyOf = (table: number): number => RULES_TABLE + 1 + tables.indexOf(table);
-  const ofOneFamily = (family: Family): Resource[] => {
-    const own = rules.filter(({ from }) => familyOf(from) === family);
-    // Of two resources with one key the first counts, so what falls through to the main table comes last.
-    const toMain = (table: number, prefix: string): Resource =>
-      vppRoute({ table, prefix, paths: [path({ table: 0 })] });
-    const copy = (table: number): Resource[] => {
-      const routes = host.policy.routes.filter((route) => route.table === table && familyOf(route.prefix) === family);
-      return [
-        vppTable({ id: copyOf(table), family }),
-        ...ofFamily(inside, family).map((range) => toMain(copyOf(table), range)),
-        ...mirror.otherTable(copyOf(table), routes.slice(0, MAX_ROUTES)),
-        toMain(copyOf(table), defaultPrefix(family)),
-      ];
-    };
-    if (own.length === 0) return [];
-    return [
-      vppTable({ id: RULES_TABLE, family }),
-      ...own.map(({ from, table }) =>
-        vppRoute({ table: RULES_TABLE, prefix: networkOf(from), paths: [path({ table: copyOf(table) })] }),
-      ),
-      toMain(RULES_TABLE, defaultPrefix(family)),
-      ...[...new Set(own.map(({ table }) => table))].flatMap(copy),
-    ];
+  const tableFor = (prefix: string): number => {
+    const route = rules.routeTo(prefix);
+    const hop = route?.hops.find(({ link, gateway }) => gateway && links.includes(link));
+    return hop ? gatewayTable(host, hop) : 0;
   };
-  return FAMILIES.flatMap(ofOneFamily);
+  return [...taken, ...holes].map((key) => ruledRow({ key, value: tableFor(key) }));
 }

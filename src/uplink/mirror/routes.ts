@@ -55,7 +55,7 @@ export class Mirror {
     const exit = this.exitFor(prefix);
     if (!exit || this.#connected.has(prefix)) return [];
     if (exit === "linux") return [vppRoute({ table: 0, prefix, paths: [toHost(this.#uplinks[0], familyOf(prefix))] })];
-    return this.#copies(0, prefix, this.#host.routes.get(prefix) ?? []);
+    return this.copies(0, prefix, this.#host.routes.get(prefix) ?? []);
   }
 
   /** Says who sends on what the host's routes to this prefix cover. It is `undefined` if VPP has no route for them. */
@@ -65,24 +65,20 @@ export class Mirror {
     return this.#connected.has(prefix) || routes.some((route) => this.#usesUplink(route)) ? "vpp" : "linux";
   }
 
-  /** The copy of one of the host's other tables. What it has on a subnet of an uplink, table 0 knows how to reach. */
-  otherTable(table: number, routes: readonly Route[]): Resource[] {
-    const byPrefix = new Map<string, Route[]>();
-    for (const route of routes.filter((each) => this.#usesUplink(each) && !isLinkLocal6(each.prefix)))
-      byPrefix.set(route.prefix, [...(byPrefix.get(route.prefix) ?? []), route]);
-    return [...byPrefix].flatMap(([prefix, all]) => {
-      if (all.every(({ hops }) => hops.every(({ gateway }) => gateway))) return this.#copies(table, prefix, all);
-      // VPP believes ARP only from behind an attached route of table 0.
-      const attached = this.exitFor(prefix) === "vpp" ? [] : this.#copies(0, prefix, all);
-      return [...attached, vppRoute({ table, prefix, paths: [path({ table: 0 })] })];
-    });
+  /** VPP believes ARP only from behind an attached route of table 0, so those of the host's other tables go there. */
+  attached(routes: readonly Route[]): Resource[] {
+    const isAttached = (route: Route): boolean => this.#usesUplink(route) && route.hops.some(({ gateway }) => !gateway);
+    return routes
+      .filter((route) => isAttached(route) && !isLinkLocal6(route.prefix) && !this.#connected.has(route.prefix))
+      .flatMap((route) => (this.exitFor(route.prefix) === "vpp" ? [] : this.copies(0, route.prefix, [route])));
   }
 
   #usesUplink(route: Route): boolean {
     return usesUplink(route, (link) => this.#byIndex.has(link));
   }
 
-  #copies(table: number, prefix: string, routes: readonly Route[]): Resource[] {
+  /** Puts routes to one prefix into a table of VPP's. */
+  copies(table: number, prefix: string, routes: readonly Route[]): Resource[] {
     const ours = (hop: Hop): boolean => this.#byIndex.has(hop.link);
     const usable = routes.filter((route) => this.#usesUplink(route));
     const [hop] = usable[0]?.hops ?? [];

@@ -30,6 +30,31 @@ INLINE enum exit real_exit(const struct work *work)
 	return exit == EXIT_HOST ? EXIT_ROUTE : exit;
 }
 
+/* What the host sends to the outside keeps Linux's choice of a gateway, unless it is given another destination. */
+INLINE enum drop_reason plan_for_host(struct departure *departure)
+{
+	const struct work *work = &departure->worker->work;
+	const struct verdict *verdict = &work->verdict;
+	const struct address *destination = &verdict->to.destination;
+	/* Linux was to masquerade this for a pod. */
+	if (verdict->flags & FLOW_MASQUERADED && verdict->side == CLIENT)
+		return DROP_NO_TRANSLATION;
+	if (!work->arrival.is_to_group && !is_link_local(destination))
+		departure->table = same_address(destination, &work->packet.tuple.ends.destination)
+					   ? departure->worker->host_table
+					   : table_for_outside(destination);
+	departure->leg = departure->table == MAIN_TABLE ? BY_PUNT : BY_ROUTES;
+	return KEEP;
+}
+
+/* Only Linux can judge all of the host's rules. It would refuse a packet that has been given one of its addresses. */
+INLINE bool is_for_host_rules(const struct work *work)
+{
+	const struct ends *to = &work->verdict.to;
+	return ruled_route_to(&to->destination) && work->arrival.origin == FROM_POD && work->verdict.side == CLIENT &&
+	       same_address(&to->source, &work->packet.tuple.ends.source);
+}
+
 /* Chooses the leg and its MTU, or returns why there is none. */
 INLINE enum drop_reason plan_departure(struct departure *departure, u32 *mtu)
 {
@@ -38,7 +63,7 @@ INLINE enum drop_reason plan_departure(struct departure *departure, u32 *mtu)
 	const struct verdict *verdict = &work->verdict;
 	enum exit exit = real_exit(work);
 	*mtu = NO_MTU;
-	if (exit == EXIT_HOST) {
+	if (exit == EXIT_HOST || (exit == EXIT_ROUTE && is_for_host_rules(work))) {
 		departure->leg = TO_HOST;
 	} else if (exit == EXIT_POD) {
 		*mtu = settings->pod_mtu;
@@ -58,8 +83,10 @@ INLINE enum drop_reason plan_departure(struct departure *departure, u32 *mtu)
 		return DROP_NO_PEER;
 	} else if (work->arrival.origin == FROM_HOST) {
 		departure->leg = BY_PUNT;
+		return exit == EXIT_ROUTE ? plan_for_host(departure) : KEEP;
 	} else {
 		*mtu = settings->uplink_mtu;
+		departure->table = exit == EXIT_ROUTE ? table_for_outside(&verdict->to.destination) : MAIN_TABLE;
 	}
 	return KEEP;
 }

@@ -55,19 +55,22 @@ INLINE bool find_passage(struct worker *worker, struct passage *passage, const u
 	if (is_wrapped || (origin != FROM_POD && !passage->is_translated))
 		return false;
 	const struct peer *peer = exit == EXIT_PEER ? peer_to(worker, destination) : NULL;
-	if (peer ? peer->path != PATH_VXLAN && peer->path != PATH_DIRECT : exit != EXIT_ROUTE)
+	if (peer ? peer->path != PATH_VXLAN && peer->path != PATH_DIRECT
+		 : exit != EXIT_ROUTE || ruled_route_to(destination))
 		return false;
 	passage->mtu = !peer			? batch->uplink_mtu
 		       : passage->is_translated ? clib_min(batch->pod_mtu, peer->mtu)
 						: peer->mtu;
+	u32 table = MAIN_TABLE;
 	if (peer && peer->path == PATH_VXLAN) {
 		struct ends to;
 		reverse_into(&to, &passage->answers);
 		passage->peer = peer;
 		passage->hash = entropy_of(&to);
 		destination = &peer->remote;
+		table = table_for_outside(destination);
 	}
-	route_to(worker, MAIN_TABLE, destination);
+	route_to(worker, table, destination);
 	return true;
 }
 

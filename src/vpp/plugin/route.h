@@ -9,6 +9,7 @@
 #include "state.h"
 
 #define MAIN_TABLE 0
+#define FIRST_GATEWAY_TABLE (1U << 30)
 
 INLINE const load_balance_t *paths_to(u32 table, const struct address *address)
 {
@@ -57,6 +58,32 @@ INLINE const struct route *route_to(struct worker *worker, u32 table, const stru
 	return &worker->route;
 }
 
+/* Returns the index of the table that has this id, or else that of the main one. */
+INLINE u32 table_with(u32 id, bool v4)
+{
+	u32 table = fib_table_find(v4 ? FIB_PROTOCOL_IP4 : FIB_PROTOCOL_IP6, id);
+	return table == ~0U ? MAIN_TABLE : table;
+}
+
+INLINE const u32 *ruled_route_to(const struct address *destination)
+{
+	return UNLIKELY(tables[TABLE_ruled_routes].rows.count) ? ruled_route_for(destination) : NULL;
+}
+
+/* For a packet to the outside that Linux has not routed. */
+INLINE u32 table_for_outside(const struct address *destination)
+{
+	const u32 *id = ruled_route_to(destination);
+	return id ? table_with(*id, is_ipv4(destination)) : MAIN_TABLE;
+}
+
+/* For a frame of the host's, whose MAC may stand for a gateway. See uplink/mirror/policy-gateways.ts. */
+INLINE u32 table_for_frame(const vlib_buffer_t *buffer, bool v4)
+{
+	const u8 *mac = buffer->data + vnet_buffer(buffer)->l2_hdr_offset;
+	return table_with(net32(get32(mac + 2)) % FIRST_GATEWAY_TABLE + FIRST_GATEWAY_TABLE, v4);
+}
+
 INLINE struct memif_key memif_key_of(const struct address *pod, u8 protocol, __be16 port)
 {
 	return (struct memif_key){ 8 * (sizeof(struct memif_key) - sizeof(u32)), *pod, 0, protocol, port };
@@ -65,8 +92,7 @@ INLINE struct memif_key memif_key_of(const struct address *pod, u8 protocol, __b
 static void look_up_diversion(struct diversion *diversion)
 {
 	const u32 *id = find_memif_ports(&diversion->key);
-	u32 table = id ? fib_table_find(is_ipv4(&diversion->key.pod) ? FIB_PROTOCOL_IP4 : FIB_PROTOCOL_IP6, *id) : ~0U;
-	diversion->table = table == ~0U ? MAIN_TABLE : table;
+	diversion->table = id ? table_with(*id, is_ipv4(&diversion->key.pod)) : MAIN_TABLE;
 }
 
 /* A pod's memif shares its addresses with the tun, and gets the packets for the ports that the pod has listed. */

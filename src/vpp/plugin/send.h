@@ -49,7 +49,8 @@ static void send_buffer(const struct departure *departure, u32 index)
 	bool v4 = *(u8 *)vlib_buffer_get_current(buffer) >> 4 == 4;
 	buffer->flags |= BUFFER_DECIDED;
 	if (departure->leg == BY_VXLAN)
-		return output_by_routes(worker, MAIN_TABLE, index, buffer, wrap_buffer(departure, buffer));
+		return output_by_routes(worker, table_for_outside(&departure->peer->remote), index, buffer,
+					wrap_buffer(departure, buffer));
 	if (departure->leg == BY_PUNT || departure->leg == TO_HOST) {
 		if (departure->leg == TO_HOST && port_of(interfaces[VLIB_RX])->origin == FROM_HOST)
 			interfaces[VLIB_RX] = ANY_INTERFACE;
@@ -100,8 +101,9 @@ INLINE bool depart_to_peer(struct departure *departure, const struct peer *peer,
 static bool may_be_wrapped_large(const struct departure *departure)
 {
 	struct worker *worker = departure->worker;
-	const struct port *port = route_to(worker, MAIN_TABLE, &departure->peer->remote)->port;
-	return port && port->takes_wrapped_segments && is_ipv4(&departure->peer->remote) &&
+	const struct address *remote = &departure->peer->remote;
+	const struct port *port = route_to(worker, table_for_outside(remote), remote)->port;
+	return port && port->takes_wrapped_segments && is_ipv4(remote) &&
 	       worker->work.packet.length <= MAX_DATAGRAM - OUTER_HEADERS &&
 	       worker->frame.segment_size >= LEAST_OFFLOADED_SEGMENT;
 }
@@ -159,6 +161,8 @@ static bool depart_backwards(struct departure *departure)
 	const struct work *work = &departure->worker->work;
 	const struct ends *ends = &work->packet.tuple.ends;
 	departure->leg = work->arrival.origin == FROM_HOST ? TO_HOST : BY_ROUTES;
+	if (work->arrival.origin == FROM_UPLINK)
+		departure->table = table_for_outside(&ends->source);
 	if (work->arrival.origin != FROM_TUNNEL)
 		return true;
 	const struct node *sender = work->arrival.is_forwarded ? find_nodes(&work->arrival.sender) : NULL;

@@ -107,6 +107,8 @@ struct worker {
 	vlib_buffer_t *buffer;
 	struct frame frame;
 	struct pieces pieces;
+	/* The table of the gateway that Linux has chosen for it, if the host has sent it. */
+	u32 host_table;
 	struct work work;
 
 	/* Empty buffers, for the next frames of plain taps. */
