@@ -12,6 +12,7 @@ import type { Step, World } from "../explain/world.ts";
 import { placeOf } from "../explain/world.ts";
 import { Namespace } from "../linux/namespace.ts";
 import { findLink } from "../linux/netlink/link.ts";
+import { mayDivert } from "../linux/netlink/rules.ts";
 import { hostPrefix } from "../model/address.ts";
 import { endText, protocolName } from "../model/flow.ts";
 import { isNodeOwner } from "../model/owners.ts";
@@ -40,6 +41,7 @@ async function worldOf({ model, local }: Survey, dataplane: Dataplane, builder: 
       return peer?.path === "vxlan" && forwarding.has(peer.remote);
     },
     dataplane: dataplane.name,
+    mayDivert: (address) => mayDivert(local.host.policy, hostPrefix(address)),
     routeTo(address) {
       const route = hostRouteTo(local.host, hostPrefix(address));
       const link = route && findLink(Namespace.own.netlink, route.link);

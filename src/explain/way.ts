@@ -62,7 +62,8 @@ function routeSteps(world: World, client: Place, server: Place): Step[] {
   }
   if (server.kind === "pod") return server.node ? [peerStep(world, server, true)] : [];
   const route = world.routeTo(server.address);
-  if (!route) return [{ what: "route", says: `The host has no route to ${server.address}.`, stops: true }];
+  const doubt = world.mayDivert(server.address) ? " An `ip rule` of the host may decide otherwise." : "";
+  if (!route) return [{ what: "route", says: `The host has no route to ${server.address}.${doubt}`, stops: !doubt }];
   const peer = server.node && world.peer(server.node.name);
   if (client.kind === "pod" && peer?.path === "wireguard")
     return [
@@ -72,7 +73,7 @@ function routeSteps(world: World, client: Place, server: Place): Step[] {
         owners: [OWNERS.peer(peer.name)],
       },
     ];
-  const says = `The host's route to ${route.prefix} leads out by ${route.link}, with an MTU of ${route.mtu}.`;
+  const says = `The host's route to ${route.prefix} leads out by ${route.link}, with an MTU of ${route.mtu}.${doubt}`;
   return [...masqueradeStep(world, client, server), { what: "route", says, owners: [OWNERS.route(route.prefix)] }];
 }
 

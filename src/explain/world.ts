@@ -32,6 +32,8 @@ export interface World {
   readonly dataplane: DataplaneName;
   peer(name: string): CompiledPeer | undefined;
   routeTo(address: string): HostRoute | undefined;
+  /** Whether the host's policy routing may overrule that route, which is the main table's. */
+  mayDivert(address: string): boolean;
 }
 
 /** Who has an address. */

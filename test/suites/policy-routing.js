@@ -94,6 +94,23 @@ export function policyRoutingSuite(boot, dataplane) {
     await expectReached("a-pod", PUBLIC[family], SECOND[family]);
   });
 
+  it("leads a pod that keeps its address, also through a service, and explain mentions the rule", async () => {
+    const { a, b } = shared.lab;
+    const { config } = a;
+    const outside = {
+      name: "outside",
+      clusterIPs: ["10.96.0.2"],
+      ports: ["tcp", "udp"].map((protocol) => ({ protocol, port: 8080, backends: [`${HIDDEN[0]}:8080`] })),
+    };
+    await b.sh(`ip route add ${a.pod.addresses[0]} via ${a.addresses[0]}`);
+    await rule(0, `to ${HIDDEN[0]} lookup 77`);
+    expect(await a.reload({ masquerade: { except: [HIDDEN[0]] }, services: [outside] })).toContain("reloaded");
+    for (const address of [HIDDEN[0], "10.96.0.2"])
+      for (const udp of [false, true]) await expectReached("a-pod", address, a.pod.addresses[0], { udp });
+    expect((await a.cli("explain", a.pod.addresses[0], `${HIDDEN[0]}:8080`)).stdout).toContain("ip rule");
+    await a.reload({ masquerade: {}, services: config.services });
+  });
+
   it("keeps pods from what a rule prohibits", async () => {
     const { lab } = shared;
     await lab.tcp("a-pod", "ext", Lab.EXT[0], 1000);

@@ -1,5 +1,5 @@
 /** Policy routing: the host's rules, and the tables besides the main one that they lead to. */
-import { defaultPrefix, FAMILIES, type Family, fromBytes, networkOf } from "../../model/address.ts";
+import { contains, defaultPrefix, FAMILIES, type Family, fromBytes, networkOf } from "../../model/address.ts";
 import { ignoring } from "../libc.ts";
 import { AF } from "./address.ts";
 import { Attributes, join, u8Attribute, u32, u32Attribute } from "./attributes.ts";
@@ -50,6 +50,14 @@ export interface PolicyRouting {
 }
 
 export const isOtherTable = (table: number): boolean => table !== TABLE.MAIN && table !== TABLE.LOCAL;
+
+/** Whether a rule may refuse a packet to this prefix, or route it by another table. */
+export const mayDivert = ({ rules, routes }: PolicyRouting, prefix: string): boolean =>
+  rules.some(
+    ({ table, to }) =>
+      contains(to, prefix) &&
+      (table === undefined || routes.some((route) => route.table === table && contains(route.prefix, prefix))),
+  );
 
 function parseRule(body: Buffer): Rule | undefined {
   const family = FAMILIES.find((each) => AF[each] === body[0]);
