@@ -2,13 +2,7 @@
 # Builds dist/. With ARCH=x64 or ARCH=arm64, the native programs are for that architecture.
 set -eu
 cd "$(dirname "$0")/.."
-case ${ARCH:-} in
-  '') ;;
-  x64 | amd64 | x86_64) CC=${CC:-x86_64-linux-gnu-gcc} ;;
-  arm64 | aarch64) CC=${CC:-aarch64-linux-gnu-gcc} ;;
-  *) echo "ARCH is $ARCH, and has to be x64 or arm64." >&2 && exit 1 ;;
-esac
-command -v "${CC:-cc}" >/dev/null || { echo "The C compiler ${CC:-cc} is not on PATH. Install it first." >&2; exit 1; }
+. scripts/compiler.sh
 rm -rf dist
 tsc
 chmod +x dist/src/cli/main.js dist/binapi-gen/main.js
@@ -17,10 +11,10 @@ esbuild src/kubectl/main.ts --bundle --platform=node --target=node20 --outfile=d
   --define:VERSION="$(node -p 'JSON.stringify(require("./package.json").version)')" --define:import.meta.url='""' --log-level=warning
 chmod +x dist/kubectl-tapwright.cjs
 mkdir -p dist/native
-static() { ${CC:-cc} -std=gnu11 -Os -Wall -Wextra -Werror -static -s -o "dist/native/$1" "$2"; }
+static() { $CC -std=gnu11 -Os -Wall -Wextra -Werror -static -s -o "dist/native/$1" "$2"; }
 static tapwright-cni src/cni/plugin.c
 static tapwright-guard src/guard/guard.c
-${CC:-cc} -std=gnu11 -Os -Wall -Wextra -Werror -shared -fPIC -s -o dist/native/tapwright-poll-limit.so src/vpp/poll-limit.c
+$CC -std=gnu11 -Os -Wall -Wextra -Werror -shared -fPIC -s -o dist/native/tapwright-poll-limit.so src/vpp/poll-limit.c
 for source in src/ebpf/bpf/datapath.c src/uplink/drivers/xsk.c src/uplink/wire/tunnel-offload.c; do
   # BPF is the same on both architectures, so this machine's headers serve.
   ${CLANG:-clang} -target bpf -mcpu=v3 -O2 -g -Wall -Werror -fdebug-prefix-map="$PWD"=. \

@@ -23,7 +23,10 @@ cp "$root"/config/container/* "$context"
 # What `npm pack` would make, without building again.
 cp -a "$root/package.json" "$root/dist" "$root/config" "$root/docs" "$root/CHANGELOG.md" "$context/package"
 if [ "${VPP:-none}" != none ]; then
-  if [ -d "$VPP/include" ]; then sh "$root/src/vpp/plugin/build.sh" "$context/package/dist/native" "$VPP"; fi
+  if [ -d "$VPP/include" ]; then
+    . "$root/scripts/compiler.sh"
+    sh "$root/src/vpp/plugin/build.sh" "$context/package/dist/native" "$VPP"
+  fi
   [ -e "$context/package/dist/native/tapwright_plugin.so" ] ||
     { echo "VPP=$VPP has no include/ to build the plugin against, and dist/ has no plugin." >&2; exit 1; }
 fi
