@@ -84,7 +84,15 @@ function story(layout) {
     for (const address of Lab.EXT) await lab.tcp("pod", "ext", address, 200_000);
     expect(await lab.delivers("pod", "ext", Lab.EXT[0], [100, 1400, 4000])).toBe(true);
     if (bond) await lab.until(hasBothMembers);
-    expect(await a.cli("verify")).toMatchObject({ code: 0 });
+    const { code, stdout, stderr } = await a.cli("verify");
+    expect(code, stdout + stderr).toBe(0);
+  });
+
+  it.runIf(bond)("is not taken for a NIC that has stopped receiving", async () => {
+    const { lab, a } = shared;
+    const { pid } = (await a.status()).vpp;
+    await lab.sh("rtr", `ping -c 40 ${a.addresses[0]}`);
+    expect([(await a.status()).vpp.pid, await a.log()]).toEqual([pid, expect.not.stringContaining("no unicast")]);
   });
 
   it.runIf(vlan)("tags the host's broadcasts and announcements, and lets a pod reach the other VLAN", async () => {

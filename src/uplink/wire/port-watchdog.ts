@@ -83,14 +83,16 @@ export function watchPorts(
     const stats = await segment.read(/^\/if\/(rx-unicast|tx)$|^\/err\/.*-tx\//).finally(() => segment.close());
     for (const [position, { name, index, port: own, isBond }] of uplinks.entries()) {
       const ports = await portsOf(vpp, own, isBond);
-      const packets = (counter: string): number =>
-        ports.reduce((sum, port) => sum + ((stats.get(counter) as Combined[])[port]?.packets ?? 0), 0);
+      const packets = (counter: string, links: Iterable<number>): number =>
+        [...links].reduce((sum, port) => sum + ((stats.get(counter) as Combined[])[port]?.packets ?? 0), 0);
       const hasCarrier = ((findLink(Namespace.own.netlink, index)?.flags ?? 0) & IFF.LOWER_UP) !== 0;
       const failures = [...stats].filter(([counter]) =>
         ports.some((port) => counter.startsWith(`/err/${vpp.firstNames.get(port)}-tx/`)),
       );
       const refused = failures.reduce((sum, [, count]) => sum + Number(count), 0);
-      const reading = { received: packets("/if/rx-unicast"), sent: packets("/if/tx"), refused, hasCarrier };
+      // With DPDK, VPP counts a member's packets only after it has made them the bond's.
+      const received = packets("/if/rx-unicast", new Set([...ports, vpp.index(own)]));
+      const reading = { received, sent: packets("/if/tx", ports), refused, hasCarrier };
       if (jams[position]?.hasStopped(reading))
         lost(`${name}: the NIC has taken no packet to send for ${JAM_MS / 1000} s`);
       else if (silences[position]?.hasStopped(reading))
