@@ -12,7 +12,7 @@ case $1 in demo | fuzz) ;; hardware) packages="$packages iperf3" ;; *) packages=
 if [ "$(dpkg-query -W -f '${db:Status-Status}' vpp 2>/dev/null)" = installed ]; then packages="$packages vpp-dev libvppinfra-dev"; fi
 [ "$1" != bench ] || packages="$packages iperf3 iptables containernetworking-plugins wireguard-go wireguard-tools"
 case $1 in test | cluster) packages="$packages iptables dnsmasq-base busybox-static" ;; esac
-[ "$1" != test ] || packages="$packages bpftool containernetworking-plugins tcpdump traceroute iputils-arping bird2 iperf3 qemu-system-x86 cpio kmod xz-utils zstd git zsh"
+[ "$1" != test ] || packages="$packages bpftool containernetworking-plugins tcpdump traceroute iputils-arping bird2 iperf3 qemu-system-x86 curl cpio kmod xz-utils zstd git zsh"
 if { [ "$1" = test ] || [ "$1" = bench ]; } && command -v vpp >/dev/null; then
   packages="$packages podman"
   # VPP's own Python client is the oracle for the codec, and a peer in the benchmark.

@@ -3,11 +3,21 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { Machine, PROBE, ROOT } from "./machine.js";
 
-export const guestKernel = () => execFileSync("sh", [`${ROOT}test/rig/guest-kernel.sh`], { encoding: "utf8" }).trim();
+const folderFrom = (script, args, env) =>
+  execFileSync("sh", [`${ROOT}test/rig/${script}`, ...args], {
+    encoding: "utf8",
+    env: { ...process.env, ...env },
+  }).trim();
+
+/** `release` is the codename of a Debian whose kernel to take, unless TAPWRIGHT_KERNEL_DEBS names another. */
+export function guestKernel(release) {
+  const debs = process.env.TAPWRIGHT_KERNEL_DEBS ?? (release && folderFrom("debian-kernel.sh", [release]));
+  return folderFrom("guest-kernel.sh", [], { TAPWRIGHT_KERNEL_DEBS: debs });
+}
 
 /** A QEMU guest with the distribution's kernel. It sees this computer's files read-only, and has no NIC. */
-export async function bootGuest(extra = [], kernelOptions = "", { launcher = [], thread = "multi" } = {}) {
-  const folder = guestKernel();
+export async function bootGuest(extra = [], kernelOptions = "", { launcher = [], thread = "multi", release } = {}) {
+  const folder = guestKernel(release);
   const scratch = mkdtempSync(`${tmpdir()}/tapwright-guest-`);
   // With norandmaps, QEMU translates a program's code once instead of once per process.
   const options = `console=ttyS0 quiet panic=-1 mitigations=off norandmaps net.ifnames=0 ${kernelOptions} PROBE=${PROBE} KERNEL=${folder} SEARCH=${process.env.PATH}`;

@@ -51,7 +51,8 @@ struct tuple {
 
 /*
  * Returns `value`, which the caller knows to be below `limit`, a power of two, in a form that shows the verifier so.
- * Older kernels forget what a comparison proved once the value has been on the stack.
+ * Older kernels forget what a comparison proved once the value has been on the stack, and Linux 6.12 forgets the bounds
+ * of a value once a sum that was made of it has been compared.
  */
 INLINE __u64 below(__u64 value, __u64 limit)
 {

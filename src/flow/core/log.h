@@ -60,8 +60,8 @@ STEP int log_flow(struct work *work, __u32 number, __u32 reason)
 INLINE void count_packet(struct flow *flow, struct log_entry *entry, __u64 holder, __u64 side, __u32 length)
 {
 	if (entry && entry->holder == holder) {
-		entry->packets[side]++;
-		entry->bytes[side] += length;
+		entry->packets[below(side, 2)]++;
+		entry->bytes[below(side, 2)] += length;
 	} else if (flow->log_place) {
 		/* The first entry is always in the cache. */
 		flow->log_place = 0;

@@ -99,9 +99,9 @@ INLINE void follow_tcp(struct flow *flow, __u64 side, const struct segment *segm
 		return;
 	if (segment->flags & (BIT_FIN | BIT_RST) || has_ended(flow))
 		follow_closing(flow, side, segment);
-	if (segment->flags & BIT_ACK &&
-	    !is_within(segment->acknowledgement, flow->acknowledged[side], ACKNOWLEDGEMENT_STEP))
-		flow->acknowledged[side] = segment->acknowledgement;
+	__u32 *acknowledged = &flow->acknowledged[below(side, 2)];
+	if (segment->flags & BIT_ACK && !is_within(segment->acknowledgement, *acknowledged, ACKNOWLEDGEMENT_STEP))
+		*acknowledged = segment->acknowledgement;
 }
 
 INLINE void follow_datagrams(struct flow *flow, __u64 side, __u32 now)
