@@ -15,7 +15,7 @@ import { networkProblems } from "../network/resources.ts";
 import { keyFileProblems } from "../peer/key.ts";
 import { unlistedAddresses } from "../peer/unlisted.ts";
 import { driverNamed } from "../uplink/drivers/index.ts";
-import { policyExcesses } from "../uplink/mirror/policy-routes.ts";
+import { unfollowedPolicy } from "../uplink/mirror/policy-routes.ts";
 import { carriedWith, lowerOf, stackObjections } from "../uplink/takeover/stack.ts";
 import { podsFor } from "../vpp/startup.ts";
 
@@ -89,7 +89,7 @@ export function takeoverProblems({ settings, podCidrs }: NodeView, host: Host): 
       ...[
         ...dependents(takeSnapshot(link), carriedWith(link)),
         ...stackObjections(link, indexes),
-        ...policyExcesses(host, [link.index]),
+        ...unfollowedPolicy(host, [link.index]),
         ...sharedSubnets(link, links, host),
       ].map((what) => `${link.name}: cannot hand it to VPP: ${what}. Remove that, or set dataplane: ebpf.`),
     ]),

@@ -93,7 +93,10 @@ export class Host {
         return changed();
       }
       if (isRoute && !isHostRoute(body)) return;
-      if ((type === RTM_NEWNEIGH || type === RTM_DELNEIGH) && isOurNeighbour(body)) return;
+      if ((type === RTM_NEWNEIGH || type === RTM_DELNEIGH) && isOurNeighbour(body)) {
+        const gone = type === RTM_DELNEIGH ? parseNeighbour(body) : undefined;
+        if (!gone || !this.#isPolicyGateway(gone)) return;
+      }
       this.#queue.push({ ...message, body: Buffer.from(body) });
       changed();
     };
@@ -174,11 +177,17 @@ export class Host {
     return reachable.map(({ prefix }) => hostPrefix(addressOf(prefix)));
   }
 
+  #isPolicyGateway({ link, address }: Neighbour): boolean {
+    return this.policy.routes.some(({ hops }) => hops.some((hop) => hop.link === link && hop.gateway === address));
+  }
+
   #apply({ type, flags, body }: NetlinkMessage): void {
     if (type === RTM_NEWROUTE || type === RTM_DELROUTE) this.#routes.apply(type, flags, body);
     else if (type === RTM_NEWNEIGH || type === RTM_DELNEIGH) {
       const neighbour = parseNeighbour(body);
-      if (neighbour) this.#setNeighbour(neighbourKey(neighbour), type === RTM_NEWNEIGH ? neighbour : undefined);
+      // Without our entry, the host's rules have no effect. A change of its link has that put back at once.
+      if (neighbour && isOurNeighbour(body)) this.#noteLink(neighbour.link);
+      else if (neighbour) this.#setNeighbour(neighbourKey(neighbour), type === RTM_NEWNEIGH ? neighbour : undefined);
     } else if (type === RTM_NEWADDR || type === RTM_DELADDR) {
       this.#changed.renewed = true;
       // The address may be back by the time that it is read, but the routes that hung on it are not.

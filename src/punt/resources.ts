@@ -149,7 +149,7 @@ export function puntResources(uplinks: readonly UplinkView[]): Resource[] {
     ...multicastResources(uplinks),
     ...uplinks.flatMap(({ wire, tap, position }) => [
       corePort({ link: wire, origin: "uplink", number: uplinkNumber(position) }),
-      corePort({ link: tap, origin: "host", number: 0 }),
+      corePort({ link: tap, origin: "host", number: position }),
     ]),
     vppFilter({
       place: "punt",

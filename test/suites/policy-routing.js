@@ -102,12 +102,16 @@ export function policyRoutingSuite(boot, dataplane) {
       clusterIPs: ["10.96.0.2"],
       ports: ["tcp", "udp"].map((protocol) => ({ protocol, port: 8080, backends: [`${HIDDEN[0]}:8080`] })),
     };
+    await a.sh(
+      "nft 'add table ip wall; add chain ip wall strict { type filter hook forward priority 0; ct state invalid drop; }'",
+    );
     await b.sh(`ip route add ${a.pod.addresses[0]} via ${a.addresses[0]}`);
     await rule(0, `to ${HIDDEN[0]} lookup 77`);
     expect(await a.reload({ masquerade: { except: [HIDDEN[0]] }, services: [outside] })).toContain("reloaded");
     for (const address of [HIDDEN[0], "10.96.0.2"])
       for (const udp of [false, true]) await expectReached("a-pod", address, a.pod.addresses[0], { udp });
     expect((await a.cli("explain", a.pod.addresses[0], `${HIDDEN[0]}:8080`)).stdout).toContain("ip rule");
+    await a.sh("nft delete table ip wall");
     await a.reload({ masquerade: {}, services: config.services });
   });
 
@@ -131,6 +135,31 @@ export function policyRoutingSuite(boot, dataplane) {
     await lab.tcp("a-pod", "c-pod", c.pod.addresses[0]);
     expect(await a.status()).toMatchObject({ problems: [] });
   });
+
+  it("sends no tunnel packet to a destination that a rule prohibits", async () => {
+    const { lab, c } = shared;
+    const isDelivered = () => lab.delivers("a-pod", "c-pod", c.pod.addresses[0]);
+    await lab.until(isDelivered);
+    await rule(0, `to ${c.addresses[0]} prohibit`);
+    await lab.until(async () => !(await isDelivered().catch(() => false)));
+  });
+
+  it.runIf(dataplane === "vpp")("puts back a gateway's neighbour entry that is deleted", async () => {
+    const { lab, a } = shared;
+    await a.sh(`ip neighbour delete ${GATEWAY[0]} dev eth0`);
+    await lab.until(() => lab.pings("a", HIDDEN[0], "-m 1"));
+  });
+
+  it.runIf(dataplane === "vpp")(
+    "names an on-link route that only a mark leads to, and keeps other traffic off it",
+    async () => {
+      const { lab, a } = shared;
+      await a.sh("ip route add 203.0.113.0/24 dev eth0 table 77");
+      await a.ready(({ problems }) => problems.join().includes("table 77 has 203.0.113.0/24 on the link"));
+      for (const source of ["a", "a-pod"]) await lab.tcp(source, "ext", Lab.EXT[0], 1000);
+      await a.sh("ip route delete 203.0.113.0/24 table 77");
+    },
+  );
 
   it.runIf(dataplane === "vpp")("shows no pod's address outside when a flow's rule goes", async () => {
     const { lab, a } = shared;

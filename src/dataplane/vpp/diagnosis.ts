@@ -8,7 +8,7 @@ import { gauge } from "../../model/sample.ts";
 import { JUMBO_MTU } from "../../uplink/drivers/driver.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
 import { withDrivers } from "../../uplink/drivers/startup-settings.ts";
-import { policyExcesses } from "../../uplink/mirror/policy-routes.ts";
+import { unfollowedPolicy } from "../../uplink/mirror/policy-routes.ts";
 import { readCounters } from "../../vpp/counters.ts";
 import { countDrops, recordDrops } from "../../vpp/drops.ts";
 import { FlowFile } from "../../vpp/flow-file-kind.ts";
@@ -30,7 +30,7 @@ function uplinkWarnings({ takeover, host }: LocalNode, views: readonly UplinkVie
   const taken = takeover.record?.uplinks ?? [];
   const ignored = [
     ...taken.flatMap(({ snapshot }) => unmirroredRoutes(snapshot).map((what) => `${snapshot.link.name}: ${what}`)),
-    ...views.flatMap(({ name, index }) => policyExcesses(host, [index]).map((what) => `${name}: ${what}`)),
+    ...views.flatMap(({ name, index }) => unfollowedPolicy(host, [index]).map((what) => `${name}: ${what}`)),
   ];
   const beyondFrames = views.flatMap(({ name, mtu, driver, position }) => {
     const received = Math.max(JUMBO_MTU, taken[position]?.nic.mtu ?? 0);

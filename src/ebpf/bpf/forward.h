@@ -28,6 +28,15 @@ INLINE const struct peer *peer_of(const struct verdict *verdict)
 	return node ? &node->tunnel : NULL;
 }
 
+/*
+ * Whether a pod's packet is to pass the kernel by, as the other direction does. Conntrack would otherwise call it
+ * invalid. All pieces of a datagram take one way, and a later one may find its first forgotten.
+ */
+INLINE bool goes_straight_out(const struct work *work)
+{
+	return work->verdict.exit == EXIT_ROUTE && work->verdict.flags & FLOW_DIRECT && !work->packet.is_fragment;
+}
+
 STEP int forward_unchanged(struct __sk_buff *skb, struct work *work, __u32 pod_mtu)
 {
 	if (!work)
@@ -46,9 +55,7 @@ STEP int forward_unchanged(struct __sk_buff *skb, struct work *work, __u32 pod_m
 			work->packet.has_options = false;
 		if ((result = route(skb, work, peer->mtu)) == GO_ON)
 			return to_peer(skb, work, peer, false);
-	} else if (is_from_pod && verdict->exit == EXIT_ROUTE && verdict->flags & FLOW_DIRECT &&
-		   !work->packet.is_fragment) {
-		/* All pieces of a datagram take one way, and a later one may find its first forgotten. */
+	} else if (is_from_pod && goes_straight_out(work)) {
 		result = to_wire(skb, work);
 	}
 	return result == TO_KERNEL && is_from_pod ? route_by_kernel(skb, work) : result;
@@ -86,8 +93,11 @@ STEP int send_translated(struct __sk_buff *skb, struct work *work)
 	if (verdict->exit == EXIT_HOST)
 		return is_from_host || (verdict->side == SERVER && verdict->flags & FLOW_TO_BACKEND) ? turn_back(skb)
 												     : TO_KERNEL;
-	if (is_left_to_kernel(work))
-		return route_by_kernel(skb, work);
+	if (is_left_to_kernel(work)) {
+		bool is_direct = goes_straight_out(work) && !(verdict->flags & FLOW_MASQUERADED);
+		int result = is_direct ? to_wire(skb, work) : TO_KERNEL;
+		return result == TO_KERNEL ? route_by_kernel(skb, work) : result;
+	}
 	if (work->arrival.is_routed && !(verdict->flags & FLOW_TO_BACKEND))
 		return TO_KERNEL;
 	if (verdict->exit == EXIT_VACANT && !has_route(skb, work))

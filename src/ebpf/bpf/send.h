@@ -140,7 +140,7 @@ STEP int to_wire(struct __sk_buff *skb, struct work *work)
 		.tot_len = wire_length(skb, ETH_HLEN, &work->packet),
 		.ifindex = skb->ifindex,
 	};
-	describe_ends(&lookup, &work->packet.tuple.ends);
+	describe_ends(&lookup, &work->verdict.to);
 	if (!leaves_by_uplink(skb, &lookup))
 		return TO_KERNEL;
 	int result = route(skb, work, ~0U);

@@ -17,8 +17,9 @@ import type { Mirror } from "./routes.ts";
 
 /** Each has a table in VPP, which takes some 300 kB of its heap. */
 export const MAX_GATEWAYS = 256;
-/** vpp/plugin/route.h finds a gateway's table by this number and the end of its MAC. */
+/** vpp/plugin/route.h finds a gateway's table by these numbers, its uplink and the end of its MAC. */
 const FIRST_TABLE = 2 ** 30;
+const UPLINK_STEP = 2 ** 26;
 
 type NextHop = Pick<Hop, "link" | "gateway">;
 
@@ -40,6 +41,13 @@ export function policyGateways({ policy }: Host, links: readonly number[]): Gate
   return [...gateways.values()];
 }
 
+/**
+ * Whether an on-link route of another table may go into VPP's main one, where it holds for all traffic. VPP has no other
+ * place for it, so that is done unless only a mark or the like leads to it.
+ */
+export const mayGoToMainTable = ({ policy }: Host, route: Route): boolean =>
+  policy.rules.some(({ table, holdsFor }) => table === route.table && holdsFor === "all");
+
 /** A static neighbour of the operator's keeps its MAC. */
 function staticMac(host: Host, { link, gateway = "" }: NextHop): string | undefined {
   const neighbour = host.neighbour(link, gateway);
@@ -49,8 +57,11 @@ function staticMac(host: Host, { link, gateway = "" }: NextHop): string | undefi
 const madeUpMac = ({ link, gateway }: NextHop): string =>
   `06:ca:${macFromBytes(createHash("sha256").update(`${link} ${gateway}`).digest().subarray(0, 4))}`;
 
-export const gatewayTable = (host: Host, hop: NextHop): number =>
-  FIRST_TABLE + (Buffer.from(macToBytes(staticMac(host, hop) ?? madeUpMac(hop))).readUInt32BE(2) % FIRST_TABLE);
+/** `links` are the uplinks, in their order. A router may have one MAC on several of them. */
+export function gatewayTable(host: Host, links: readonly number[], hop: NextHop): number {
+  const mac = Buffer.from(macToBytes(staticMac(host, hop) ?? madeUpMac(hop)));
+  return FIRST_TABLE + ((mac.readUInt32BE(2) + links.indexOf(hop.link) * UPLINK_STEP) % FIRST_TABLE);
+}
 
 /** Returns the static neighbours that the uplink's tap needs. */
 export function gatewayNeighbours(host: Host, { index }: UplinkView): { address: string; mac: string }[] {
@@ -65,7 +76,7 @@ export function gatewayTables(
   serviceCidrs: readonly string[],
 ): Resource[] {
   const tableOf = ({ route, ...hop }: Gateway): Resource[] => {
-    const [id, family] = [gatewayTable(host, hop), familyOf(route.prefix)];
+    const [id, family] = [gatewayTable(host, links, hop), familyOf(route.prefix)];
     return [
       vppTable({ id, family }),
       ...mirror.copies(id, route.prefix, [route]),
@@ -74,7 +85,7 @@ export function gatewayTables(
     ];
   };
   return [
-    ...mirror.attached(host.policy.routes),
+    ...mirror.attached(host.policy.routes.filter((route) => mayGoToMainTable(host, route))),
     ...policyGateways(host, links).slice(0, MAX_GATEWAYS).flatMap(tableOf),
   ];
 }

@@ -3,22 +3,36 @@
  * rule may take away from the main table. Linux gets the flows that pods open to those, and judges its rules itself.
  *
  * It cannot route what has one of its own addresses, such as a tunnel's packet or the answer of a NodePort. So a row's
- * value is the VPP table for those: that of the gateway which the rules by destination lead to, or else zero.
+ * value is the VPP table for those: that of the gateway which the rules by destination lead to, an empty one if they
+ * refuse the packet or lead it to another link, or else zero.
  */
+
 import { byPrefix, rowHandler, rowKind } from "../../flow/row-kind.ts";
 import type { Tables } from "../../flow/table.ts";
 import type { Host } from "../../linux/host.ts";
 import { u32 } from "../../linux/netlink/attributes.ts";
 import { ROUTE_TYPE, type Route, TABLE } from "../../linux/netlink/route.ts";
 import type { Rule } from "../../linux/netlink/rules.ts";
-import { addressOf, contains, familyOf, lengthOf, networkOf, overlaps } from "../../model/address.ts";
+import {
+  addressOf,
+  FAMILIES,
+  familyOf,
+  isLinkLocal6,
+  lengthOf,
+  networkOf,
+  overlaps,
+  rangeOf,
+} from "../../model/address.ts";
+import type { Span } from "../../model/prefixes.ts";
 import type { Handler, Resource } from "../../reconcile/kind.ts";
+import { vppTable } from "../../vpp/route-kinds.ts";
 import { usesUplink } from "./other-exits.ts";
-import { gatewayTable, MAX_GATEWAYS, policyGateways } from "./policy-gateways.ts";
+import { gatewayTable, MAX_GATEWAYS, mayGoToMainTable, policyGateways } from "./policy-gateways.ts";
 
 /** The rows are part of the node's own resources, which are built whole at each change. */
 const MAX_ROUTES = 2000;
 const MAX_RULES = 256;
+const EMPTY_TABLE = 7600;
 
 const ruledRow = rowKind<number>("ruled_routes");
 
@@ -52,6 +66,7 @@ class Rules {
   /** The routes of the tables that are past the limit. Such a table counts as having every destination. */
   readonly unread: Route[][] = [];
   readonly #tables = new Map<string, OtherTable | "unread">();
+  readonly #ranges = new Map<string, Span>();
 
   constructor({ policy }: Host) {
     this.all = policy.rules.filter(({ holdsFor }) => holdsFor !== "none");
@@ -65,19 +80,32 @@ class Rules {
     }
   }
 
+  /** Each rule is compared with each route, so no prefix is parsed twice. */
+  contains(outer: string, inner: string): boolean {
+    const [[first, last], [innerFirst, innerLast]] = [this.#rangeOf(outer), this.#rangeOf(inner)];
+    return first <= innerFirst && innerLast <= last && familyOf(outer) === familyOf(inner);
+  }
+
+  #rangeOf(prefix: string): Span {
+    const range = this.#ranges.get(prefix) ?? rangeOf(prefix);
+    this.#ranges.set(prefix, range);
+    return range;
+  }
+
   /** Returns prefixes that cover all that the rule may take from the main table. */
   destinationsOf({ table, to }: Rule): string[] {
     const other = this.#tables.get(tableKey(table, to));
     if (table === undefined || !(other instanceof OtherTable)) return [to];
-    return [...(other.lookUp(to) ? [to] : []), ...[...other.best.keys()].filter((prefix) => contains(to, prefix))];
+    return [...(other.lookUp(to) ? [to] : []), ...[...other.best.keys()].filter((prefix) => this.contains(to, prefix))];
   }
 
   /** Returns the route that the rules by destination lead to, unless that is in doubt or in the main table. */
-  routeTo(prefix: string): Route | undefined {
+  routeTo(prefix: string): Route | "refused" | undefined {
     for (const { table, from, to, holdsFor } of this.all) {
-      if (lengthOf(from) > 0 || !contains(to, prefix)) continue;
+      if (lengthOf(from) > 0 || !this.contains(to, prefix)) continue;
       const other = this.#tables.get(tableKey(table, to));
-      if (table === undefined || table === TABLE.MAIN || !(other instanceof OtherTable)) return undefined;
+      if (table === undefined) return holdsFor === "all" ? "refused" : undefined;
+      if (table === TABLE.MAIN || !(other instanceof OtherTable)) return undefined;
       const route = other.lookUp(prefix);
       if (route) return holdsFor === "all" ? route : undefined;
     }
@@ -85,15 +113,29 @@ class Rules {
   }
 }
 
-/** Says which limits the host's policy routing passes on these links. */
-export function policyExcesses(host: Host, links: readonly number[]): string[] {
+/** Says what VPP would not follow of the policy routing that concerns these links. */
+export function unfollowedPolicy(host: Host, links: readonly number[]): string[] {
   const rules = new Rules(host);
   const isOurs = (route: Route): boolean => usesUplink(route, (link) => links.includes(link));
-  return [
+  const passed = [
     ...(policyGateways(host, links).length > MAX_GATEWAYS ? [`${MAX_GATEWAYS} gateways`] : []),
     ...(rules.all.length > MAX_RULES ? [`${MAX_RULES} rules`] : []),
     ...(rules.unread.flat().some(isOurs) ? [`${MAX_ROUTES} routes`] : []),
-  ].map((limit) => `its policy routing has more than the ${limit} that VPP follows`);
+  ];
+  const isOnLink = (route: Route): boolean => isOurs(route) && route.hops.some(({ gateway }) => !gateway);
+  const lost = host.policy.routes.find(
+    (route) =>
+      isOnLink(route) &&
+      !isLinkLocal6(route.prefix) &&
+      !host.routes.get(route.prefix)?.some(isOnLink) &&
+      !mayGoToMainTable(host, route),
+  );
+  return [
+    ...passed.map((limit) => `its policy routing has more than the ${limit} that VPP follows`),
+    ...(lost
+      ? [`table ${lost.table} has ${lost.prefix} on the link, and VPP cannot route it so for only some packets`]
+      : []),
+  ];
 }
 
 /** `pods` has this node's pod ranges. */
@@ -105,12 +147,15 @@ export function ruledRoutes(host: Host, links: readonly number[], pods: readonly
   const taken = [...new Set(relevant.flatMap((rule) => rules.destinationsOf(rule)))];
   // A rule for the main table may cut a hole into what a later one takes.
   const holes = relevant.flatMap(({ table, to }) =>
-    table === TABLE.MAIN && taken.some((prefix) => contains(prefix, to)) ? to : [],
+    table === TABLE.MAIN && taken.some((prefix) => rules.contains(prefix, to)) ? to : [],
   );
   const tableFor = (prefix: string): number => {
     const route = rules.routeTo(prefix);
-    const hop = route?.hops.find(({ link, gateway }) => gateway && links.includes(link));
-    return hop ? gatewayTable(host, hop) : 0;
+    if (route === undefined) return 0;
+    const hop = route === "refused" ? undefined : route.hops.find(({ link }) => links.includes(link));
+    if (!hop) return EMPTY_TABLE;
+    return hop.gateway ? gatewayTable(host, links, hop) : 0;
   };
-  return [...taken, ...holes].map((key) => ruledRow({ key, value: tableFor(key) }));
+  const rows = [...taken, ...holes].map((key) => ruledRow({ key, value: tableFor(key) }));
+  return rows.length > 0 ? [...FAMILIES.map((family) => vppTable({ id: EMPTY_TABLE, family })), ...rows] : [];
 }

@@ -47,6 +47,8 @@ INLINE bool find_passage(struct worker *worker, struct passage *passage, const u
 	passage->peer = NULL;
 	const struct address *destination = &passage->answers.source;
 	if (LIKELY(exit == EXIT_POD)) {
+		if (origin == FROM_UPLINK && side == SERVER && ruled_route_to(&flow->ends[SERVER].source))
+			return false;
 		passage->mtu = batch->pod_mtu;
 		route_to(worker, table_for_pod(worker, destination, key.protocol, passage->answers.source_port),
 			 destination);

@@ -187,7 +187,7 @@ static __attribute__((__noinline__)) void receive_packet(struct worker *worker, 
 		return drop_packet(worker, DROP_NO_PATH);
 	}
 	if (port->origin == FROM_HOST)
-		worker->host_table = table_for_frame(worker->buffer, version == 4);
+		worker->host_table = table_for_frame(worker->buffer, port, version == 4);
 	bool is_from_network = port->origin == FROM_UPLINK || port->origin == FROM_TUNNEL;
 	if (!read_datagram(worker, version) ||
 	    (is_from_network && tables[TABLE_networks].rows.count && take_network_frame(worker)) ||

@@ -10,6 +10,7 @@
 
 #define MAIN_TABLE 0
 #define FIRST_GATEWAY_TABLE (1U << 30)
+#define UPLINK_STEP (1U << 26)
 
 INLINE const load_balance_t *paths_to(u32 table, const struct address *address)
 {
@@ -78,10 +79,11 @@ INLINE u32 table_for_outside(const struct address *destination)
 }
 
 /* For a frame of the host's, whose MAC may stand for a gateway. See uplink/mirror/policy-gateways.ts. */
-INLINE u32 table_for_frame(const vlib_buffer_t *buffer, bool v4)
+INLINE u32 table_for_frame(const vlib_buffer_t *buffer, const struct port *port, bool v4)
 {
 	const u8 *mac = buffer->data + vnet_buffer(buffer)->l2_hdr_offset;
-	return table_with(net32(get32(mac + 2)) % FIRST_GATEWAY_TABLE + FIRST_GATEWAY_TABLE, v4);
+	return table_with(
+		(net32(get32(mac + 2)) + port->link * UPLINK_STEP) % FIRST_GATEWAY_TABLE + FIRST_GATEWAY_TABLE, v4);
 }
 
 INLINE struct memif_key memif_key_of(const struct address *pod, u8 protocol, __be16 port)
