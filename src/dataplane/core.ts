@@ -37,6 +37,8 @@ export interface CoreSite {
   readonly hostPrefixes: readonly string[];
   /** Whether Linux has the node's tunnel addresses. */
   readonly hostHasTunnelAddresses: boolean;
+  /** Whether Linux masquerades what it is handed of the pods' by whichever link that leaves. */
+  readonly linuxMasqueradesAnywhere?: boolean;
 }
 
 export function nodeRows(node: NodeView, policy: CompiledPolicy, site: CoreSite): Resource[] {
@@ -60,6 +62,7 @@ export function nodeRows(node: NodeView, policy: CompiledPolicy, site: CoreSite)
     encrypts: node.encryption !== undefined,
     masquerades: settings.masquerade.enabled,
     lends_tunnel_addresses: !site.hostHasTunnelAddresses,
+    linux_masquerades_anywhere: site.linuxMasqueradesAnywhere === true,
   };
   return [
     settingsRow({ key: "0", value }),

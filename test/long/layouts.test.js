@@ -90,6 +90,22 @@ describe("an eBPF node", () => commonSuite("ebpf"));
 describeWithVpp("a VPP node", () => {
   commonSuite("vpp");
 
+  it("masquerades a flow anew when its route moves from another NIC to the uplink", async () => {
+    const lab = await build();
+    const { a } = lab;
+    await addProvider(lab);
+    await lab.sh("provider", `ip address add ${Lab.EXT[0]} dev lo`);
+    await a.sh(`ip route add ${Lab.EXT[0]} via ${PROVIDER[0]}`);
+    await cluster(lab, ["vpp"]);
+    for (const name of ["provider", "ext"]) await lab.backend(name, 8080);
+    const flow = await lab.dial("a-pod", Lab.EXT[0], 8080, { udp: true, timeout: 0.4 });
+    await lab.eventually(async () => expect(await flow.chat()).toMatchObject({ client: SECOND[0] }));
+    await a.sh(`ip route delete ${Lab.EXT[0]}`);
+    await lab.eventually(async () =>
+      expect(await flow.chat()).toMatchObject({ backend: "ext", client: a.addresses[0] }),
+    );
+  });
+
   it("sends from each address by the gateway that the host's rules choose", async () => {
     const lab = await build({ nodes: ["a", "b"], periodicPass: false });
     const { a, b } = lab;

@@ -161,16 +161,19 @@ export function policyRoutingSuite(boot, dataplane) {
     },
   );
 
-  it.runIf(dataplane === "vpp")("shows no pod's address outside when a flow's rule goes", async () => {
+  it("keeps a pod's flows, and their source, when their rule goes", async () => {
     const { lab, a } = shared;
     await lab.backend("ext", 8080);
-    await rule(0, `to ${Lab.EXT[0]} lookup 77`);
-    await lab.until(async () => (await a.sh("nft list ruleset")).includes("10.96.0.0/12 accept"));
-    const flow = await lab.dial("a-pod", Lab.EXT[0], 8080, { udp: true, timeout: 0.4 });
-    await lab.until(async () => (await flow.chat()).client === a.addresses[0]);
+    await rule(0, "ipproto udp dport 8080 lookup 77");
+    await expectReached("a-pod", HIDDEN[0], a.addresses[0], { udp: true });
+    const flows = await Promise.all([false, true].map((udp) => lab.dial("a-pod", Lab.EXT[0], 8080, { udp })));
+    const chat = () => Promise.all(flows.map((flow) => flow.chat()));
+    const first = await chat();
+    expect(first).toMatchObject(Array(2).fill({ intact: true, client: a.addresses[0] }));
     await a.sh("ip rule delete priority 50");
-    await lab.until(async () => !(await a.sh("nft list ruleset")).includes("10.96.0.0/12 accept"));
-    await lab.until(async () => (await flow.chat()).client === a.addresses[0]);
+    await lab.until(async () => "error" in (await visit("a-pod", HIDDEN[0], { udp: true })));
+    await a.resyncAndWait();
+    expect(await chat()).toEqual(first);
   });
 
   it.runIf(dataplane === "vpp")(

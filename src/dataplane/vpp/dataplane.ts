@@ -2,6 +2,7 @@
 
 import type { AnswerGate, TakeAnswer } from "../../flow/answers.ts";
 import { Namespace } from "../../linux/namespace.ts";
+import { masqueradesAnywhere } from "../../linux/netfilter/masquerade.ts";
 import { type Link } from "../../linux/netlink/link.ts";
 import { forgetUnanswered } from "../../linux/netlink/neighbour.ts";
 import type { NodeView } from "../../model/node.ts";
@@ -92,6 +93,7 @@ export class VppDataplane implements Dataplane {
       ports: mode,
       speakerAddresses: this.#speakers.answered(uplinks),
       changedSysctls: local.takeover.record?.uplinks[0]?.changes.map(({ path }) => path) ?? [],
+      hadRules: masqueradesAnywhere(),
       publicKey: local.key.refresh(node),
     });
   }

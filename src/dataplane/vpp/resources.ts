@@ -69,6 +69,8 @@ export interface VppSite {
   readonly speakerAddresses: readonly Resource[];
   /** The sysctls that the takeover has changed. */
   readonly changedSysctls: readonly string[];
+  /** Whether Linux has masqueraded for the sake of an `ip rule`. It goes on until release, so that no connection ends. */
+  readonly hadRules: boolean;
   /** This is given if WireGuard is on. */
   readonly publicKey?: string | undefined;
 }
@@ -104,6 +106,8 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
   const wireguard = identity && wireguardName(identity);
   const peerSite = { wireguard, wireOf: (link: number) => uplinks.find(({ index }) => index === link)?.wire };
   const indexes = uplinks.map(({ index }) => index);
+  const ruled = ruledRoutes(host, indexes, self.podCidrs);
+  const hasRules = ruled.length > 0 || site.hadRules;
   const coreSite = {
     uplinks: uplinks.map((uplink) => ({
       link: uplinkNumber(uplink.position),
@@ -112,8 +116,8 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
     uplinkMtu,
     hostPrefixes: host.localPrefixes(),
     hostHasTunnelAddresses: false,
+    linuxMasqueradesAnywhere: hasRules,
   };
-  const ruled = ruledRoutes(host, indexes, self.podCidrs);
   const dropped = (prefix: string): Resource => vppRoute({ table: 0, prefix, paths: [path({ type: "drop" })] });
   // Before this node's table of flows, only Linux can have masqueraded for its pods, and it no longer sees their packets.
   const unmasqueraded = settings.masquerade.enabled
@@ -161,7 +165,7 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
           : [],
       ),
       ...site.speakerAddresses,
-      ...throughLinux(node, site, ruled.length > 0),
+      ...throughLinux(node, site, hasRules),
     ],
     sourceCheck() {
       const { podCidrs: pods } = node;

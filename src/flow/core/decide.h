@@ -12,13 +12,15 @@
 /* The flow is gone, so the packet is the first of a new one. */
 #define START_OVER (-1)
 
-/* Whether the host has lost the address that the flow was given, or Linux no longer gets the flow to give it one. */
+/* Whether the host has lost the address that the flow was given, or Linux would no longer give it one. */
 INLINE bool has_lost_masquerade(const struct flow *flow)
 {
+	const struct settings *settings = get_settings();
 	const struct ends *answers = &flow->ends[SERVER];
-	return same_address(&answers->destination, &flow->ends[CLIENT].source)
-		       ? masquerade_source(&answers->source) != NULL
-		       : !is_held_by(&answers->destination, HELD_BY_HOST);
+	if (!same_address(&answers->destination, &flow->ends[CLIENT].source))
+		return !is_held_by(&answers->destination, HELD_BY_HOST);
+	return !settings || !settings->masquerades ||
+	       (!settings->linux_masquerades_anywhere && masquerade_source(&answers->source));
 }
 
 /* Whether `work->draft` has lost what it stood on. It is brought up to date meanwhile. */

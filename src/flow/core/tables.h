@@ -27,6 +27,8 @@ struct settings {
 	bool encrypts, masquerades;
 	/* The host does not have the tunnel addresses itself, so the core translates between those and the host's. */
 	bool lends_tunnel_addresses;
+	/* Linux masquerades on the uplinks too, so a flow that it has been left can stay with it whatever its route. */
+	bool linux_masquerades_anywhere;
 };
 
 enum direction { INGRESS, EGRESS };

@@ -22,6 +22,7 @@ const settings = c.struct({
   encrypts: c.BOOL,
   masquerades: c.BOOL,
   lends_tunnel_addresses: c.BOOL,
+  linux_masquerades_anywhere: c.BOOL,
 });
 
 const pod = c.struct({

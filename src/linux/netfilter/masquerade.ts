@@ -24,6 +24,7 @@ const CHAIN = "masquerading";
 /** OUR_MARK in bpf/forward.h, in the machine's byte order. */
 const MARK = Uint8Array.of(0, 0x20, 0, 0);
 const SOURCE_NAT_PRIORITY = 100;
+const ANYWHERE = "anywhere ";
 
 /** What the pods send is masqueraded, unless it is for one of `except` or leaves by one of the links. */
 export interface PodSources {
@@ -45,8 +46,11 @@ export const MASQUERADE = masqueradeRule({ steps: "meta bitwise cmp masq" });
 
 export function masqueradePods(sources: PodSources): Resource {
   const digest = createHash("sha256").update(JSON.stringify(sources)).digest("hex").slice(0, 16);
-  return masqueradeRule({ steps: digest, sources });
+  return masqueradeRule({ steps: (sources.links.length === 0 ? ANYWHERE : "") + digest, sources });
 }
+
+/** Whether the rules that Linux has now spare no link. */
+export const masqueradesAnywhere = (): boolean => TABLE.describeRules().some((comment) => comment.startsWith(ANYWHERE));
 
 export const removeMasquerade = (): void => TABLE.remove();
 

@@ -48,16 +48,18 @@ INLINE enum drop_reason plan_for_host(struct departure *departure)
 }
 
 /*
- * Only Linux can judge all of the host's rules, so it gets a pod's flow to the outside that they may divert. Its
- * firewall must see both directions. It would refuse a packet that has been given one of its own addresses.
+ * Only Linux can judge all of the host's rules, so it gets a pod's flow to the outside that they may divert. It keeps
+ * one that it has masqueraded, and its firewall must see both directions. It would refuse a packet that has been given
+ * one of its own addresses.
  */
-INLINE bool is_for_host_rules(const struct work *work, enum exit exit)
+INLINE bool is_left_to_linux(const struct work *work, enum exit exit)
 {
 	const struct verdict *verdict = &work->verdict;
 	const struct address *source = &work->packet.tuple.ends.source;
 	if (verdict->side == CLIENT)
 		return exit == EXIT_ROUTE && work->arrival.origin == FROM_POD &&
-		       ruled_route_to(&verdict->to.destination) && same_address(&verdict->to.source, source);
+		       same_address(&verdict->to.source, source) &&
+		       (verdict->flags & FLOW_MASQUERADED || ruled_route_to(&verdict->to.destination));
 	return work->arrival.origin == FROM_UPLINK && ruled_route_to(source) &&
 	       (verdict->flags & (FLOW_OPENER | FLOW_TRANSLATED)) == BY_POD && !source_for(source);
 }
@@ -70,7 +72,7 @@ INLINE enum drop_reason plan_departure(struct departure *departure, u32 *mtu)
 	const struct verdict *verdict = &work->verdict;
 	enum exit exit = real_exit(work);
 	*mtu = NO_MTU;
-	if (exit == EXIT_HOST || is_for_host_rules(work, exit)) {
+	if (exit == EXIT_HOST || is_left_to_linux(work, exit)) {
 		departure->leg = TO_HOST;
 	} else if (exit == EXIT_POD) {
 		*mtu = settings->pod_mtu;

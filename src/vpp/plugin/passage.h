@@ -56,6 +56,9 @@ INLINE bool find_passage(struct worker *worker, struct passage *passage, const u
 	}
 	if (is_wrapped || (origin != FROM_POD && !passage->is_translated))
 		return false;
+	/* Linux is to masquerade it. */
+	if (flags & FLOW_MASQUERADED && same_address(&passage->answers.destination, &flow->ends[side].source))
+		return false;
 	const struct peer *peer = exit == EXIT_PEER ? peer_to(worker, destination) : NULL;
 	if (peer ? peer->path != PATH_VXLAN && peer->path != PATH_DIRECT
 		 : exit != EXIT_ROUTE || ruled_route_to(destination))
