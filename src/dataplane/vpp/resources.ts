@@ -85,8 +85,9 @@ function throughLinux({ settings, self, podCidrs }: NodeView, site: VppSite, has
   const ranges = self.podCidrs.filter((range) => hasRules || families.has(familyOf(range)));
   if (ranges.length === 0) return [];
   const { except } = settings.masquerade;
-  const inside = merged([...podCidrs, ...settings.serviceCidrs]);
-  const sources = hasRules ? { ranges, except: [...except, ...inside], links: [] } : { ranges, except, links };
+  const sources = hasRules
+    ? { ranges, except: [...except, ...merged([...podCidrs, ...settings.serviceCidrs])], links: [] }
+    : { ranges, except, links };
   return [
     ...forwarding(host, new Set(ranges.map(familyOf)), uplinks, (name) => changedSysctls.includes(name)),
     ...firewallOpenings([...ranges, ...settings.serviceCidrs]),

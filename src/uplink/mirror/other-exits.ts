@@ -4,11 +4,15 @@
  */
 import type { Host } from "../../linux/host.ts";
 import { ROUTE_TYPE, type Route } from "../../linux/netlink/route.ts";
-import { addressOf, bitsOf, familyOf, lengthOf, networkOf } from "../../model/address.ts";
+import { addressOf, bitsOf, familyOf, isLinkLocal6, lengthOf, networkOf } from "../../model/address.ts";
 import { forEachInSlices, mapInSlices } from "../../model/slices.ts";
 
 export const usesUplink = ({ type, unsupported, hops }: Route, isUplink: (link: number) => boolean): boolean =>
   type === ROUTE_TYPE.UNICAST && !unsupported && hops.some(({ link }) => isUplink(link));
+
+/** Whether the route leads straight onto an uplink's link. VPP has link-local prefixes of its own. */
+export const isOnUplink = (route: Route, isUplink: (link: number) => boolean): boolean =>
+  usesUplink(route, isUplink) && route.hops.some(({ gateway }) => !gateway) && !isLinkLocal6(route.prefix);
 
 /** A set of prefixes that can say which of them lie around another, at a cost that follows the number of their lengths. */
 class Prefixes {

@@ -13,20 +13,11 @@ import type { Host } from "../../linux/host.ts";
 import { u32 } from "../../linux/netlink/attributes.ts";
 import { ROUTE_TYPE, type Route, TABLE } from "../../linux/netlink/route.ts";
 import type { Rule } from "../../linux/netlink/rules.ts";
-import {
-  addressOf,
-  FAMILIES,
-  familyOf,
-  isLinkLocal6,
-  lengthOf,
-  networkOf,
-  overlaps,
-  rangeOf,
-} from "../../model/address.ts";
+import { addressOf, FAMILIES, familyOf, lengthOf, networkOf, overlaps, rangeOf } from "../../model/address.ts";
 import type { Span } from "../../model/prefixes.ts";
 import type { Handler, Resource } from "../../reconcile/kind.ts";
 import { vppTable } from "../../vpp/route-kinds.ts";
-import { usesUplink } from "./other-exits.ts";
+import { isOnUplink, usesUplink } from "./other-exits.ts";
 import { gatewayTable, MAX_GATEWAYS, mayGoToMainTable, policyGateways } from "./policy-gateways.ts";
 
 /** The rows are part of the node's own resources, which are built whole at each change. */
@@ -122,13 +113,9 @@ export function unfollowedPolicy(host: Host, links: readonly number[]): string[]
     ...(rules.all.length > MAX_RULES ? [`${MAX_RULES} rules`] : []),
     ...(rules.unread.flat().some(isOurs) ? [`${MAX_ROUTES} routes`] : []),
   ];
-  const isOnLink = (route: Route): boolean => isOurs(route) && route.hops.some(({ gateway }) => !gateway);
+  const isOnLink = (route: Route): boolean => isOnUplink(route, (link) => links.includes(link));
   const lost = host.policy.routes.find(
-    (route) =>
-      isOnLink(route) &&
-      !isLinkLocal6(route.prefix) &&
-      !host.routes.get(route.prefix)?.some(isOnLink) &&
-      !mayGoToMainTable(host, route),
+    (route) => isOnLink(route) && !host.routes.get(route.prefix)?.some(isOnLink) && !mayGoToMainTable(host, route),
   );
   return [
     ...passed.map((limit) => `its policy routing has more than the ${limit} that VPP follows`),

@@ -12,7 +12,7 @@ import type { LowerView } from "../../vpp/uplink-view.ts";
 import { globalPrefixes, linkLocalOf, toHost, type UplinkView } from "../../vpp/uplink-view.ts";
 import { hostLink, nic, vppUplink } from "../kinds.ts";
 import { carrier } from "../wire/carrier.ts";
-import { usesUplink } from "./other-exits.ts";
+import { isOnUplink, usesUplink } from "./other-exits.ts";
 
 /** VPP's limit, for both a path's weight and its preference. */
 const BYTE = 255;
@@ -67,9 +67,8 @@ export class Mirror {
 
   /** VPP believes ARP only from behind an attached route of table 0, so those of the host's other tables go there. */
   attached(routes: readonly Route[]): Resource[] {
-    const isAttached = (route: Route): boolean => this.#usesUplink(route) && route.hops.some(({ gateway }) => !gateway);
     return routes
-      .filter((route) => isAttached(route) && !isLinkLocal6(route.prefix) && !this.#connected.has(route.prefix))
+      .filter((route) => isOnUplink(route, (link) => this.#byIndex.has(link)) && !this.#connected.has(route.prefix))
       .flatMap((route) => (this.exitFor(route.prefix) === "vpp" ? [] : this.copies(0, route.prefix, [route])));
   }
 
