@@ -145,12 +145,16 @@ export function cniSuite(dataplane, footprint) {
   it("is back at its baseline after many rounds of ADD and DEL", { timeout: 900_000 }, async () => {
     const { a, lab } = shared;
     const descriptors = async () => Number(await lab.machine.sh(`ls /proc/${a.pid}/fd | wc -l`));
+    // The agent opens the log of flows once, when it has a first flow to read.
+    await expectBaseline();
+    expect((await a.cli("flows")).stdout).toMatch(/allowed tcp node a/);
     const before = await descriptors();
     await lab.machine.sh("ip netns add churn");
     for (let round = 0; round < Number(process.env.TAPWRIGHT_CHURN ?? 40); round++) {
       for (const command of ["ADD", "DEL"]) expect(await a.cni(command, "churn")).toMatchObject({ code: 0 });
     }
     await expectBaseline();
+    expect((await a.cli("flows")).code).toBe(0);
     await lab.eventually(async () => expect(await descriptors()).toBeLessThanOrEqual(before));
   });
 
