@@ -51,8 +51,12 @@ export class FlowHistory {
   watch(source: { flows: FlowStore; builder: DesiredStateBuilder } | undefined): void {
     clearInterval(this.#timer);
     this.#source = source;
+    if (!source) return;
     // A dataplane that does not answer is the supervisor's concern.
-    if (source) this.#timer = setInterval(() => void this.#catchUp(ROUND_BUDGET_MS).catch(() => {}), ROUND_MS).unref();
+    const attempt = (): void => void this.#catchUp(ROUND_BUDGET_MS).catch(() => {});
+    this.#timer = setInterval(attempt, ROUND_MS).unref();
+    // All that the first reading finds counts as older than the agent, so it must not wait.
+    attempt();
   }
 
   /** Returns how many flows the history lacks, because they came too fast. */
