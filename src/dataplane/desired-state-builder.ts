@@ -58,7 +58,8 @@ function commonBasis({ node, builder }: Inputs): unknown {
 }
 
 /** Returns what the paths to peers depend on besides, apart from the host's routes. */
-const pathBasis = ({ node, site }: Inputs): unknown => [
+const pathBasis = ({ node, site, own }: Inputs): unknown => [
+  node.self.addresses.filter((address) => own.has(address)),
   site.subnets,
   node.encryption?.duplicates,
   node.encryption?.voidClaims,
@@ -141,7 +142,8 @@ export class DesiredStateBuilder {
         : [];
     this.#exposureChanged ||= all;
     const allPeers = all || (now !== before && !isDeepStrictEqual(pathBasis(before), pathBasis(now)));
-    const changedPeers = new Set([...keysOf(peers, allPeers), ...this.paths.affectedBy(host.prefixes)]);
+    const rerouted = allPeers ? [] : await this.paths.affectedBy(host, now.site);
+    const changedPeers = new Set([...keysOf(peers, allPeers), ...rerouted]);
     const allPorts = all || (now !== before && !isDeepStrictEqual(portBasis(before), portBasis(now)));
     await forEachInSlices(keysOf(services, allPorts), (name) => this.#buildService(name));
     await forEachInSlices(allPorts ? [] : await this.#servicesAt(moved), (name) => this.#buildService(name));
@@ -226,7 +228,7 @@ export class DesiredStateBuilder {
     const own = new Set(hostPrefixes.map(addressOf));
     const local = localAddresses(node, this.#host, own, builder.addresses);
     this.problem = undefined;
-    const site = peerSite(node, this.#host, builder.uplinkIndexes);
+    const site = peerSite(node, this.#host, builder.uplinkIndexes, builder.tunnelsNeedUplinks);
     this.#current = { wanted, node, policy, own, builder, local, site, podMtu: builder.uplinkMtu - node.overhead };
     const parts = builder.node();
     for (const part of NODE_PARTS) this.#desired.set(OWNERS.node(part), parts[part] ?? []);

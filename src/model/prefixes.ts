@@ -87,6 +87,22 @@ export const merged = (prefixes: readonly string[]): string[] =>
     joinSpans(ofFamily(prefixes, family).map(rangeOf)).flatMap((span) => prefixesOf(span, family)),
   );
 
+/** Returns what says whether any of the prefixes holds an address, at a cost that hardly grows with their number. */
+export function holding(prefixes: readonly string[]): (family: Family, address: bigint) => boolean {
+  const spansOf = (family: Family): Span[] => joinSpans(ofFamily(prefixes, family).map(rangeOf));
+  const spans = { 4: spansOf(4), 6: spansOf(6) };
+  return (family, address) => {
+    for (let [low, high] = [0, spans[family].length]; low < high; ) {
+      const middle = (low + high) >> 1;
+      const [first, last] = spans[family][middle] as Span;
+      if (address < first) high = middle;
+      else if (address > last) low = middle + 1;
+      else return true;
+    }
+    return false;
+  };
+}
+
 /** Returns what is left of a prefix without the `holes`. */
 export function excluding(prefix: string, holes: readonly string[]): string[] {
   const family = familyOf(prefix);

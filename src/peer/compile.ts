@@ -16,6 +16,16 @@ import { excluding } from "../model/prefixes.ts";
 /** How packets reach a peer's pods. With "none" they are dropped here, and the peer has a problem that says why. */
 export type PathName = "vxlan" | "direct" | "wireguard" | "none";
 
+/** Where the host's routes and rules send a packet. */
+export interface Exit {
+  /** Whether a rule has decided, and not the main table. */
+  readonly isRuled: boolean;
+  /** Where that rule leads. */
+  readonly hop?: { readonly link: number; readonly gateway?: string | undefined };
+  /** This says why the packet cannot leave, if it cannot. */
+  readonly obstacle?: string;
+}
+
 export interface PeerRoute {
   /** This is one of the peer's pod ranges, and `gateway` is the peer's own address in it. */
   readonly prefix: string;
@@ -28,6 +38,8 @@ export interface PeerRoute {
   /** This is the peer's address on that link. Without it, the host's route to `hostRoute` leads the way. */
   readonly nextHop?: string | undefined;
   readonly hostRoute?: string | undefined;
+  /** A rule may take a direct path away from that route, to another gateway on the link. */
+  readonly exit?: Exit | undefined;
 }
 
 export interface CompiledPeer {
@@ -37,6 +49,8 @@ export interface CompiledPeer {
   /** The two ends of the tunnel. */
   readonly local: string;
   readonly remote: string;
+  /** Where the tunnel's packets leave. */
+  readonly exit?: Exit | undefined;
   /** The inner MAC of the peer's end. */
   readonly mac: string;
   /** The largest packet that fits the tunnel. */
@@ -66,6 +80,7 @@ export interface PeerSite {
   readonly subnets: readonly Reach[];
   /** Returns the most specific of the host's routes that covers a whole range. */
   routeTo(range: string): Reach | undefined;
+  exitFor(packet: { destination: string; source?: string; port?: number; link?: number }): Exit;
 }
 
 /** Says why nothing may be sent to a peer while WireGuard is on, if that is so. */
@@ -93,11 +108,24 @@ function directWay(prefix: string, { peer }: Tunnel, site: PeerSite): Partial<Pe
   const known = site.routeTo(prefix);
   // A route to this very range is a routing daemon's or the operator's, and knows better.
   if (neighbour && known?.prefix !== prefix) return { path: "direct", ...neighbour };
-  return known ? { path: "direct", link: known.link, hostRoute: known.prefix } : { path: "none" };
+  if (!known) return { path: "none" };
+  const exit = site.exitFor({ destination: tunnelAddress(prefix), link: known.link });
+  return { path: "direct", link: known.link, hostRoute: known.prefix, exit: exit.hop && exit };
 }
 
-/** Without a `site`, the path is VXLAN. */
-export function compilePeer(tunnel: Tunnel, uplinkMtu: number, site?: PeerSite): CompiledPeer {
+export function tunnelExit({ path, local, remote }: CompiledPeer, site: PeerSite): Exit {
+  const { wireguard, overlay } = site.node.settings;
+  return site.exitFor({ source: local, destination: remote, port: (path === "wireguard" ? wireguard : overlay).port });
+}
+
+export function compilePeer(tunnel: Tunnel, uplinkMtu: number, site: PeerSite): CompiledPeer {
+  const peer = withPaths(tunnel, uplinkMtu, site);
+  const [{ name, path, problems }, exit] = [peer, tunnelExit(peer, site)];
+  const isCutOff = exit.obstacle && (path === "vxlan" || path === "wireguard");
+  return { ...peer, exit, problems: isCutOff ? [...problems, `peer ${name} is cut off: ${exit.obstacle}.`] : problems };
+}
+
+function withPaths(tunnel: Tunnel, uplinkMtu: number, site: PeerSite): CompiledPeer {
   const { peer, local, remote } = tunnel;
   const { name, addresses, mac, podCidrs, publicKey } = peer;
   const ends = { name, addresses, local, remote, mac, problems: [], warnings: [] };
@@ -108,7 +136,6 @@ export function compilePeer(tunnel: Tunnel, uplinkMtu: number, site?: PeerSite):
     routes: podCidrs.map((prefix) => ({ prefix, gateway: tunnelAddress(prefix), path, mtu })),
   });
   const overVxlan = all("vxlan", uplinkMtu - tunnelOverhead(familyOf(remote)));
-  if (!site) return overVxlan;
   const { encryption, settings } = site.node;
   const refusal = refusalOf(tunnel, site.node);
   // That this node cannot encrypt is one problem, and not one for each peer.

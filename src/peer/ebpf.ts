@@ -53,7 +53,7 @@ export function peerResources(peer: CompiledPeer, site: EbpfPeerSite): Resource[
   const { remote, publicKey, hostAddresses = [], routes } = peer;
   const allowed = [...routes.map(({ prefix }) => prefix), ...hostAddresses.map(hostPrefix)].sort();
   return [
-    ...peerRows(peer, WIREGUARD),
+    ...peerRows(peer, { wireguard: WIREGUARD, tunnel: 0, direct: ({ link = 0 }) => link }),
     ...routes.flatMap((route) => routeResources(peer, route, site)),
     ...(publicKey ? [wireguardPeer({ publicKey, address: remote, port: site.wireguardPort, allowed })] : []),
   ];

@@ -1,13 +1,28 @@
 /** Keeps each peer as it was last compiled, and knows which of them a change to the host's routes bears on. */
-import type { Host } from "../linux/host.ts";
+import { isDeepStrictEqual } from "node:util";
+import type { Host, HostChanges } from "../linux/host.ts";
 import { ROUTE_TYPE } from "../linux/netlink/route.ts";
-import { addressOf, contains, isLinkLocal6, lengthOf, networkOf } from "../model/address.ts";
+import {
+  addressOf,
+  contains,
+  type Family,
+  familyOf,
+  isLinkLocal6,
+  lengthOf,
+  networkOf,
+  toNumber,
+} from "../model/address.ts";
 import type { Tunnel } from "../model/cluster.ts";
 import type { NodeView } from "../model/node.ts";
-import { type CompiledPeer, compilePeer, type PeerSite, type Reach } from "./compile.ts";
+import { holding } from "../model/prefixes.ts";
+import { mapInSlices } from "../model/slices.ts";
+import { type CompiledPeer, compilePeer, type PeerSite, type Reach, tunnelExit } from "./compile.ts";
+import { exitFor } from "./exit.ts";
 
 /** Past so many changed routes it is cheaper to compile the peers again than to compare each route with each. */
 const MANY_ROUTES = 64;
+/** Past so many it is cheaper to ask Linux about every tunnel than to find those that the routes cover. */
+const MANY_PREFIXES = 2000;
 
 /** Returns the most specific of the host's routes that covers a whole prefix, unless that route leads nowhere. */
 export function hostRouteTo(host: Host, prefix: string): Reach | undefined {
@@ -23,12 +38,16 @@ export function hostRouteTo(host: Host, prefix: string): Reach | undefined {
 }
 
 /** `uplinks` are the indexes of the host's links. */
-export function peerSite(node: NodeView, host: Host, uplinks: readonly number[]): PeerSite {
+export function peerSite(node: NodeView, host: Host, uplinks: readonly number[], onlyByUplinks: boolean): PeerSite {
+  const own = new Set(host.addresses.map(({ prefix }) => addressOf(prefix)));
   const addresses = node.settings.overlay.mode === "vxlan" ? [] : uplinks.flatMap((link) => host.addressesOf(link));
   return {
     node,
     subnets: addresses.flatMap(({ prefix, link }) => (isLinkLocal6(prefix) ? [] : { prefix: networkOf(prefix), link })),
     routeTo: (range) => hostRouteTo(host, range),
+    // Linux refuses to look up a packet from an address that the host lacks.
+    exitFor: ({ source = "", ...packet }) =>
+      exitFor(host, { ...packet, source: own.has(source) ? source : undefined }, onlyByUplinks ? uplinks : undefined),
   };
 }
 
@@ -38,6 +57,8 @@ export class PeerPaths {
   readonly #direct = new Map<string, string>();
   /** Those of these ranges that depend on a wider route, or lack one. */
   readonly #covered = new Set<string>();
+  /** The far end of each peer's tunnel, parsed once. */
+  readonly #remotes = new Map<string, readonly [Family, bigint]>();
   readonly #troubled = new Set<CompiledPeer>();
 
   get problems(): string[] {
@@ -72,6 +93,7 @@ export class PeerPaths {
     if (!tunnel) return undefined;
     const peer = compilePeer(tunnel, uplinkMtu, site);
     this.#peers.set(name, peer);
+    this.#remotes.set(name, [familyOf(peer.remote), toNumber(peer.remote)]);
     if (peer.problems.length + peer.warnings.length > 0) this.#troubled.add(peer);
     for (const { prefix, path, nextHop, hostRoute } of peer.routes) {
       if (path === "vxlan" || path === "wireguard") continue;
@@ -81,9 +103,19 @@ export class PeerPaths {
     return peer;
   }
 
-  /** Returns the peers whose paths may have changed with the host's routes to these prefixes. */
-  affectedBy(prefixes: ReadonlySet<string>): string[] {
-    if (this.#direct.size === 0 || prefixes.size === 0) return [];
+  /** Returns the peers whose paths may have changed with the host's rules, or its routes to these prefixes. */
+  async affectedBy({ policy, prefixes }: HostChanges, site: PeerSite): Promise<string[]> {
+    if (!policy && prefixes.size === 0) return [];
+    const isHeld = policy || prefixes.size > MANY_PREFIXES ? (): boolean => true : holding([...prefixes]);
+    const rerouted = await mapInSlices(this.#remotes, ([name, remote]) => {
+      const peer = isHeld(...remote) && this.#peers.get(name);
+      return peer && !isDeepStrictEqual(peer.exit, tunnelExit(peer, site)) ? name : undefined;
+    });
+    return [...rerouted, ...(policy ? this.#direct.values() : this.#directlyAffectedBy(prefixes))];
+  }
+
+  #directlyAffectedBy(prefixes: ReadonlySet<string>): string[] {
+    if (this.#direct.size === 0) return [];
     if (prefixes.size > MANY_ROUTES) return [...this.#direct.values()];
     const changed = [...prefixes];
     const covered = [...this.#covered].filter((range) => changed.some((prefix) => contains(prefix, range)));
@@ -94,6 +126,7 @@ export class PeerPaths {
     const peer = this.#peers.get(name);
     if (!peer) return;
     this.#peers.delete(name);
+    this.#remotes.delete(name);
     this.#troubled.delete(peer);
     for (const { prefix } of peer.routes) {
       if (this.#direct.get(prefix) !== name) continue;

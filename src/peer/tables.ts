@@ -32,16 +32,23 @@ export const ownSources = (podCidrs: readonly string[], hostPrefixes: readonly s
 /** This is for a range of the cluster that no node has. */
 export const unownedSource = (range: string): Resource => source(range, HOLDER.otherPods);
 
-/** `wireguard` is the dataplane's link into WireGuard. */
-export function peerRows(peer: CompiledPeer, wireguard: string | number): Resource[] {
+/** What a dataplane must be told of the way by which a path leaves: a link on eBPF, and a table of routes on VPP. */
+export interface PeerLinks {
+  readonly wireguard: string | number;
+  readonly tunnel: number;
+  direct(route: PeerRoute): number;
+}
+
+export function peerRows(peer: CompiledPeer, links: PeerLinks): Resource[] {
+  const { wireguard } = links;
   const { local, remote, mac, addresses, hostAddresses = [], routes } = peer;
-  const tunnel = { path: PATH[peer.path], local, remote, link: 0, mtu: peer.mtu, mac };
-  const valueOf = ({ path, mtu, link = 0, nextHop = NO_ADDRESS }: PeerRoute): Peer => ({
+  const tunnel = { path: PATH[peer.path], local, remote, link: links.tunnel, mtu: peer.mtu, mac };
+  const valueOf = (route: PeerRoute): Peer => ({
     ...tunnel,
-    path: PATH[path],
-    mtu,
-    ...(path === "direct" && { remote: nextHop, link }),
-    ...(path === "wireguard" && { link: wireguard }),
+    path: PATH[route.path],
+    mtu: route.mtu,
+    ...(route.path === "direct" && { remote: route.nextHop ?? NO_ADDRESS, link: links.direct(route) }),
+    ...(route.path === "wireguard" && { link: wireguard }),
   });
   return [
     ...addresses.map((key) => nodeRow({ key, value: tunnel })),

@@ -4,12 +4,17 @@ import { bootGuest } from "../rig/guest.js";
 import { cluster } from "../rig/kernel-node.js";
 import { giveKey, keyFileOf } from "../rig/keys.js";
 import { carriagesDuring, RANGES } from "../rig/paths.js";
-import { describeWithVpp } from "../rig/requirements.js";
+import { describeInOrder, describeWithVpp } from "../rig/requirements.js";
+import { tunnelRoutingSuite } from "../suites/tunnel-routing.js";
 import { wireguardSuite } from "../suites/wireguard.js";
 
 describe("between two eBPF nodes", () => wireguardSuite(bootGuest, ["ebpf", "ebpf"], { bulk: 500_000 }));
 describeWithVpp("between VPP and the kernel, over IPv6", () =>
   wireguardSuite(bootGuest, ["vpp", "ebpf"], { bulk: 500_000, underlay: 1 }),
+);
+
+describeInOrder("the routing of an eBPF node's tunnels", () =>
+  tunnelRoutingSuite(bootGuest, "ebpf", { canEncrypt: true }),
 );
 
 describeWithVpp("a node that changes its dataplane", () => {

@@ -122,28 +122,6 @@ export function policyRoutingSuite(boot, dataplane) {
     await lab.until(async () => (await visit("a-pod", Lab.EXT[0])).error === "EHOSTUNREACH");
   });
 
-  it("sends the tunnel by the gateway that a rule gives its destination", async () => {
-    const { lab, a, c } = shared;
-    const passesGateway = async () => {
-      const frames = await lab.capture("b", "eth0");
-      await lab.until(() => lab.delivers("a-pod", "c-pod", c.pod.addresses[0], [777]));
-      return (await frames()).some((frame) => frame.length === 777 + 92);
-    };
-    expect(await passesGateway()).toBe(false);
-    await rule(0, `to ${c.addresses[0]} lookup 77`);
-    await lab.until(passesGateway);
-    await lab.tcp("a-pod", "c-pod", c.pod.addresses[0]);
-    expect(await a.status()).toMatchObject({ problems: [] });
-  });
-
-  it("sends no tunnel packet to a destination that a rule prohibits", async () => {
-    const { lab, c } = shared;
-    const isDelivered = () => lab.delivers("a-pod", "c-pod", c.pod.addresses[0]);
-    await lab.until(isDelivered);
-    await rule(0, `to ${c.addresses[0]} prohibit`);
-    await lab.until(async () => !(await isDelivered().catch(() => false)));
-  });
-
   it.runIf(dataplane === "vpp")("puts back a gateway's neighbour entry that is deleted", async () => {
     const { lab, a } = shared;
     await a.sh(`ip neighbour delete ${GATEWAY[0]} dev eth0`);

@@ -20,6 +20,7 @@ describe("the path to a peer", () => {
       node: model.view,
       subnets: [{ prefix: "192.168.0.0/24", link: 2 }],
       routeTo: () => route && { prefix: route, link: 2 },
+      exitFor: () => ({ isRuled: false }),
     };
     const { routes, problems, warnings } = compilePeer(model.peers.get("b"), 1500, site);
     return { ...routes[0], said: [...problems, ...warnings].join() };

@@ -11,6 +11,8 @@ export interface ResourceBuilder {
   readonly addresses: readonly string[];
   /** The indexes that the uplinks have on the host. */
   readonly uplinkIndexes: readonly number[];
+  /** Whether the tunnels to peers can leave by no other link. */
+  readonly tunnelsNeedUplinks: boolean;
   /** All of the host that `peer` and `pod` read. They are asked again only when it changes. */
   readonly basis: unknown;
   readonly networkPorts: NetworkPorts;

@@ -50,6 +50,7 @@ const hasFamilyOf = (prefix: string): boolean =>
   familyOf(prefix) === 4 || readSysctl("ipv6/conf/lo/disable_ipv6") === "0";
 
 export class EbpfResourceBuilder implements ResourceBuilder {
+  readonly tunnelsNeedUplinks = false;
   readonly uplinkMtu: number;
   readonly addresses: readonly string[];
   readonly basis: unknown;

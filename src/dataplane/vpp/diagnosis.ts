@@ -42,7 +42,7 @@ function uplinkWarnings({ takeover, host }: LocalNode, views: readonly UplinkVie
   return [
     ...findings(
       "route-ignored",
-      ignored.map((what) => `${what}. It has no effect until release.`),
+      ignored.map((what) => `${what}. Linux would route some packets otherwise than VPP does.`),
     ),
     ...findings("mtu-too-large", beyondFrames),
   ];

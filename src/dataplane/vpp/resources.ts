@@ -9,7 +9,7 @@ import { masqueradePods } from "../../linux/netfilter/masquerade.ts";
 import { sourceCheck } from "../../linux/netfilter/source-rules.ts";
 import type { Address } from "../../linux/netlink/address.ts";
 import type { Family } from "../../model/address.ts";
-import { addressOf, familyOf, isLinkLocal6 } from "../../model/address.ts";
+import { addressOf, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
 import type { NodeView } from "../../model/node.ts";
 import { pathMtu } from "../../model/node.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
@@ -17,8 +17,9 @@ import { merged } from "../../model/prefixes.ts";
 import { wireReachOf } from "../../model/sources.ts";
 import { vppNetworkPorts } from "../../network/vpp.ts";
 import { fenceGate, fenceResources } from "../../peer/fence.ts";
+import { hostRouteTo } from "../../peer/paths.ts";
 import { unownedSource } from "../../peer/tables.ts";
-import { peerResources } from "../../peer/vpp.ts";
+import { peerResources, type VppPeerSite } from "../../peer/vpp.ts";
 import { wireguardName, wireguardResources, wireguardSource } from "../../peer/vpp-wireguard.ts";
 import { podResources } from "../../pod/vpp.ts";
 import { memifTables } from "../../pod/vpp-memif.ts";
@@ -27,7 +28,7 @@ import type { Resource } from "../../reconcile/kind.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
-import { gatewayNeighbours, gatewayTables } from "../../uplink/mirror/policy-gateways.ts";
+import { gatewayNeighbours, gatewayTables, tableFor } from "../../uplink/mirror/policy-gateways.ts";
 import { ruledRoutes } from "../../uplink/mirror/policy-routes.ts";
 import { speakerQuestions } from "../../uplink/mirror/speaker-addresses.ts";
 import { checksumBridge } from "../../uplink/wire/checksum-bridge.ts";
@@ -105,8 +106,13 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
   const source = wireguardSource(self);
   const identity = publicKey && source ? { publicKey, source, port: settings.wireguard.port } : undefined;
   const wireguard = identity && wireguardName(identity);
-  const peerSite = { wireguard, wireOf: (link: number) => uplinks.find(({ index }) => index === link)?.wire };
   const indexes = uplinks.map(({ index }) => index);
+  const peerSite: VppPeerSite = {
+    wireguard,
+    wireOf: (link) => uplinks.find(({ index }) => index === link)?.wire,
+    tableOf: (exit) => (exit?.isRuled ? tableFor(host, indexes, exit.hop) : 0),
+    isRoutedToUplink: (address) => indexes.includes(hostRouteTo(host, hostPrefix(address))?.link ?? 0),
+  };
   const ruled = ruledRoutes(host, indexes, self.podCidrs);
   const hasRules = ruled.length > 0 || site.hadRules;
   const coreSite = {
@@ -128,6 +134,7 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
     uplinkMtu,
     addresses,
     uplinkIndexes: indexes,
+    tunnelsNeedUplinks: true,
     networkPorts: vppNetworkPorts(uplinks),
     basis: [uplinks, wireguard, masquerade.sources],
     node: () => ({

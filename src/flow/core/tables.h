@@ -58,7 +58,7 @@ struct peer {
 	enum peer_path path;
 	/* The ends of the tunnel. On a direct path `remote` is the next hop, or zero where the routes know it. */
 	struct address local, remote;
-	/* The link of a path that is not VXLAN, where the dataplane needs to be told. */
+	/* On eBPF, the link of a path that is not VXLAN. On VPP, the id of the table that routes the path. */
 	__u32 link;
 	__u16 mtu;
 	__u8 mac[6];

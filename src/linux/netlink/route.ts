@@ -1,5 +1,5 @@
 import { uptime } from "node:os";
-import { addressOf, type Family, familyOf, fromBytes, lengthOf, toBytes } from "../../model/address.ts";
+import { addressOf, bitsOf, type Family, familyOf, fromBytes, lengthOf, toBytes } from "../../model/address.ts";
 import { ignoring } from "../libc.ts";
 import { AF, secondsLeft } from "./address.ts";
 import {
@@ -21,6 +21,7 @@ const RTM_GETROUTE = 26;
 
 const RTA = {
   DST: 1,
+  SRC: 2,
   OIF: 4,
   GATEWAY: 5,
   PRIORITY: 6,
@@ -34,11 +35,18 @@ const RTA = {
   PREF: 20,
   ENCAP: 22,
   EXPIRES: 23,
+  IP_PROTO: 27,
+  DPORT: 29,
   NH_ID: 30,
 } as const;
 const RTAX_MTU = 2;
 const ONLINK = 0x4;
 const CLONED = 0x200;
+/** With these flags the answer to a lookup is the route itself, with its table. */
+const WHOLE_ROUTE = 0x1000 | 0x2000;
+const UDP = 17;
+/** Linux answers so for no route, and for a route or rule that is unreachable, prohibited or a black hole. */
+const REFUSALS = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "ENODEV"];
 const TICKS_PER_SECOND = 100;
 
 /** FENCE is the table of peer/fence.ts. */
@@ -145,6 +153,28 @@ export function listRoutes(netlink: Netlink, protocol?: number): Route[] {
   const parse = (body: Buffer): Route | undefined =>
     protocol === undefined || protocolOf(body) === protocol ? parseRoute(body) : undefined;
   return netlink.dump("list routes", RTM_GETROUTE, Buffer.alloc(12), parse);
+}
+
+/** A packet of the host's. It has a `port` if it is UDP, and a `link` if it is bound to one. */
+export interface RouteQuestion {
+  readonly destination: string;
+  readonly source?: string | undefined;
+  readonly port?: number;
+  readonly link?: number | undefined;
+}
+
+/** As `ip route get fibmatch`. Gives `undefined` if Linux would refuse the packet. */
+export function lookUpRoute(netlink: Netlink, { destination, source, port, link }: RouteQuestion): Route | undefined {
+  const family = familyOf(destination);
+  const request = join(
+    Uint8Array.of(AF[family], bitsOf(family), source ? bitsOf(family) : 0, 0, 0, 0, 0, 0),
+    u32(WHOLE_ROUTE),
+    attribute(RTA.DST, toBytes(destination)),
+    source && attribute(RTA.SRC, toBytes(source)),
+    port && join(u8Attribute(RTA.IP_PROTO, UDP), attribute(RTA.DPORT, Uint8Array.of(port >> 8, port))),
+    link && u32Attribute(RTA.OIF, link),
+  );
+  return ignoring(REFUSALS, () => netlink.get(`look up ${destination}`, RTM_GETROUTE, request, parseRoute));
 }
 
 function gatewayAttribute({ gateway }: Hop, family: Family): Buffer | undefined {

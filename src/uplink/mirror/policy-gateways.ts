@@ -7,7 +7,7 @@ import { createHash } from "node:crypto";
 import type { Host } from "../../linux/host.ts";
 import { isPermanent } from "../../linux/netlink/neighbour.ts";
 import type { Hop, Route } from "../../linux/netlink/route.ts";
-import { defaultPrefix, familyOf, macFromBytes, macToBytes, ofFamily } from "../../model/address.ts";
+import { defaultPrefix, FAMILIES, familyOf, macFromBytes, macToBytes, ofFamily } from "../../model/address.ts";
 import type { Resource } from "../../reconcile/kind.ts";
 import { path } from "../../vpp/paths.ts";
 import { vppRoute, vppTable } from "../../vpp/route-kinds.ts";
@@ -20,6 +20,7 @@ export const MAX_GATEWAYS = 256;
 /** vpp/plugin/route.h finds a gateway's table by these numbers, its uplink and the end of its MAC. */
 const FIRST_TABLE = 2 ** 30;
 const UPLINK_STEP = 2 ** 26;
+const EMPTY_TABLE = 7600;
 
 type NextHop = Pick<Hop, "link" | "gateway">;
 
@@ -58,9 +59,15 @@ const madeUpMac = ({ link, gateway }: NextHop): string =>
   `06:ca:${macFromBytes(createHash("sha256").update(`${link} ${gateway}`).digest().subarray(0, 4))}`;
 
 /** `links` are the uplinks, in their order. A router may have one MAC on several of them. */
-export function gatewayTable(host: Host, links: readonly number[], hop: NextHop): number {
+function gatewayTable(host: Host, links: readonly number[], hop: NextHop): number {
   const mac = Buffer.from(macToBytes(staticMac(host, hop) ?? madeUpMac(hop)));
   return FIRST_TABLE + ((mac.readUInt32BE(2) + links.indexOf(hop.link) * UPLINK_STEP) % FIRST_TABLE);
+}
+
+/** Returns the table for what a rule leads to this hop. Without a hop on an uplink, that table drops everything. */
+export function tableFor(host: Host, links: readonly number[], hop: NextHop | undefined): number {
+  if (!hop) return EMPTY_TABLE;
+  return hop.gateway ? gatewayTable(host, links, hop) : 0;
 }
 
 /** Returns the static neighbours that the uplink's tap needs. */
@@ -85,6 +92,7 @@ export function gatewayTables(
     ];
   };
   return [
+    ...(host.policy.rules.length > 0 ? FAMILIES.map((family) => vppTable({ id: EMPTY_TABLE, family })) : []),
     ...mirror.attached(host.policy.routes.filter((route) => mayGoToMainTable(host, route))),
     ...policyGateways(host, links).slice(0, MAX_GATEWAYS).flatMap(tableOf),
   ];

@@ -2,7 +2,7 @@
  * The host's policy routing, for the packets that Linux does not see. The table `ruled_routes` has the destinations that a
  * rule may take away from the main table. Linux gets the flows that pods open to those, and judges its rules itself.
  *
- * It cannot route what has one of its own addresses, such as a tunnel's packet or the answer of a NodePort. So a row's
+ * It cannot route what has one of its own addresses, such as the answer of a NodePort. So a row's
  * value is the VPP table for those: that of the gateway which the rules by destination lead to, an empty one if they
  * refuse the packet or lead it to another link, or else zero.
  */
@@ -13,17 +13,15 @@ import type { Host } from "../../linux/host.ts";
 import { u32 } from "../../linux/netlink/attributes.ts";
 import { ROUTE_TYPE, type Route, TABLE } from "../../linux/netlink/route.ts";
 import type { Rule } from "../../linux/netlink/rules.ts";
-import { addressOf, FAMILIES, familyOf, lengthOf, networkOf, overlaps, rangeOf } from "../../model/address.ts";
+import { addressOf, familyOf, lengthOf, networkOf, overlaps, rangeOf } from "../../model/address.ts";
 import type { Span } from "../../model/prefixes.ts";
 import type { Handler, Resource } from "../../reconcile/kind.ts";
-import { vppTable } from "../../vpp/route-kinds.ts";
 import { isOnUplink, usesUplink } from "./other-exits.ts";
-import { gatewayTable, MAX_GATEWAYS, mayGoToMainTable, policyGateways } from "./policy-gateways.ts";
+import { MAX_GATEWAYS, mayGoToMainTable, policyGateways, tableFor } from "./policy-gateways.ts";
 
 /** The rows are part of the node's own resources, which are built whole at each change. */
 const MAX_ROUTES = 2000;
 const MAX_RULES = 256;
-const EMPTY_TABLE = 7600;
 
 const ruledRow = rowKind<number>("ruled_routes");
 
@@ -136,13 +134,11 @@ export function ruledRoutes(host: Host, links: readonly number[], pods: readonly
   const holes = relevant.flatMap(({ table, to }) =>
     table === TABLE.MAIN && taken.some((prefix) => rules.contains(prefix, to)) ? to : [],
   );
-  const tableFor = (prefix: string): number => {
+  const tableOf = (prefix: string): number => {
     const route = rules.routeTo(prefix);
     if (route === undefined) return 0;
     const hop = route === "refused" ? undefined : route.hops.find(({ link }) => links.includes(link));
-    if (!hop) return EMPTY_TABLE;
-    return hop.gateway ? gatewayTable(host, links, hop) : 0;
+    return tableFor(host, links, hop);
   };
-  const rows = [...taken, ...holes].map((key) => ruledRow({ key, value: tableFor(key) }));
-  return rows.length > 0 ? [...FAMILIES.map((family) => vppTable({ id: EMPTY_TABLE, family })), ...rows] : [];
+  return [...taken, ...holes].map((key) => ruledRow({ key, value: tableOf(key) }));
 }

@@ -83,7 +83,8 @@ static void frame_to_peer(struct worker *worker, u32 index, const struct address
 	vlib_buffer_push_uninit(buffer, size);
 	if (!is_ipv4(node))
 		fill_checksum(worker->vm, buffer, PROTOCOL_UDP, sizeof(struct ipv6_header), size + length);
-	struct departure departure = { worker, is_encrypted ? BY_WIREGUARD : BY_ROUTES, peer, .keeps_ttl = true };
+	struct departure departure = { worker, is_encrypted ? BY_WIREGUARD : BY_ROUTES, peer,
+				       .table = table_for_node(node), .keeps_ttl = true };
 	send_buffer(&departure, index);
 }
 

@@ -75,17 +75,45 @@ INLINE uword run_punted(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t
 	return frame->n_vectors;
 }
 
+/* VPP sends WireGuard's packets by the main table. Returns true if a rule has another way for this one, to look up. */
+INLINE bool reroute_if_encrypted(vlib_buffer_t *buffer, __be16 port, bool v4)
+{
+	u32 link_header = vnet_buffer(buffer)->ip.save_rewrite_length;
+	const u8 *ip = (u8 *)vlib_buffer_get_current(buffer) + link_header;
+	if (buffer->flags & VNET_BUFFER_F_IS_DVR ||
+	    buffer->current_length < link_header + plain_header_size(v4) + UDP_HEADER ||
+	    protocol_of(ip, v4) != PROTOCOL_UDP || (v4 && !is_whole_ipv4(ip)))
+		return false;
+	struct ends ends = ends_of(ip, v4);
+	u32 table = ends.source_port == port && is_held_by(&ends.source, HELD_BY_HOST)
+			    ? table_for_node(&ends.destination)
+			    : MAIN_TABLE;
+	if (LIKELY(table == MAIN_TABLE))
+		return false;
+	const dpo_id_t *way = load_balance_get_bucket_i(paths_to(table, &ends.destination), 0);
+	if (way->dpoi_type == DPO_ADJACENCY && way->dpoi_index == vnet_buffer(buffer)->ip.adj_index[VLIB_TX])
+		return false;
+	vlib_buffer_advance(buffer, link_header);
+	vnet_buffer(buffer)->sw_if_index[VLIB_TX] = table;
+	return true;
+}
+
 /*
  * VPP drops a bridged frame unless the link's output arc has a feature. Such a frame keeps the Ethernet header that it
  * came with. So the host's needs a tag for a sub-interface. A sub-interface's goes to a filter, which expects IP after
  * 14 bytes. That tag is only stepped over, since VPP answers a solicitation with the header that it had.
  */
-INLINE uword run_sent(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame)
+INLINE uword run_sent(vlib_main_t *vm, vlib_node_runtime_t *node, vlib_frame_t *frame, bool v4)
 {
+	const struct settings *settings = memory.shape ? get_settings() : NULL;
 	u32 *indexes = vlib_frame_vector_args(frame);
 	u16 nexts[VLIB_FRAME_SIZE];
 	for (u32 i = 0; i < frame->n_vectors; i++) {
 		vlib_buffer_t *buffer = vlib_get_buffer(vm, indexes[i]);
+		if (settings && settings->encrypts && reroute_if_encrypted(buffer, settings->wireguard_port, v4)) {
+			nexts[i] = v4 ? NEXT_LOOKUP4 : NEXT_LOOKUP6;
+			continue;
+		}
 		const u32 *links = vnet_buffer(buffer)->sw_if_index;
 		u16 vlan = port_of(links[VLIB_TX])->vlan;
 		bool is_tagged = get16((u8 *)vlib_buffer_get_current(buffer) + BOTH_MACS) == net16(TYPE_VLAN);
@@ -139,8 +167,10 @@ DEFINE_NODE(punted4, "tapwright-punt4", "ip4-punt", run_punted(vm, node, frame, 
 	    "ip4-punt-redirect");
 DEFINE_NODE(punted6, "tapwright-punt6", "ip6-punt", run_punted(vm, node, frame, 6), "ip6-punt-acl",
 	    "ip6-punt-redirect");
-DEFINE_NODE(sent4, "tapwright-output4", "ip4-output", run_sent(vm, node, frame), "ip4-outacl", "interface-output");
-DEFINE_NODE(sent6, "tapwright-output6", "ip6-output", run_sent(vm, node, frame), "ip6-outacl", "interface-output");
+DEFINE_NODE(sent4, "tapwright-output4", "ip4-output", run_sent(vm, node, frame, true), "ip4-outacl",
+	    "interface-output");
+DEFINE_NODE(sent6, "tapwright-output6", "ip6-output", run_sent(vm, node, frame, false), "ip6-outacl",
+	    "interface-output");
 DEFINE_NODE(switched, "tapwright-switch", "device-input", run_frames(vm, node, frame), "ethernet-input");
 
 /* The ports of VPP's newer drivers, such as iavf, start this arc in place of device-input. */

@@ -66,16 +66,14 @@ INLINE bool find_passage(struct worker *worker, struct passage *passage, const u
 	passage->mtu = !peer			? batch->uplink_mtu
 		       : passage->is_translated ? clib_min(batch->pod_mtu, peer->mtu)
 						: peer->mtu;
-	u32 table = MAIN_TABLE;
 	if (peer && peer->path == PATH_VXLAN) {
 		struct ends to;
 		reverse_into(&to, &passage->answers);
 		passage->peer = peer;
 		passage->hash = entropy_of(&to);
 		destination = &peer->remote;
-		table = table_for_outside(destination);
 	}
-	route_to(worker, table, destination);
+	route_to(worker, peer ? table_for_peer(peer, destination) : MAIN_TABLE, destination);
 	return true;
 }
 

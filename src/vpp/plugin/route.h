@@ -78,6 +78,19 @@ INLINE u32 table_for_outside(const struct address *destination)
 	return id ? table_with(*id, is_ipv4(destination)) : MAIN_TABLE;
 }
 
+/* For a packet that goes to a peer's address `to` by VXLAN, or to its pod by a direct path. */
+INLINE u32 table_for_peer(const struct peer *peer, const struct address *to)
+{
+	return UNLIKELY(peer->link) ? table_with(peer->link, is_ipv4(to)) : MAIN_TABLE;
+}
+
+/* For the outer packet of any tunnel. */
+INLINE u32 table_for_node(const struct address *address)
+{
+	const struct node *node = find_nodes(address);
+	return node ? table_for_peer(&node->tunnel, address) : MAIN_TABLE;
+}
+
 /* For a frame of the host's, whose MAC may stand for a gateway. See uplink/mirror/policy-gateways.ts. */
 INLINE u32 table_for_frame(const vlib_buffer_t *buffer, const struct port *port, bool v4)
 {

@@ -49,8 +49,7 @@ static void send_buffer(const struct departure *departure, u32 index)
 	bool v4 = *(u8 *)vlib_buffer_get_current(buffer) >> 4 == 4;
 	buffer->flags |= BUFFER_DECIDED;
 	if (departure->leg == BY_VXLAN)
-		return output_by_routes(worker, table_for_outside(&departure->peer->remote), index, buffer,
-					wrap_buffer(departure, buffer));
+		return output_by_routes(worker, departure->table, index, buffer, wrap_buffer(departure, buffer));
 	if (departure->leg == BY_PUNT || departure->leg == TO_HOST) {
 		if (departure->leg == TO_HOST && port_of(interfaces[VLIB_RX])->origin == FROM_HOST)
 			interfaces[VLIB_RX] = ANY_INTERFACE;
@@ -93,6 +92,9 @@ INLINE bool depart_to_peer(struct departure *departure, const struct peer *peer,
 	departure->leg = is_forwarded || peer->path == PATH_VXLAN ? BY_VXLAN
 			 : peer->path == PATH_DIRECT		  ? BY_ROUTES
 								  : BY_WIREGUARD;
+	if (departure->leg != BY_WIREGUARD)
+		departure->table =
+			table_for_peer(peer, departure->leg == BY_VXLAN ? &peer->remote : &ends->destination);
 	departure->vni = is_forwarded ? FORWARDING_VNI : departure->worker->settings->vni;
 	departure->hash = entropy_of(ends);
 	return is_forwarded || peer->path != PATH_NONE;
@@ -102,7 +104,7 @@ static bool may_be_wrapped_large(const struct departure *departure)
 {
 	struct worker *worker = departure->worker;
 	const struct address *remote = &departure->peer->remote;
-	const struct port *port = route_to(worker, table_for_outside(remote), remote)->port;
+	const struct port *port = route_to(worker, departure->table, remote)->port;
 	return port && port->takes_wrapped_segments && is_ipv4(remote) &&
 	       worker->work.packet.length <= MAX_DATAGRAM - OUTER_HEADERS &&
 	       worker->frame.segment_size >= LEAST_OFFLOADED_SEGMENT;
