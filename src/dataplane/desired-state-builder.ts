@@ -142,7 +142,9 @@ export class DesiredStateBuilder {
         : [];
     this.#exposureChanged ||= all;
     const allPeers = all || (now !== before && !isDeepStrictEqual(pathBasis(before), pathBasis(now)));
-    const rerouted = allPeers ? [] : await this.paths.affectedBy(host, now.site);
+    const rerouted = allPeers
+      ? []
+      : await this.paths.affectedBy(host.prefixes, this.#doubtedTunnels(host, recheck), now.site);
     const changedPeers = new Set([...keysOf(peers, allPeers), ...rerouted]);
     const allPorts = all || (now !== before && !isDeepStrictEqual(portBasis(before), portBasis(now)));
     await forEachInSlices(keysOf(services, allPorts), (name) => this.#buildService(name));
@@ -209,6 +211,13 @@ export class DesiredStateBuilder {
     if (FAMILIES.some((family) => prefixes.has(defaultPrefix(family)))) return true;
     if (links.some((link) => this.#dataplane.usesLink(link))) return true;
     return links.length > 0 && !isDeepStrictEqual(current.own, new Set(this.#host.localPrefixes().map(addressOf)));
+  }
+
+  /** Linux passes over the routes of a link that has no carrier, and has no event for them. */
+  #doubtedTunnels({ links, policy }: HostChanges, recheck: boolean): "all" | "refused" | "none" {
+    if (policy) return "all";
+    if (!recheck && !links.some((link) => this.#dataplane.usesLink(link))) return "none";
+    return this.#host.policy.rules.length > 0 ? "all" : "refused";
   }
 
   #buildNode(): void {

@@ -60,7 +60,7 @@ export class Host {
   #queue: NetlinkMessage[] = [];
   /** This is set while events alone would not give the host's state: at first, and after some were lost. */
   #stale = true;
-  #changed = { links: [] as Link[], neighbours: false, renewed: false };
+  #changed = { links: [] as Link[], neighbours: false, policy: false, renewed: false };
   #policyIsStale = false;
   #events: Netlink | undefined;
   #drain: () => void = () => {};
@@ -90,6 +90,8 @@ export class Host {
       const mayBeRuled = isRoute && this.policy.rules.length > 0 && isOtherTable(body.readUInt8(4));
       if (mayBeRuled || type === RTM_NEWRULE || type === RTM_DELRULE) {
         this.#policyIsStale = true;
+        // A rule may differ from the one that it replaces in more than `policy` has of it.
+        this.#changed.policy ||= !isRoute;
         return changed();
       }
       if (isRoute && !isHostRoute(body)) return;
@@ -136,10 +138,10 @@ export class Host {
     }
     const changes = {
       ...this.#changed,
-      policy: !isDeepStrictEqual(policy, this.policy),
+      policy: this.#changed.policy || !isDeepStrictEqual(policy, this.policy),
       prefixes: this.#routes.takeChanged(),
     };
-    this.#changed = { links: [], neighbours: false, renewed: false };
+    this.#changed = { links: [], neighbours: false, policy: false, renewed: false };
     return changes;
   }
 

@@ -1,5 +1,6 @@
 /** What a peer means on this node. This module is pure, and both dataplanes only carry out its result. */
 
+import { isDeepStrictEqual } from "node:util";
 import { contains, familyOf, lengthOf } from "../model/address.ts";
 import {
   type ClusterNode,
@@ -22,6 +23,8 @@ export interface Exit {
   readonly isRuled: boolean;
   /** Where that rule leads. */
   readonly hop?: { readonly link: number; readonly gateway?: string | undefined };
+  /** This is set for WireGuard if the host's other packets to that address do not leave by the main table either. */
+  readonly sparesMain?: true;
   /** This says why the packet cannot leave, if it cannot. */
   readonly obstacle?: string;
 }
@@ -80,7 +83,7 @@ export interface PeerSite {
   readonly subnets: readonly Reach[];
   /** Returns the most specific of the host's routes that covers a whole range. */
   routeTo(range: string): Reach | undefined;
-  exitFor(packet: { destination: string; source?: string; port?: number; link?: number }): Exit;
+  exitFor(packet: { destination: string; source?: string; port?: number; sourcePort?: number; link?: number }): Exit;
 }
 
 /** Says why nothing may be sent to a peer while WireGuard is on, if that is so. */
@@ -109,14 +112,29 @@ function directWay(prefix: string, { peer }: Tunnel, site: PeerSite): Partial<Pe
   // A route to this very range is a routing daemon's or the operator's, and knows better.
   if (neighbour && known?.prefix !== prefix) return { path: "direct", ...neighbour };
   if (!known) return { path: "none" };
-  const exit = site.exitFor({ destination: tunnelAddress(prefix), link: known.link });
-  return { path: "direct", link: known.link, hostRoute: known.prefix, exit: exit.hop && exit };
+  return { path: "direct", link: known.link, hostRoute: known.prefix, exit: directExit(prefix, known.link, site) };
 }
 
-export function tunnelExit({ path, local, remote }: CompiledPeer, site: PeerSite): Exit {
-  const { wireguard, overlay } = site.node.settings;
-  return site.exitFor({ source: local, destination: remote, port: (path === "wireguard" ? wireguard : overlay).port });
+function directExit(range: string, link: number, site: PeerSite): Exit | undefined {
+  const exit = site.exitFor({ destination: tunnelAddress(range), link });
+  return exit.hop && exit;
 }
+
+function tunnelExit({ path, local, remote }: CompiledPeer, site: PeerSite): Exit {
+  const { wireguard, overlay } = site.node.settings;
+  const ends = { source: local, destination: remote };
+  if (path !== "wireguard") return site.exitFor({ ...ends, port: overlay.port });
+  const exit = site.exitFor({ ...ends, port: wireguard.port, sourcePort: wireguard.port });
+  const others = exit.hop && site.exitFor({ destination: remote });
+  return others && (others.isRuled || others.obstacle) ? { ...exit, sparesMain: true } : exit;
+}
+
+/** Whether the host's routes and rules now lead a peer's packets elsewhere than when it was compiled. */
+export const hasOtherExits = (peer: CompiledPeer, site: PeerSite): boolean =>
+  !isDeepStrictEqual(peer.exit, tunnelExit(peer, site)) ||
+  peer.routes.some(
+    ({ prefix, link = 0, hostRoute, exit }) => hostRoute && !isDeepStrictEqual(exit, directExit(prefix, link, site)),
+  );
 
 export function compilePeer(tunnel: Tunnel, uplinkMtu: number, site: PeerSite): CompiledPeer {
   const peer = withPaths(tunnel, uplinkMtu, site);

@@ -10,9 +10,9 @@ export function exitFor(host: Host, question: RouteQuestion, uplinks: readonly n
   const route = lookUpRoute(Namespace.own.netlink, question);
   const isRuled = route ? route.table !== TABLE.MAIN : host.policy.rules.length > 0;
   if (!route) return { isRuled, obstacle: `the host's routes or rules refuse packets to ${destination}` };
-  const hop = route.hops.find(({ link }) => uplinks?.includes(link) ?? true);
-  if (hop) return isRuled ? { isRuled, hop } : { isRuled };
-  const name = host.links.get(route.hops[0]?.link ?? 0)?.name ?? "another link";
+  const { hop } = route;
+  if (uplinks?.includes(hop.link) ?? true) return isRuled ? { isRuled, hop } : { isRuled };
+  const name = host.links.get(hop.link)?.name ?? "another link";
   return {
     isRuled,
     obstacle: `the host sends packets to ${destination} by ${name}, and VPP can send a tunnel's only by an uplink. Route them by one, or use dataplane: ebpf`,

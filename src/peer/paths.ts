@@ -1,6 +1,5 @@
 /** Keeps each peer as it was last compiled, and knows which of them a change to the host's routes bears on. */
-import { isDeepStrictEqual } from "node:util";
-import type { Host, HostChanges } from "../linux/host.ts";
+import type { Host } from "../linux/host.ts";
 import { ROUTE_TYPE } from "../linux/netlink/route.ts";
 import {
   addressOf,
@@ -16,7 +15,7 @@ import type { Tunnel } from "../model/cluster.ts";
 import type { NodeView } from "../model/node.ts";
 import { holding } from "../model/prefixes.ts";
 import { mapInSlices } from "../model/slices.ts";
-import { type CompiledPeer, compilePeer, type PeerSite, type Reach, tunnelExit } from "./compile.ts";
+import { type CompiledPeer, compilePeer, hasOtherExits, type PeerSite, type Reach } from "./compile.ts";
 import { exitFor } from "./exit.ts";
 
 /** Past so many changed routes it is cheaper to compile the peers again than to compare each route with each. */
@@ -58,7 +57,7 @@ export class PeerPaths {
   /** Those of these ranges that depend on a wider route, or lack one. */
   readonly #covered = new Set<string>();
   /** The far end of each peer's tunnel, parsed once. */
-  readonly #remotes = new Map<string, readonly [Family, bigint]>();
+  readonly #remotes = new Map<CompiledPeer, readonly [Family, bigint]>();
   readonly #troubled = new Set<CompiledPeer>();
 
   get problems(): string[] {
@@ -93,7 +92,7 @@ export class PeerPaths {
     if (!tunnel) return undefined;
     const peer = compilePeer(tunnel, uplinkMtu, site);
     this.#peers.set(name, peer);
-    this.#remotes.set(name, [familyOf(peer.remote), toNumber(peer.remote)]);
+    this.#remotes.set(peer, [familyOf(peer.remote), toNumber(peer.remote)]);
     if (peer.problems.length + peer.warnings.length > 0) this.#troubled.add(peer);
     for (const { prefix, path, nextHop, hostRoute } of peer.routes) {
       if (path === "vxlan" || path === "wireguard") continue;
@@ -103,19 +102,29 @@ export class PeerPaths {
     return peer;
   }
 
-  /** Returns the peers whose paths may have changed with the host's rules, or its routes to these prefixes. */
-  async affectedBy({ policy, prefixes }: HostChanges, site: PeerSite): Promise<string[]> {
-    if (!policy && prefixes.size === 0) return [];
-    const isHeld = policy || prefixes.size > MANY_PREFIXES ? (): boolean => true : holding([...prefixes]);
-    const rerouted = await mapInSlices(this.#remotes, ([name, remote]) => {
-      const peer = isHeld(...remote) && this.#peers.get(name);
-      return peer && !isDeepStrictEqual(peer.exit, tunnelExit(peer, site)) ? name : undefined;
-    });
-    return [...rerouted, ...(policy ? this.#direct.values() : this.#directlyAffectedBy(prefixes))];
+  /**
+   * Returns the peers whose paths may have changed with the host's routes to these prefixes. Besides, Linux is asked again
+   * about the tunnels that are `doubted`: all, or those that it has refused.
+   */
+  async affectedBy(
+    prefixes: ReadonlySet<string>,
+    doubted: "all" | "refused" | "none",
+    site: PeerSite,
+  ): Promise<string[]> {
+    const peers = doubted === "all" || prefixes.size > MANY_PREFIXES ? this.#peers.values() : this.#behind(prefixes);
+    const candidates = new Set([...peers, ...(doubted === "none" ? [] : this.#troubled)]);
+    const rerouted = await mapInSlices(candidates, (peer) => (hasOtherExits(peer, site) ? peer.name : undefined));
+    return [...rerouted, ...this.#directlyAffectedBy(prefixes)];
+  }
+
+  #behind(prefixes: ReadonlySet<string>): CompiledPeer[] {
+    if (prefixes.size === 0) return [];
+    const isHeld = holding([...prefixes]);
+    return [...this.#remotes].filter(([, remote]) => isHeld(...remote)).map(([peer]) => peer);
   }
 
   #directlyAffectedBy(prefixes: ReadonlySet<string>): string[] {
-    if (this.#direct.size === 0) return [];
+    if (this.#direct.size === 0 || prefixes.size === 0) return [];
     if (prefixes.size > MANY_ROUTES) return [...this.#direct.values()];
     const changed = [...prefixes];
     const covered = [...this.#covered].filter((range) => changed.some((prefix) => contains(prefix, range)));
@@ -126,7 +135,7 @@ export class PeerPaths {
     const peer = this.#peers.get(name);
     if (!peer) return;
     this.#peers.delete(name);
-    this.#remotes.delete(name);
+    this.#remotes.delete(peer);
     this.#troubled.delete(peer);
     for (const { prefix } of peer.routes) {
       if (this.#direct.get(prefix) !== name) continue;

@@ -14,16 +14,17 @@ export interface VppPeerSite {
   wireOf(link: number): string | undefined;
   /** Returns the id of the table of routes that leads to this exit. */
   tableOf(exit: Exit | undefined): number;
-  /** Whether the host's main table leads this address to an uplink. */
-  isRoutedToUplink(address: string): boolean;
   /** This names the WireGuard interface, if there is one. */
   readonly wireguard?: string | undefined;
 }
 
-/** WireGuard sends by the main table, and the plugin can put its packets on another way only once they reach an uplink. */
-function routeForWireguard({ path: name, remote, exit }: CompiledPeer, site: VppPeerSite): Resource[] {
-  const { link, gateway } = (name === "wireguard" && exit?.isRuled && exit.hop) || {};
-  if (!link || site.isRoutedToUplink(remote)) return [];
+/**
+ * WireGuard sends by the main table, and the plugin can put its packets on another way only once they reach an uplink.
+ * Where the host has no use for that table's way, it may lead nowhere.
+ */
+function routeForWireguard({ remote, exit }: CompiledPeer, site: VppPeerSite): Resource[] {
+  if (!exit?.hop || !exit.sparesMain) return [];
+  const { link, gateway } = exit.hop;
   return [vppRoute({ table: 0, prefix: hostPrefix(remote), paths: [path({ link: site.wireOf(link), gateway })] })];
 }
 

@@ -55,18 +55,17 @@ describeWithVpp("crashes", () => {
     expect(await lab.machine.sh(`ls /dev/shm; grep ${a.runDir} /proc/mounts || true`)).toBe("");
   });
 
-  it("replaces a hung VPP, and leaves a busy one alone", async () => {
+  it("replaces a VPP that someone's command keeps from forwarding, and one that is suspended", async () => {
     const { lab, a, vpp } = await running();
-    // Each command holds the main thread, working, for longer than a stopped VPP is given.
-    const start = performance.now();
+    // This holds the main thread, working, for minutes.
     await lab.machine.sh(
       `for n in $(seq 400); do echo "ip route add count 20000 11.0.0.0/32 via drop"; echo "ip route del count 20000 11.0.0.0/32 via drop"; done >/run/lab/busy`,
     );
-    await lab.machine.run(["timeout", "11", "vppctl", "-s", `${a.runDir}/vpp/cli.sock`, "exec /run/lab/busy"]);
-    expect(performance.now() - start).toBeGreaterThan(10_000);
-    expect(await a.vppPids()).toEqual([vpp]);
+    await lab.machine.run(["timeout", "20", "vppctl", "-s", `${a.runDir}/vpp/cli.sock`, "exec /run/lab/busy"]);
+    await a.ready((status) => status.vpp.pid !== vpp);
+    expect(await a.log()).toContain("and uses CPU");
     await (await killVpp(a, "STOP"))(40);
-    expect(await a.log()).toContain("has not answered");
+    expect(await a.log()).toContain("and uses no CPU");
     await lab.tcp("ext", a.pod.name, a.pod.addresses[0]);
   });
 

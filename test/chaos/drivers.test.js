@@ -99,7 +99,7 @@ describeWithVpp("uplink drivers", () => {
     ["rdma", /refused the device. VPP's log ends:.*(RDMA|PCI address)/],
     ["virtio", /virtio_pci_create_v2: INVALID_INTERFACE.*ffff:ff:1f.7/],
     ["vmxnet3", /vmxnet3_create: INVALID_INTERFACE.*ffff:ff:1f.7/],
-    ["silent", /cli_inband/],
+    ["silent", /show_version/],
   ])("rolls back when VPP refuses or ignores the attach call (%s)", async (DRIVER, report) => {
     const lab = await build();
     const { a } = lab;

@@ -9,7 +9,7 @@ import { masqueradePods } from "../../linux/netfilter/masquerade.ts";
 import { sourceCheck } from "../../linux/netfilter/source-rules.ts";
 import type { Address } from "../../linux/netlink/address.ts";
 import type { Family } from "../../model/address.ts";
-import { addressOf, familyOf, hostPrefix, isLinkLocal6 } from "../../model/address.ts";
+import { addressOf, familyOf, isLinkLocal6 } from "../../model/address.ts";
 import type { NodeView } from "../../model/node.ts";
 import { pathMtu } from "../../model/node.ts";
 import type { CompiledPolicy } from "../../model/policy.ts";
@@ -17,7 +17,6 @@ import { merged } from "../../model/prefixes.ts";
 import { wireReachOf } from "../../model/sources.ts";
 import { vppNetworkPorts } from "../../network/vpp.ts";
 import { fenceGate, fenceResources } from "../../peer/fence.ts";
-import { hostRouteTo } from "../../peer/paths.ts";
 import { unownedSource } from "../../peer/tables.ts";
 import { peerResources, type VppPeerSite } from "../../peer/vpp.ts";
 import { wireguardName, wireguardResources, wireguardSource } from "../../peer/vpp-wireguard.ts";
@@ -28,7 +27,7 @@ import type { Resource } from "../../reconcile/kind.ts";
 import { probeFilter } from "../../tap/probe-filter.ts";
 import { clusterRoutes, proxyRanges, tapResources } from "../../tap/resources.ts";
 import { driverNamed } from "../../uplink/drivers/index.ts";
-import { gatewayNeighbours, gatewayTables, tableFor } from "../../uplink/mirror/policy-gateways.ts";
+import { gatewayNeighbours, gatewayTables, policyGateways, tableFor } from "../../uplink/mirror/policy-gateways.ts";
 import { ruledRoutes } from "../../uplink/mirror/policy-routes.ts";
 import { speakerQuestions } from "../../uplink/mirror/speaker-addresses.ts";
 import { checksumBridge } from "../../uplink/wire/checksum-bridge.ts";
@@ -111,7 +110,6 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
     wireguard,
     wireOf: (link) => uplinks.find(({ index }) => index === link)?.wire,
     tableOf: (exit) => (exit?.isRuled ? tableFor(host, indexes, exit.hop) : 0),
-    isRoutedToUplink: (address) => indexes.includes(hostRouteTo(host, hostPrefix(address))?.link ?? 0),
   };
   const ruled = ruledRoutes(host, indexes, self.podCidrs);
   const hasRules = ruled.length > 0 || site.hadRules;
@@ -136,7 +134,12 @@ export function vppResourceBuilder(node: NodeView, policy: CompiledPolicy, site:
     uplinkIndexes: indexes,
     tunnelsNeedUplinks: true,
     networkPorts: vppNetworkPorts(uplinks),
-    basis: [uplinks, wireguard, masquerade.sources],
+    basis: [
+      uplinks,
+      wireguard,
+      masquerade.sources,
+      policyGateways(host, indexes).map((hop) => tableFor(host, indexes, hop)),
+    ],
     node: () => ({
       // These are one part, so that no NIC is taken without what the plugin reads.
       uplinks: [

@@ -36,14 +36,15 @@ const RTA = {
   ENCAP: 22,
   EXPIRES: 23,
   IP_PROTO: 27,
+  SPORT: 28,
   DPORT: 29,
   NH_ID: 30,
 } as const;
 const RTAX_MTU = 2;
 const ONLINK = 0x4;
 const CLONED = 0x200;
-/** With these flags the answer to a lookup is the route itself, with its table. */
-const WHOLE_ROUTE = 0x1000 | 0x2000;
+/** Without this flag, the answer to an IPv4 lookup always names the main table. */
+const WITH_TABLE = 0x1000;
 const UDP = 17;
 /** Linux answers so for no route, and for a route or rule that is unreachable, prohibited or a black hole. */
 const REFUSALS = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "ENODEV"];
@@ -155,26 +156,35 @@ export function listRoutes(netlink: Netlink, protocol?: number): Route[] {
   return netlink.dump("list routes", RTM_GETROUTE, Buffer.alloc(12), parse);
 }
 
-/** A packet of the host's. It has a `port` if it is UDP, and a `link` if it is bound to one. */
+/** A packet of the host's. It has ports if it is UDP, and a `link` if it is bound to one. */
 export interface RouteQuestion {
   readonly destination: string;
   readonly source?: string | undefined;
   readonly port?: number;
+  readonly sourcePort?: number | undefined;
   readonly link?: number | undefined;
 }
 
-/** As `ip route get fibmatch`. Gives `undefined` if Linux would refuse the packet. */
-export function lookUpRoute(netlink: Netlink, { destination, source, port, link }: RouteQuestion): Route | undefined {
+/** As `ip route get`. Gives `undefined` if Linux would refuse the packet. */
+export function lookUpRoute(netlink: Netlink, question: RouteQuestion): { table: number; hop: Hop } | undefined {
+  const { destination, source, port, sourcePort, link } = question;
   const family = familyOf(destination);
+  const portAttribute = (type: number, value: number): Buffer => attribute(type, Uint8Array.of(value >> 8, value));
   const request = join(
     Uint8Array.of(AF[family], bitsOf(family), source ? bitsOf(family) : 0, 0, 0, 0, 0, 0),
-    u32(WHOLE_ROUTE),
+    u32(WITH_TABLE),
     attribute(RTA.DST, toBytes(destination)),
     source && attribute(RTA.SRC, toBytes(source)),
-    port && join(u8Attribute(RTA.IP_PROTO, UDP), attribute(RTA.DPORT, Uint8Array.of(port >> 8, port))),
+    port && join(u8Attribute(RTA.IP_PROTO, UDP), portAttribute(RTA.DPORT, port)),
+    sourcePort && portAttribute(RTA.SPORT, sourcePort),
     link && u32Attribute(RTA.OIF, link),
   );
-  return ignoring(REFUSALS, () => netlink.get(`look up ${destination}`, RTM_GETROUTE, request, parseRoute));
+  return ignoring(REFUSALS, () =>
+    netlink.get(`look up ${destination}`, RTM_GETROUTE, request, (body) => {
+      const attributes = new Attributes(body, 12);
+      return { table: tableOf(body), hop: parseHop(attributes.u32(RTA.OIF) ?? 0, 0, 1, attributes) };
+    }),
+  );
 }
 
 function gatewayAttribute({ gateway }: Hop, family: Family): Buffer | undefined {
