@@ -57,7 +57,7 @@ function story(dataplanes) {
   let cluster, pods;
   beforeAll(async () => {
     cluster = new Cluster({ dataplanes });
-    await cluster.start();
+    await cluster.start({ install: () => cluster.install({ memif: { namespaces: ["default"] } }) });
     pods = await Promise.all(cluster.nodes.map((node) => labPod(cluster, `on-${node.name}`, node)));
   });
   afterAll(() => cluster?.stop());
