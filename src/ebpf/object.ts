@@ -1,5 +1,6 @@
 /** Loading the datapath into the kernel. */
 
+import { existsSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import koffi from "koffi";
 import { LAYOUTS } from "../flow/layouts.ts";
@@ -28,6 +29,7 @@ export const TAIL_CALLS = ["fragment", "icmp_error"] as const;
 const PROGRAMS = [...HOOKED_PROGRAMS, ...TAIL_CALLS, "adopt", "explain"];
 
 const LOG_SIZE = 16 * 1024 * 1024;
+const KERNEL_TYPES = "/sys/kernel/btf/vmlinux";
 const LOG_LINES = 25;
 /** Of `struct bpf_object_open_opts`, as far as the kernel log's fields. */
 const OPEN_OPTIONS = { size: 80, log: 56, logSize: 64 } as const;
@@ -123,9 +125,12 @@ export class BpfObject {
       .slice(-LOG_LINES)
       .map((line) => line.slice(0, 200))
       .join("\n");
-    throw new Error(
-      `${new SystemError("the kernel refused the BPF programs", -result).message}${log && `. The verifier's log ends:\n${log}`}`,
-    );
+    const { message } = new SystemError("the kernel refused the BPF programs", -result);
+    // Without its own types, the verifier does not know a function's argument for the packet that it is.
+    const lack = existsSync(KERNEL_TYPES)
+      ? ""
+      : `. They need a kernel with CONFIG_DEBUG_INFO_BTF, and ${KERNEL_TYPES} is missing`;
+    throw new Error(`${message}${lack}${log && `. The verifier's log ends:\n${log}`}`);
   }
 
   /** Pins what was loaded. Returns the pins that it has no use for, which the programs that still run may need. */
