@@ -1,6 +1,6 @@
 /**
  * A runtime cannot delete a pod without a CNI plugin to call. So where pods remain at an uninstall, the plugin stays, with
- * a config under which it only answers DEL. It crosses each pod off a list, and after the last it removes itself.
+ * a config under which it only answers DEL. It crosses each pod off a list, and soon after the last it removes itself.
  */
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";

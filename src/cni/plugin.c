@@ -1,4 +1,5 @@
 /* The CNI plugin. Hosts have no Node, so this only carries a request to the agent and its answer back. */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -14,6 +15,7 @@
 
 #define MAX_CONFIG (1024 * 1024)
 #define TIMEOUT_SECONDS 120
+#define FAREWELL_SECONDS 10
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 
 enum { BAD_ENVIRONMENT = 4, IO_FAILURE = 5, UNDECODABLE = 6, BAD_CONFIG = 7, TRY_LATER = 11, UNAVAILABLE = 50 };
@@ -129,9 +131,41 @@ static int is_last_word_on_network(const struct sockaddr_un *agent, const char *
 	return 1;
 }
 
+static int is_empty(const char *folder)
+{
+	DIR *entries = opendir(folder);
+	int count = 0;
+
+	while (entries && readdir(entries))
+		count++;
+	/* These are "." and "..". */
+	return count == 2;
+}
+
 /*
- * After an uninstall, a folder beside this program lists the pods that remain. The last DEL removes all that is left.
+ * A pod that has outlived a reboot has had several sandboxes. Only its last is on the list, and the runtime cannot
+ * delete the pod unless it can call DEL for the others too. So a process stays behind, and lets those calls come first.
  */
+static void remove_all_soon(const char *network)
+{
+	char program[PATH_MAX] = "", list[PATH_MAX + 32];
+
+	if (fork())
+		return;
+	/* The runtime waits until the output is closed. */
+	for (int fd = 0; fd <= STDERR_FILENO; fd++)
+		close(fd);
+	setsid();
+	sleep(FAREWELL_SECONDS);
+	/* If an install has replaced this program meanwhile, its path now ends in "(deleted)". */
+	if (find_farewell(program, list) && !rmdir(list)) {
+		unlink(network);
+		unlink(program);
+	}
+	_exit(0);
+}
+
+/* After an uninstall, a folder beside this program lists the pods that remain. All goes with the last of them. */
 static int answer_uninstalled(const char *command, const char *network)
 {
 	const char *id = getenv("CNI_CONTAINERID");
@@ -145,10 +179,8 @@ static int answer_uninstalled(const char *command, const char *network)
 	if (!id || strchr(id, '/') || !find_farewell(program, list))
 		return 0;
 	unlinkat(open(list, O_RDONLY | O_DIRECTORY), id, 0);
-	if (!rmdir(list)) {
-		unlink(network);
-		unlink(program);
-	}
+	if (is_empty(list))
+		remove_all_soon(network);
 	return 0;
 }
 

@@ -118,8 +118,21 @@ export function cniChainSuite(dataplane, boot) {
     expect(await callNetwork(a, "ADD", "three")).toMatchObject({
       msg: expect.stringContaining("has been uninstalled"),
     });
-    for (const pod of ["one", "one", "three", "two"])
+    // The last is a sandbox that pod two had before a reboot.
+    for (const pod of ["one", "one", "three", "two", "earlier"])
       expect(await callNetwork(a, "DEL", pod)).not.toHaveProperty("code");
-    expect(await lab.machine.sh(`find ${BIN} ${CONF} -mindepth 1`)).toBe("");
+    await lab.eventually(async () => expect(await lab.machine.sh(`find ${BIN} ${CONF} -mindepth 1`)).toBe(""), 30);
+  });
+
+  it("keeps a plugin that is installed just after the last pod of an uninstall has gone", async () => {
+    const { lab, a } = await node([]);
+    await callNetwork(a, "ADD", "one");
+    await a.cli("uninstall", ...FOLDERS);
+    await callNetwork(a, "DEL", "one");
+    const isWaiting = async () => (await lab.machine.sh("pgrep -x tapwright -r S || true")) !== "";
+    expect(await isWaiting()).toBe(true);
+    expect(await a.cli("cni", "install", ...FOLDERS)).toMatchObject({ code: 0 });
+    await lab.until(async () => !(await isWaiting()), 30);
+    expect(await lab.machine.sh(`ls -A ${BIN}; ls -A ${CONF}`)).toBe("tapwright\n10-tapwright.conflist\n");
   });
 }

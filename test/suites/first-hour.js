@@ -207,11 +207,12 @@ function story(options, short) {
     await node.reboot();
     // Until the kubelet reports again, the API server shows the pods as they were.
     await cluster.eventually(async () => {
-      const { items } = await cluster.get("pods", `--field-selector=spec.nodeName=${node.name}`);
+      const { items } = await cluster.get("pods", "--all-namespaces", `--field-selector=spec.nodeName=${node.name}`);
       const restarted = ({ status }) =>
         status.containerStatuses[0].restartCount > 0 && status.containerStatuses[0].ready;
-      // These are the agent, the VPP manager and the client.
-      expect(items.map(restarted)).toEqual([true, true, true]);
+      const owners = items.map(({ metadata }) => metadata.ownerReferences[0].name);
+      expect(owners).toEqual(expect.arrayContaining(["tapwright", "tapwright-vpp", "client"]));
+      expect(items.filter((pod) => !restarted(pod)).map(({ metadata }) => metadata.name)).toEqual([]);
     }, 180);
     await cluster.settled();
     await expectServiceWorks();
@@ -235,7 +236,7 @@ function story(options, short) {
       expect(await node.nicState()).toBe(originals.get(node.name));
       const left =
         "ls -A /etc/cni/net.d /opt/cni/bin; grep ' /run/tapwright/' /proc/mounts; nft list tables; ps -e -o comm";
-      expect(await node.sh(`(${left}) || true`)).not.toMatch(/tapwright|vpp/);
+      await cluster.eventually(async () => expect(await node.sh(`(${left}) || true`)).not.toMatch(/tapwright|vpp/), 20);
       for (const address of Lab.EXT) await cluster.lab.tcp(node.name, "ext", address);
     }
   });
