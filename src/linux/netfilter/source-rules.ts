@@ -2,6 +2,7 @@
  * The source check for what no dataplane sees first: what the host sends, and what comes by a NIC that is no uplink.
  * It also stops what Linux would forward into the cluster after its own translation. docs/sources.md has the table.
  */
+
 import { createHash } from "node:crypto";
 import {
   bitsOf,
@@ -34,6 +35,7 @@ import {
   type Message,
   NETWORK_HEADER,
   NftTable,
+  NOT_EQUAL,
   REGISTER,
   step,
   TRANSPORT_HEADER,
@@ -46,7 +48,7 @@ const [IS_INTERVAL, INTERVAL_END] = [4, 1];
 const ADDRESS_TYPE = { 4: 7, 6: 8 } as const;
 /** One attribute holds at most 64 kB. */
 const SPANS_IN_MESSAGE = 500;
-const FIB = { OUTPUT_LINK: 1, ADDRESS_TYPE: 3, OF_SOURCE: 1, BY_INPUT_LINK: 8 } as const;
+const FIB = { OUTPUT_LINK: 1, ADDRESS_TYPE: 3, OF_SOURCE: 1, OF_DESTINATION: 2, BY_INPUT_LINK: 8 } as const;
 const LOCAL_ADDRESS = 2;
 const LOOPBACK = 1;
 const NAME_SIZE = 16;
@@ -115,29 +117,45 @@ function cameByName(name: string): Buffer[] {
   return [load(META.INPUT_NAME), compare(EQUAL, name.endsWith("*") ? text : Buffer.concat([text], NAME_SIZE))];
 }
 
-const askRoutes = (result: number, flags: number, answer: number): Buffer[] => [
+const askRoutes = (result: number, flags: number, answer: number, test: number = EQUAL): Buffer[] => [
   step("fib", be32(1, REGISTER), be32(2, result), be32(3, flags)),
-  compare(EQUAL, u32(answer)),
+  compare(test, u32(answer)),
 ];
+const IS_FOR_HOST = askRoutes(FIB.ADDRESS_TYPE, FIB.OF_DESTINATION, LOCAL_ADDRESS);
+const IS_FOR_OTHERS = askRoutes(FIB.ADDRESS_TYPE, FIB.OF_DESTINATION, LOCAL_ADDRESS, NOT_EQUAL);
 const HAS_OWN_SOURCE = askRoutes(FIB.ADDRESS_TYPE, FIB.OF_SOURCE, LOCAL_ADDRESS);
-/** The host's route back to the source does not lead out by the link that the packet came by. */
+/**
+ * The host's route back to the source does not lead out by the link that the packet came by. Linux 5.15 answers this
+ * only before it routes the packet, so such rules have chains of their own.
+ */
 const CAME_THE_WRONG_WAY = askRoutes(FIB.OUTPUT_LINK, FIB.OF_SOURCE | FIB.BY_INPUT_LINK, 0);
 
 type Rule = readonly [chain: string, steps: readonly Buffer[]];
 
+const inChain = (chain: string, rules: readonly Buffer[][]): Rule[] => rules.map((steps) => [chain, steps]);
+
 function forwardedRules({ uplinks, checked }: SourceSite): Rule[] {
-  const ofFamilies = FAMILIES.flatMap((family) => {
-    const [intoCluster, fromPod] = [isInSet("destination", "cluster", family), isInSet("source", "pods", family)];
-    return [
-      ...uplinks.flatMap((link) => [
-        [...cameBy(link), ...isInSet("source", "by-uplinks", family), ACCEPT],
-        [...cameBy(link), ...intoCluster, ...fromPod, DROP],
-      ]),
-      [...intoCluster, ...fromPod, ...CAME_THE_WRONG_WAY, DROP],
-      [...intoCluster, ...HAS_OWN_SOURCE, DROP],
-    ];
-  });
-  return [...checked.map((name) => [...cameByName(name), ACCEPT]), ...ofFamilies].map((steps) => ["forwarded", steps]);
+  const fromPodIntoCluster = (family: Family): Buffer[] => [
+    ...isInSet("source", "pods", family),
+    ...isInSet("destination", "cluster", family),
+  ];
+  const believed = [
+    ...checked.map((name) => [...cameByName(name), ACCEPT]),
+    ...FAMILIES.flatMap((family) =>
+      uplinks.map((link) => [...cameBy(link), ...isInSet("source", "by-uplinks", family), ACCEPT]),
+    ),
+  ];
+  const strayed = FAMILIES.map((family) => [
+    ...fromPodIntoCluster(family),
+    ...CAME_THE_WRONG_WAY,
+    ...IS_FOR_OTHERS,
+    DROP,
+  ]);
+  const forged = FAMILIES.flatMap((family) => [
+    ...uplinks.map((link) => [...cameBy(link), ...fromPodIntoCluster(family), DROP]),
+    [...isInSet("destination", "cluster", family), ...HAS_OWN_SOURCE, DROP],
+  ]);
+  return [...inChain("to-forward", [...believed, ...strayed]), ...inChain("forwarded", [...believed, ...forged])];
 }
 
 const sentRules = (): Rule[] =>
@@ -152,12 +170,12 @@ function tunnelRules({ tunnel, uplinks }: SourceSite): Rule[] {
     ...[load(META.PROTOCOL), compare(EQUAL, Uint8Array.of(UDP))],
     ...[loadField(TRANSPORT_HEADER, 2, 2), compare(EQUAL, Uint8Array.of(tunnel.port >> 8, tunnel.port & 0xff))],
   ];
+  const believed = [...uplinks, LOOPBACK].map((link) => [...cameBy(link), ACCEPT]);
+  const toEnds = FAMILIES.map((family) => [...toPort, ...isInSet("destination", "tunnel-ends", family), ACCEPT]);
   return [
-    ...[...uplinks, LOOPBACK].map((link) => [...cameBy(link), ACCEPT]),
-    [...toPort, ...CAME_THE_WRONG_WAY, DROP],
-    ...FAMILIES.map((family) => [...toPort, ...isInSet("destination", "tunnel-ends", family), ACCEPT]),
-    [...toPort, DROP],
-  ].map((steps) => ["tunnel", steps]);
+    ...inChain("to-tunnel", [...believed, [...toPort, ...CAME_THE_WRONG_WAY, ...IS_FOR_HOST, DROP]]),
+    ...inChain("tunnel", [...believed, ...toEnds, [...toPort, DROP]]),
+  ];
 }
 
 const rulesOf = (site: SourceSite): Rule[] => [...forwardedRules(site), ...sentRules(), ...tunnelRules(site)];
@@ -166,9 +184,12 @@ function put({ digest, site }: SourceRules): void {
   if (!site) return;
   const sets = setsOf(site).flatMap(([set, prefixes]) => FAMILIES.map((family) => [set, family, prefixes] as const));
   TABLE.replace([
+    TABLE.chain("to-forward", "filter", HOOK.PREROUTING, 0),
     TABLE.chain("forwarded", "filter", HOOK.FORWARD, 0),
     TABLE.chain("sent", "filter", HOOK.OUTPUT, 0),
-    ...(site.tunnel ? [TABLE.chain("tunnel", "filter", HOOK.INPUT, 0)] : []),
+    ...(site.tunnel
+      ? [TABLE.chain("to-tunnel", "filter", HOOK.PREROUTING, 0), TABLE.chain("tunnel", "filter", HOOK.INPUT, 0)]
+      : []),
     ...sets.flatMap((set, position) => setMessages(...set, position + 1)),
     ...rulesOf(site).map(([chain, steps]) => TABLE.rule(chain, steps, digest)),
   ]);
