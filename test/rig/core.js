@@ -64,7 +64,10 @@ class Core {
     await this.setRules([]);
     const routes = ["10.244.2.0/24", "fd10:2::/64"].map((prefix) => ({ prefix, path: "vxlan", mtu: 1400 }));
     const peer = { path: "vxlan", local: NODE[0], remote: PEER, mtu: 1400, mac: "66:00:00:00:00:02", routes };
-    await this.set("peer", peerRows({ ...peer, addresses: [PEER] }, 0));
+    await this.set(
+      "peer",
+      peerRows({ ...peer, addresses: [PEER] }, { wireguard: 0, tunnel: 0, direct: ({ link = 0 }) => link }),
+    );
     for (const number of PODS.keys()) await this.setPod(number);
     return this;
   }
