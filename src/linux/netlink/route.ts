@@ -1,5 +1,6 @@
 import { uptime } from "node:os";
 import { addressOf, bitsOf, type Family, familyOf, fromBytes, lengthOf, toBytes } from "../../model/address.ts";
+import { PROTOCOLS } from "../../model/policy.ts";
 import { ignoring } from "../libc.ts";
 import { AF, secondsLeft } from "./address.ts";
 import {
@@ -45,7 +46,6 @@ const ONLINK = 0x4;
 const CLONED = 0x200;
 /** Without this flag, the answer to an IPv4 lookup always names the main table. */
 const WITH_TABLE = 0x1000;
-const UDP = 17;
 /** Linux answers so for no route, and for a route or rule that is unreachable, prohibited or a black hole. */
 const REFUSALS = ["ENETUNREACH", "EHOSTUNREACH", "EACCES", "EINVAL", "ENODEV"];
 const TICKS_PER_SECOND = 100;
@@ -175,7 +175,7 @@ export function lookUpRoute(netlink: Netlink, question: RouteQuestion): { table:
     u32(WITH_TABLE),
     attribute(RTA.DST, toBytes(destination)),
     source && attribute(RTA.SRC, toBytes(source)),
-    port && join(u8Attribute(RTA.IP_PROTO, UDP), portAttribute(RTA.DPORT, port)),
+    port && join(u8Attribute(RTA.IP_PROTO, PROTOCOLS.udp), portAttribute(RTA.DPORT, port)),
     sourcePort && portAttribute(RTA.SPORT, sourcePort),
     link && u32Attribute(RTA.OIF, link),
   );
